@@ -1,0 +1,1 @@
+"""Measuring: probes, stages and the search."""

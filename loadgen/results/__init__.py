@@ -1,0 +1,1 @@
+"""What was measured: the run folder, statistics and verdicts."""

@@ -1,0 +1,1 @@
+"""The load generator's child processes. Only this package imports Locust."""

@@ -1,0 +1,1 @@
+"""The vocabulary: studies, units, SLA rules, workloads, traffic, prices, profiles and records."""

@@ -1,0 +1,44 @@
+"""The errors that reach a user, and the exit status of each.
+
+TokenplanError
+├── InputError          2   a file, flag or workload is wrong
+├── MeasurementError    3   the load generator itself failed
+└── ServerError         4   a server cannot be started, reached or used
+"""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    SLA_MISSED = 1
+    BAD_INPUT = 2
+    UNPROVEN = 3
+    SERVER_UNUSABLE = 4
+    INTERRUPTED = 130
+
+
+class TokenplanError(Exception):
+    """A failure whose message names the thing, the cause and the next step."""
+
+    exit_code: int = Exit.BAD_INPUT
+
+
+class InputError(TokenplanError):
+    """A file, flag or workload is wrong."""
+
+
+class MeasurementError(TokenplanError):
+    """The load generator failed, so nothing is known about the server."""
+
+    exit_code = Exit.UNPROVEN
+
+
+class ServerError(TokenplanError):
+    """A server cannot be started, reached or used."""
+
+    exit_code = Exit.SERVER_UNUSABLE
+
+
+class DownloadError(ServerError):
+    """An engine or a model could not be fetched."""

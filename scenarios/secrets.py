@@ -1,0 +1,33 @@
+"""Keeping keys out of everything that is shown or saved."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
+
+_SECRET_NAME = re.compile(r"(^|[_-])(api[_-]?)?(key|token|secret|password|credentials?)$", re.IGNORECASE)
+_HARMLESS_PARAMETERS = ("api-version",)
+_SHORTEST_SECRET = 4  # replacing anything shorter would garble messages and protect nothing
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def public_url(url: str) -> str:
+    """The URL without its user, password and query."""
+    parts = urlsplit(url)
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+
+
+def secrets_in_url(url: str) -> list[str]:
+    parts = urlsplit(url)
+    found = [value for name, value in parse_qsl(parts.query) if name not in _HARMLESS_PARAMETERS]
+    return [*found, parts.query, unquote(parts.password or parts.username or "")]
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    """Make a server's words safe to show: no secrets, and no control characters for a terminal to obey."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[hidden]")
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)

@@ -1,0 +1,180 @@
+"""YAML files into frozen, typed values, with errors that give the file, the line and the nearest valid key."""
+
+import difflib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from tokenplan.scenarios import units
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.text import read_text
+
+MAX_FILE_MB = 1
+MAX_VALUES = 50_000  # counted with aliases expanded
+MAX_DEPTH = 20
+
+Location = tuple[str | int, ...]
+
+
+def refuse(message: str, *at: str) -> PydanticCustomError:
+    """A validator's objection to the key `at`, below the block being validated."""
+    return PydanticCustomError("refused", "{message}", {"message": message, "at": at})
+
+
+class Settings(BaseModel):
+    """A block of a user's file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            valid = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in valid:
+                    close = difflib.get_close_matches(key.lower(), valid, n=1)
+                    hint = f'did you mean "{close[0]}"?' if close else f"valid keys here: {', '.join(valid)}"
+                    raise refuse(f'unknown key "{key}"; {hint}', key)
+        return given
+
+
+def beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+def format_version(latest: int) -> AfterValidator:
+    def check(version: int) -> int:
+        if not 1 <= version <= latest:
+            raise ValueError(f"this tokenplan reads format {latest}, not {version}; upgrade tokenplan")
+        return version
+
+    return AfterValidator(check)
+
+
+def _written(unit: str) -> PlainSerializer:
+    return PlainSerializer(lambda value: f"{value:.12g}{unit}", return_type=str)
+
+
+Positive = AfterValidator(units.positive)
+Duration = Annotated[float, BeforeValidator(units.seconds), PlainSerializer(units.write_duration, return_type=str)]
+Rate = Annotated[float, BeforeValidator(units.per_second), Positive, _written("/s")]
+Monthly = Annotated[float, BeforeValidator(units.per_month), _written("/month")]
+Kilowatts = Annotated[float, BeforeValidator(units.kilowatts), _written("kW")]
+Amount = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+FilePath = Annotated[Path, AfterValidator(beside_the_file)]
+
+S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+
+
+def parse_option(name: str, parse: Callable[[object], T], value: object) -> T:
+    """Parse one flag's value, naming the flag if it is wrong."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+class Document:
+    """A parsed YAML file that remembers the line of every key.
+
+    Scalars stay text until a field gives them a type, so a candidate called `no` or `1.10` keeps its name.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[Location, int] = {}
+        try:
+            root = yaml.compose(read_text(path, MAX_FILE_MB), Loader=yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            # The library's own text quotes the line, which may hold a secret.
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+            raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{hint}") from None
+        except yaml.YAMLError:
+            raise InputError(f"{path}: not valid YAML: it holds control characters") from None
+        except RecursionError:
+            raise InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(f'{path}: expected YAML lines of "key: value"' + ("" if root else ", but it is empty"))
+        self._values = 0
+        self.data: dict[str, Any] = self._build(root, ())
+
+    def _build(self, node: yaml.Node, at: Location) -> Any:
+        self._lines.setdefault(at, node.start_mark.line + 1)
+        self._values += 1
+        if self._values > MAX_VALUES or len(at) > MAX_DEPTH:
+            raise InputError(f"{self.path}: beyond the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._build(item, (*at, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._build_mapping(node, at)
+        return None if node.tag.endswith(":null") else node.value.strip()
+
+    def _build_mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            key, line = key_node.value, key_node.start_mark.line + 1
+            if not isinstance(key, str) or key in own:
+                problem = f'"{key}" is given twice' if isinstance(key, str) else "a key must be plain text"
+                raise InputError(f"{self.path}:{line}: {problem}")
+            self._lines[(*at, key)] = line
+            value = self._build(value_node, (*at, key))
+            if key != "<<":
+                own[key] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise InputError(f'{self.path}:{line}: "<<" must merge a block of keys')
+                merged = source | merged
+        return merged | own
+
+    def parse(self, model: type[S], at: tuple[str, ...] = ()) -> S:
+        """Validate the block at `at`, or the whole file."""
+        block = self.data
+        for key in at:
+            block = block[key]
+        try:
+            return model.model_validate(block, context={"folder": self.path.parent})
+        except ValidationError as error:
+            raise self._explain(error.errors()[0], at) from None
+
+    def error(self, at: Location, message: str) -> InputError:
+        known = next(at[:length] for length in range(len(at), -1, -1) if at[:length] in self._lines)
+        name = ".".join(part for part in at if isinstance(part, str))
+        named = message if not name or message.startswith("unknown key") else f"{name}: {message}"
+        return InputError(f"{self.path}:{self._lines[known]}: {named}")
+
+    def _explain(self, detail: ErrorDetails, block: Location) -> InputError:
+        at = (*block, *detail["loc"], *detail.get("ctx", {}).get("at", ()))
+        match detail["type"]:
+            case "missing":
+                message = "this key is required"
+            case "model_type" | "dict_type":
+                message = 'expected a block of "key: value" lines'
+            case "tuple_type":
+                message = "expected a list, like [a, b]"
+            case "int_parsing" | "float_parsing":
+                kind = "a whole number" if detail["type"] == "int_parsing" else "a number"
+                message = f'expected {kind} with no unit or separator, not "{detail["input"]}"'
+            case _:
+                message = detail["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        return self.error(at, message)

@@ -1,0 +1,1 @@
+"""Ready-made studies and profiles, as YAML."""

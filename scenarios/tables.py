@@ -1,0 +1,73 @@
+"""Reading delimited tables: columns found by name, and every bad cell named by its line."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.text import read_text
+
+MAX_TABLE_MB = 100
+_HEADER_WITHIN_LINES = 20
+_DELIMITERS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    headers: dict[str, str]  # our name for each column, to the file's
+    lines: list[int]
+    cells: dict[str, list[str]]
+
+    def error(self, row: int, column: str, problem: str) -> InputError:
+        cell = self.cells[column][row][:40]
+        return InputError(f'{self.path}:{self.lines[row]}: {self.headers[column]} is "{cell}", {problem}')
+
+
+def plain_name(header: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", header.lower())
+
+
+def _find_header(path: Path, text: str, columns: Mapping[str, Sequence[str]]) -> tuple[int, str, dict[str, int]]:
+    best: dict[str, int] = {}
+    for skipped, line in enumerate(text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]):
+        for delimiter in _DELIMITERS:
+            names = [plain_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
+            found: dict[str, int] = {}
+            for column, aliases in columns.items():
+                if alias := next((alias for alias in map(plain_name, aliases) if alias in names), None):
+                    if names.count(alias) > 1:
+                        raise InputError(f"{path}:{skipped + 1}: two columns hold {column}; keep one")
+                    found[column] = names.index(alias)
+            if len(found) == len(columns):
+                return skipped, delimiter, found
+            best = max(best, found, key=len)
+    missing = next(column for column in columns if column not in best)
+    raise InputError(f"{path}: expected a CSV table with a column named {' or '.join(columns[missing])}")
+
+
+def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> Table:
+    """Read the named columns. `columns` maps our name for each to the headers that mean it."""
+    text = read_text(path, MAX_TABLE_MB)
+    try:
+        skipped, delimiter, found = _find_header(path, text, columns)
+        rows = csv.reader(io.StringIO(text.split("\n", skipped)[-1]), delimiter=delimiter, skipinitialspace=True)
+        header = next(rows)
+        table = Table(path, {name: header[at].strip() for name, at in found.items()}, [], {name: [] for name in found})
+        for row in rows:
+            first = next((cell.strip() for cell in row if cell.strip()), None)
+            if first is None or first.startswith("#") or first.lower() in ("total", "totals", "sum") or row == header:
+                continue
+            if any(cell.strip() for cell in row[len(header) :]):
+                raise InputError(f"{path}:{skipped + rows.line_num}: more cells than the header has columns")
+            table.lines.append(skipped + rows.line_num)
+            for name, at in found.items():
+                table.cells[name].append(row[at].strip() if at < len(row) else "")
+    except csv.Error as error:
+        raise InputError(f"{path}: not a CSV table: {error}") from None
+    if not table.lines:
+        raise InputError(f"{path}: has a header but no rows")
+    return table

@@ -1,0 +1,28 @@
+"""Reading a user's text file, whichever way their editor saved it."""
+
+import codecs
+from pathlib import Path
+
+from tokenplan.scenarios.errors import InputError
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    limit = limit_mb * 2**20
+    try:
+        if path.is_file() and path.stat().st_size > limit:
+            data = None
+        else:
+            with path.open("rb") as file:
+                data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+    if data is None or len(data) > limit:
+        raise InputError(f"{path}: larger than the limit of {limit_mb} MB")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path}: not a text file; save it as UTF-8 text")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").removesuffix("\x1a")

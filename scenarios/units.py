@@ -1,0 +1,104 @@
+"""Quantities as people write them: `500ms`, `40/s`, `3.20/h`, `2kW`, `60%`.
+
+Each parser returns base units (seconds, per second, per month, kilowatts), and raises ValueError
+with a message that shows the form it expects.
+"""
+
+import math
+import re
+
+HOUR_S = 3600.0
+DAY_S = 24 * HOUR_S
+MONTH_HOURS = 730.0
+MONTH_S = MONTH_HOURS * HOUR_S
+
+_SPELLINGS = {
+    "ns": 1e-9,
+    "us µs μs": 1e-6,
+    "ms msec millisecond milliseconds": 1e-3,
+    "s sec secs second seconds": 1.0,
+    "m min mins minute minutes": 60.0,
+    "h hr hrs hour hours": HOUR_S,
+    "d day days": DAY_S,
+    "w week weeks": 7 * DAY_S,
+    "mo month months": MONTH_S,
+    "y yr year years": 12 * MONTH_S,
+}
+_SECONDS = {name: seconds for names, seconds in _SPELLINGS.items() for name in names.split()}
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.DOTALL)
+_PER = re.compile(r"(?:(?:req|reqs|requests)\s*)?(?:/|per\s)\s*(\w+)")
+
+
+def _split(value: object, example: str) -> tuple[float, str]:
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    if not match or not math.isfinite(float(match[1])):
+        raise ValueError(f'"{value}" is not a quantity; write it like {example}')
+    if re.match(r"[,.'_]?\d", match[2]):
+        raise ValueError(f'"{value}" is ambiguous; use a decimal point and no separators, like {example}')
+    if float(match[1]) < 0:
+        raise ValueError(f'"{value}" is negative')
+    return float(match[1]), match[2]
+
+
+def _bad_unit(value: object, unit: str, example: str) -> ValueError:
+    problem = "has an unknown unit" if unit else "needs a unit"
+    return ValueError(f'"{value}" {problem}; write it like {example}')
+
+
+def seconds(value: object) -> float:
+    example = "500ms, 60s or 1h"
+    number, unit = _split(value, example)
+    if unit not in _SECONDS:
+        raise _bad_unit(value, unit, example)
+    return number * _SECONDS[unit]
+
+
+def _per(value: object, example: str) -> tuple[float, str]:
+    number, unit = _split(value, example)
+    match = _PER.fullmatch(unit)
+    if not match or match[1] not in _SECONDS:
+        raise _bad_unit(value, unit, example)
+    return number, match[1]
+
+
+def per_second(value: object) -> float:
+    number, period = _per(value, "40/s or 600/min")
+    return number / _SECONDS[period]
+
+
+def per_month(value: object) -> float:
+    number, period = _per(value, "3.20/h, 500/month or 3000/y")
+    if period == "m":
+        raise ValueError(f'"{value}" could be per minute or per month; write /min or /month')
+    return number * MONTH_S / _SECONDS[period]
+
+
+def kilowatts(value: object) -> float:
+    example = "700W or 8kW"
+    number, unit = _split(value, example)
+    if unit not in ("w", "kw"):
+        raise _bad_unit(value, unit, example)
+    return number / 1000 if unit == "w" else number
+
+
+def share(value: object) -> float:
+    number, unit = _split(value, "0.6 or 60%")
+    fraction = number / 100 if unit == "%" else number
+    if unit not in ("", "%") or not 0 < fraction <= 1:
+        raise ValueError(f'"{value}" is not a share above 0 and up to 100%; write it like 0.6 or 60%')
+    return fraction
+
+
+def positive(number: float) -> float:
+    if number <= 0:
+        raise ValueError("must be more than zero")
+    return number
+
+
+def write_duration(duration_s: float) -> str:
+    """The inverse of `seconds`, to six figures."""
+    for unit in ("h", "min"):
+        if duration_s > 60 and duration_s % _SECONDS[unit] == 0:
+            return f"{duration_s / _SECONDS[unit]:.6g}{unit}"
+    unit = next((unit for unit in ("s", "ms", "us") if duration_s >= _SECONDS[unit]), "ns")
+    return f"{duration_s / _SECONDS[unit]:.6g}{unit}"

@@ -1,0 +1,1 @@
+"""What gets tested: wire protocols, launchers, telemetry and the emulator."""

@@ -1,0 +1,1 @@
+"""A stand-in server that serves a profile."""

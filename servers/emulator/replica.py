@@ -1,0 +1,56 @@
+"""The scheduler, run against the wall clock."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from tokenplan.scenarios.profile import Engine
+from tokenplan.servers.emulator.scheduler import Scheduler, Sequence
+
+
+@dataclass(eq=False)
+class Ticket(Sequence):
+    ready_ns: int = 0
+    progress: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Replica:
+    """Steps end on the model's own clock, so a late wake-up delays tokens but never adds up."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.scheduler = Scheduler(engine)
+        self.input_tokens = 0
+        self.output_tokens = 0
+        self._arriving: deque[Ticket] = deque()
+        self._arrival = asyncio.Event()
+
+    def submit(self, ticket: Ticket) -> None:
+        ticket.ready_ns = time.monotonic_ns() + self.scheduler.engine.ingress_ns
+        self._arriving.append(ticket)
+        self._arrival.set()
+
+    def cancel(self, ticket: Ticket) -> None:
+        if ticket in self._arriving:
+            self._arriving.remove(ticket)
+        self.scheduler.cancel(ticket)
+
+    async def run(self) -> None:
+        scheduler, clock_ns = self.scheduler, 0
+        while True:
+            if not scheduler.running and not scheduler.waiting:
+                while not self._arriving:
+                    self._arrival.clear()
+                    await self._arrival.wait()
+                clock_ns = max(clock_ns, self._arriving[0].ready_ns)
+            while self._arriving and self._arriving[0].ready_ns <= clock_ns:
+                scheduler.waiting.append(self._arriving.popleft())
+            length_ns, yielding = scheduler.schedule()
+            clock_ns += length_ns
+            await asyncio.sleep((clock_ns - time.monotonic_ns()) / 1e9)
+            scheduler.complete(yielding)
+            self.output_tokens += len(yielding)
+            for ticket in yielding:
+                assert isinstance(ticket, Ticket)
+                self.input_tokens += ticket.input_tokens if ticket.generated == 1 else 0
+                ticket.progress.set()

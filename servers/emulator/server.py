@@ -1,0 +1,180 @@
+"""The emulator's OpenAI-compatible HTTP face. A word is a token, and every reply is marked emulated."""
+
+import asyncio
+import contextlib
+import gc
+import itertools
+import signal
+import time
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+from aiohttp import web
+
+from tokenplan.scenarios.errors import ServerError
+from tokenplan.scenarios.profile import Profile
+from tokenplan.servers.emulator.replica import Replica, Ticket
+from tokenplan.servers.endpoint import EMULATOR_HEADER
+
+_MAX_REQUEST_BYTES = 64 * 2**20
+_MAX_CONTEXT = 2**20
+_HEADERS = {EMULATOR_HEADER: "true"}
+_WORD = " token"
+_Tokens = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Part(msgspec.Struct):
+    text: str = ""
+
+
+class _Message(msgspec.Struct):
+    content: str | list[_Part] | None = None
+
+    @property
+    def text(self) -> str:
+        return " ".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+
+
+class _StreamOptions(msgspec.Struct):
+    include_usage: bool = False
+
+
+class _Body(msgspec.Struct):
+    model: str = ""
+    messages: list[_Message] = []
+    prompt: str | list[int] = ""
+    max_tokens: _Tokens | None = None
+    max_completion_tokens: _Tokens | None = None
+    stream: bool = False
+    stream_options: _StreamOptions | None = None
+
+    @property
+    def input_tokens(self) -> int:
+        prompt = self.prompt.split() if isinstance(self.prompt, str) else self.prompt
+        return len(prompt) + sum(len(message.text.split()) for message in self.messages)
+
+
+def _json(document: dict[str, Any], status: int = 200) -> web.Response:
+    return web.json_response(document, status=status, headers=_HEADERS)
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return _json({"error": {"message": message, "type": "invalid_request_error", "code": status}}, status)
+
+
+def _event(document: dict[str, Any]) -> bytes:
+    return b"data: %s\n\n" % msgspec.json.encode(document)
+
+
+class Emulator:
+    def __init__(self, profile: Profile, model: str | None) -> None:
+        self.replica = Replica(profile.engine)
+        self._model = model
+        self._context = min(profile.engine.kv_tokens, _MAX_CONTEXT)
+        self._ids = itertools.count(1)
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=_MAX_REQUEST_BYTES)
+        app.router.add_post("/v1/chat/completions", self._generate)
+        app.router.add_post("/v1/completions", self._generate)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/metrics", self._metrics)
+        return app
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return _json({"emulated": True})
+
+    async def _models(self, _: web.Request) -> web.Response:
+        model = {"id": self._model or "emulated", "object": "model", "owned_by": "tokenplan-emulator"}
+        return _json({"object": "list", "data": [model | {"max_model_len": self._context}]})
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        """Under vLLM's names, so that the same telemetry code reads both."""
+        values = {
+            "num_requests_running": len(self.replica.scheduler.running),
+            "num_requests_waiting": len(self.replica.scheduler.waiting),
+            "prompt_tokens_total": self.replica.input_tokens,
+            "generation_tokens_total": self.replica.output_tokens,
+        }
+        page = "".join(f'vllm:{name}{{engine="emulated"}} {value}\n' for name, value in values.items())
+        return web.Response(text=page, headers=_HEADERS)
+
+    async def _generate(self, request: web.Request) -> web.StreamResponse:
+        try:
+            body = msgspec.json.decode(await request.read(), type=_Body)
+        except ValueError as error:
+            return _refusal(400, f"Invalid request: {error}")
+        ticket = Ticket(body.input_tokens, body.max_completion_tokens or body.max_tokens or 16)
+        if self._model and body.model != self._model:
+            return _refusal(404, f"The model `{body.model}` does not exist.")
+        if not ticket.input_tokens:
+            return _refusal(400, "The prompt is empty.")
+        if (needed := ticket.input_tokens + ticket.output_tokens) > self._context:
+            return _refusal(400, f"The maximum context length is {self._context} tokens; this request needs {needed}.")
+        self.replica.submit(ticket)
+        try:
+            return await self._answer(request, body, ticket)
+        finally:
+            if not ticket.finished:
+                self.replica.cancel(ticket)
+
+    async def _answer(self, request: web.Request, body: _Body, ticket: Ticket) -> web.StreamResponse:
+        chat = request.path.endswith("/chat/completions")
+        kind = ("chat.completion.chunk" if body.stream else "chat.completion") if chat else "text_completion"
+        head = {"id": f"emulated-{next(self._ids)}", "object": kind, "created": int(time.time()), "model": body.model}
+        usage = {
+            "prompt_tokens": ticket.input_tokens,
+            "completion_tokens": ticket.output_tokens,
+            "total_tokens": ticket.input_tokens + ticket.output_tokens,
+        }
+
+        def saying(text: str, finish_reason: str | None) -> dict[str, Any]:
+            message = {"delta" if body.stream else "message": {"role": "assistant", "content": text}}
+            choice = {"index": 0, **(message if chat else {"text": text}), "finish_reason": finish_reason}
+            return head | {"choices": [choice]}
+
+        if not body.stream:
+            while not ticket.finished:
+                await ticket.progress.wait()
+                ticket.progress.clear()
+            return _json(saying(_WORD * ticket.output_tokens, "length") | {"usage": usage})
+
+        token, ending = _event(saying(_WORD, None)), _event(saying(_WORD, "length"))
+        if body.stream_options and body.stream_options.include_usage:
+            ending += _event(head | {"choices": [], "usage": usage})
+        response = web.StreamResponse(headers=_HEADERS | {"Content-Type": "text/event-stream"})
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            sent = 0
+            while not ticket.finished:
+                await ticket.progress.wait()
+                ticket.progress.clear()
+                if not ticket.finished:
+                    due, sent = ticket.generated - sent, ticket.generated
+                    await response.write(token * due)
+            await response.write_eof(token * (ticket.output_tokens - sent - 1) + ending + b"data: [DONE]\n\n")
+        return response
+
+
+async def _serve(emulator: Emulator, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    runner = web.AppRunner(emulator.application(), access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, backlog=4096).start()
+    except OSError as error:
+        raise ServerError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    stepping = asyncio.create_task(emulator.replica.run())
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(stop, stepping.cancel)
+    gc.freeze()
+    on_ready(f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/v1")
+    with contextlib.suppress(asyncio.CancelledError):
+        await stepping
+    await runner.cleanup()
+
+
+def serve(profile: Profile, *, host: str, port: int, model: str | None, on_ready: Callable[[str], None]) -> None:
+    """Serve until interrupted. With no `model`, any name is accepted."""
+    asyncio.run(_serve(Emulator(profile, model), host, port, on_ready))

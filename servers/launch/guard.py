@@ -1,0 +1,51 @@
+"""Runs one command, and ends it with all its descendants when standard input closes.
+
+The other end of that pipe belongs to tokenplan, and the kernel closes it however tokenplan dies,
+so an engine never outlives its run.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+
+GRACE_S = 8.0
+
+
+def _signal_group(engine: subprocess.Popen[bytes], number: int) -> bool:
+    """Returns whether any process of the engine's group is left."""
+    engine.poll()
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(engine.pid, number)
+        return True
+    return False
+
+
+def main(command: list[str]) -> int:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(1))
+    try:
+        engine = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+    except OSError as error:
+        print(f"cannot run {command[0]}: {error.strerror}")
+        return 127
+    try:
+        while engine.poll() is None and not select.select([sys.stdin], [], [], 0.1)[0]:
+            pass
+    finally:
+        _signal_group(engine, signal.SIGTERM)
+        deadline = time.monotonic() + GRACE_S
+        while _signal_group(engine, 0) and time.monotonic() < deadline:
+            time.sleep(0.05)
+            if engine.returncode is not None:
+                deadline = min(deadline, time.monotonic() + 1)
+        _signal_group(engine, signal.SIGKILL)
+    status = engine.wait()
+    return status if status >= 0 else 128 - status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

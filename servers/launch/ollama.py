@@ -1,0 +1,60 @@
+"""The recipe for Ollama, with a model store of tokenplan's own."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from tokenplan.scenarios.errors import ServerError
+from tokenplan.servers.launch.downloads import cache_folder, fetch_model, fetch_ollama
+from tokenplan.servers.launch.process import LOOPBACK, EngineProcess
+from tokenplan.servers.launch.settings import Launch
+
+
+def installed_executable(launch: Launch) -> str | None:
+    """None means that the CPU build will be downloaded."""
+    found = shutil.which(launch.executable or "ollama")
+    if found is None and launch.executable:
+        raise ServerError(f'cannot find "{launch.executable}" (launch.executable)')
+    return found
+
+
+def executable(launch: Launch, say: Callable[[str], None]) -> str:
+    return installed_executable(launch) or str(fetch_ollama(say))
+
+
+def environment(launch: Launch, port: int | str) -> dict[str, str]:
+    limits = {"OLLAMA_NUM_PARALLEL": launch.max_num_seqs, "OLLAMA_CONTEXT_LENGTH": launch.max_model_len}
+    home = cache_folder() / "ollama-home"
+    return {
+        "HOME": str(home),
+        "OLLAMA_MODELS": str(home / "models"),
+        "OLLAMA_KEEP_ALIVE": "-1",
+        "OLLAMA_NOPRUNE": "1",  # another run may be importing into the same store
+        **launch.env,
+        **{name: str(limit) for name, limit in limits.items() if limit is not None},
+        "OLLAMA_HOST": f"{LOOPBACK}:{port}",
+        "OLLAMA_NO_CLOUD": "1",
+    }
+
+
+def weights_on_disk(weights: str, say: Callable[[str], None]) -> Path:
+    return Path(weights) if Path(weights).is_absolute() else fetch_model(weights, say)
+
+
+def imported_name(launch: Launch, source: Path) -> str:
+    """A name that changes whenever the weights or their quantization do."""
+    files = sorted(source.iterdir()) if source.is_dir() else [source]
+    state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+    return "tokenplan-" + hashlib.sha256(repr((state, launch.quantization)).encode()).hexdigest()[:12]
+
+
+def import_model(launch: Launch, program: str, source: Path, port: int, log: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        modelfile = Path(folder) / "Modelfile"
+        modelfile.write_text(f'FROM "{source}"\n', encoding="utf-8")
+        command = [program, "create", imported_name(launch, source), "-f", str(modelfile)]
+        command += ["--quantize", launch.quantization] if launch.quantization else []
+        with EngineProcess("ollama create", command, environment(launch, port), log) as creating:
+            creating.wait_for_success(launch.start_timeout_s)

@@ -1,0 +1,80 @@
+"""An engine's process: started under a guard, waited for, and always stopped."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from tokenplan.scenarios.errors import ServerError
+from tokenplan.scenarios.secrets import names_a_secret, redact
+
+LOOPBACK = "127.0.0.1"
+_LOG_TAIL_LINES = 12
+_LOG_TAIL_BYTES = 2**16
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+class EngineProcess:
+    def __init__(self, name: str, command: Sequence[str], env: Mapping[str, str], log: Path) -> None:
+        self._name, self._log = name, log
+        # The engine is ours and on loopback, so it takes no key.
+        environment = {key: value for key, value in os.environ.items() if key != "VLLM_API_KEY"} | dict(env)
+        with log.open("ab") as output:
+            # Its own session, so that Ctrl-C reaches tokenplan alone, which then stops things in order.
+            self._guard = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("guard.py")), *command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=environment,
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        assert self._guard.stdin
+        self._guard.stdin.close()
+        self._guard.wait()
+
+    def failure(self, what: str) -> ServerError:
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - _LOG_TAIL_BYTES))
+            text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", log.read().decode(errors="replace"))
+        text = redact(text, [value for name, value in os.environ.items() if names_a_secret(name)])
+        tail = [f"    {line.strip()[:300]}" for line in text.splitlines() if line.strip()][-_LOG_TAIL_LINES:]
+        return ServerError("\n".join([f"{self._name} {what}. The end of {self._log}:", *tail]))
+
+    def check_alive(self) -> None:
+        if (status := self._guard.poll()) is not None:
+            raise self.failure(f"exited with status {status}")
+
+    def wait_until(self, ready: Callable[[], bool], timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while True:
+            ended = self._guard.poll() is not None
+            if ready():
+                return
+            if ended:
+                self.check_alive()
+            if time.monotonic() > deadline:
+                raise self.failure(f"was not ready after {timeout_s:g} s (launch.start_timeout)")
+            time.sleep(0.1)
+
+    def wait_for_success(self, timeout_s: float) -> None:
+        """For a set-up command, which should end by itself."""
+        self.wait_until(lambda: self._guard.poll() is not None, timeout_s)
+        if self._guard.returncode:
+            self.check_alive()

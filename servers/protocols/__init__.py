@@ -1,0 +1,1 @@
+"""Wire protocols. Bytes go in and events come out; nothing here does I/O."""

@@ -1,0 +1,153 @@
+"""OpenAI's chat and completions streams, as the compatible servers really speak them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tokenplan.servers.protocols.sse import EventDecoder, OversizedEventError
+from tokenplan.servers.protocols.wire import Dialect
+
+_FORCING = ("min_tokens", "ignore_eos")
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    refusal: Any = None
+    tool_calls: Any = None
+    function_call: Any = None
+
+    def has_output(self) -> bool:
+        text = self.content or self.reasoning or self.reasoning_content or self.refusal
+        return bool(text or self.tool_calls or self.function_call)
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Delta | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(msgspec.Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    object: str | None = None
+
+
+_decode_chunk = msgspec.json.Decoder(_Chunk).decode
+
+
+def _message(body: bytes) -> str:
+    try:
+        found = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")
+    for key in ("error", "detail", "message"):
+        if isinstance(found, dict) and found.get(key):
+            found = found[key]
+    return str(found)
+
+
+class OpenAIAnswer:
+    def __init__(self) -> None:
+        self.error: str | None = None
+        self.input_tokens: int | None = None
+        self.output_tokens: int | None = None
+        self._decoder = EventDecoder()
+        self._ended = False
+        self._is_stream = False
+
+    def feed(self, chunk: bytes) -> int:
+        try:
+            return self._read(self._decoder.feed(chunk))
+        except OversizedEventError as error:
+            self.error = self.error or str(error)
+            return 0
+
+    def finish(self) -> int:
+        outputs = 0 if self.error else self._read(self._decoder.finish())
+        # Some servers never send [DONE], so a finish reason is a clean end too.
+        if self.error is None and not self._ended:
+            self.error = "the stream was cut short" if self._is_stream else "the reply held no stream events"
+        return outputs
+
+    def _read(self, events: list[tuple[bytes, bool]]) -> int:
+        outputs = 0
+        for data, is_error in events:
+            self._is_stream = True
+            if self.error is not None:
+                break
+            if is_error:
+                self.error = f"error in the stream: {_message(data)}"
+            elif data.strip() == b"[DONE]":
+                self._ended = True
+            elif data.strip():
+                outputs += self._read_chunk(data)
+        return outputs
+
+    def _read_chunk(self, data: bytes) -> bool:
+        try:
+            chunk = _decode_chunk(data)
+        except (ValueError, RecursionError) as error:
+            self.error = f"an event is not an OpenAI chunk: {error}"
+            return False
+        if chunk.error or chunk.object == "error":
+            self.error = f"error in the stream: {_message(data)}"
+            return False
+        if chunk.usage:
+            # Ollama sends zeros until the last chunk.
+            self.input_tokens = chunk.usage.prompt_tokens or self.input_tokens
+            self.output_tokens = chunk.usage.completion_tokens or self.output_tokens
+        if not chunk.choices:
+            return False
+        choice = chunk.choices[0]
+        if choice.finish_reason in ("abort", "error", "content_filter"):
+            self.error = f"the server ended the answer with {choice.finish_reason}"
+        self._ended = self._ended or bool(choice.finish_reason)
+        return bool(choice.text) or (choice.delta is not None and choice.delta.has_output())
+
+
+@dataclass(frozen=True)
+class OpenAI:
+    chat: bool
+
+    @property
+    def path(self) -> str:
+        return "/chat/completions" if self.chat else "/completions"
+
+    def first_dialect(self, force_length: bool) -> Dialect:
+        # Not max_completion_tokens: several servers accept it and then ignore it.
+        return Dialect((*(_FORCING if force_length else ()), "stream_options", "max_tokens"))
+
+    def plainer_dialect(self, refused: Dialect, complaint: str) -> Dialect | None:
+        if "max_tokens" in refused.fields and "max_completion_tokens" in complaint:
+            return Dialect(tuple("max_completion_tokens" if name == "max_tokens" else name for name in refused.fields))
+        optional = [name for name in refused.fields if not name.startswith("max_")]
+        dropped = [name for name in optional if name in complaint] or optional[:1]
+        return Dialect(tuple(name for name in refused.fields if name not in dropped)) if dropped else None
+
+    def request(self, model: str, prompt: str, output_tokens: int, dialect: Dialect) -> bytes:
+        optional = {
+            "max_tokens": output_tokens,
+            "max_completion_tokens": output_tokens,
+            "min_tokens": output_tokens,
+            "ignore_eos": True,
+            "stream_options": {"include_usage": True},
+        }
+        text = {"messages": [{"role": "user", "content": prompt}]} if self.chat else {"prompt": prompt}
+        fields = {name: optional[name] for name in dialect.fields}
+        return msgspec.json.encode({"model": model, "stream": True, **fields, **text})
+
+    def answer(self) -> OpenAIAnswer:
+        return OpenAIAnswer()
+
+    def complaint(self, body: bytes) -> str:
+        return _message(body)

@@ -1,0 +1,57 @@
+"""Server-sent events, decoded the same way wherever the reads are split.
+
+Follows the WHATWG rules for line endings, comments and fields, with two allowances for real servers:
+an `error:` field is kept (older llama.cpp), and an event cut off by the end of the body is delivered.
+"""
+
+MAX_EVENT_BYTES = 4 * 2**20
+
+
+class OversizedEventError(ValueError):
+    pass
+
+
+class EventDecoder:
+    def __init__(self) -> None:
+        self._partial = b""
+        self._data: list[bytes] = []
+        self._size = 0
+        self._is_error = False
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[tuple[bytes, bool]]:
+        """The events that `chunk` completes, each as (data, whether the server marked it an error)."""
+        if not chunk:
+            return []
+        after_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
+        if after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        events = []
+        for line in lines:
+            if line:
+                self._field(line)
+                continue
+            if self._data:
+                events.append((b"\n".join(self._data), self._is_error))
+            self._data, self._size, self._is_error = [], 0, False
+        self._check_size(len(self._partial))
+        return events
+
+    def finish(self) -> list[tuple[bytes, bool]]:
+        return self.feed(b"\n\n\n")
+
+    def _field(self, line: bytes) -> None:
+        name, _, value = line.partition(b":")
+        if name in (b"data", b"\xef\xbb\xbfdata", b"error"):
+            self._check_size(len(line))
+            self._size += len(line)
+            self._data.append(value.removeprefix(b" "))
+        if name == b"error" or (name == b"event" and value.strip() == b"error"):
+            self._is_error = True
+
+    def _check_size(self, more: int) -> None:
+        if self._size + more > MAX_EVENT_BYTES:
+            raise OversizedEventError(f"an event is larger than the limit of {MAX_EVENT_BYTES // 2**20} MB")

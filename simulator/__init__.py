@@ -1,0 +1,1 @@
+"""Projecting: calibration, the fleet kernel, sizing, cost and ranking."""

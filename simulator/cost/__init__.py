@@ -1,0 +1,1 @@
+"""From a fleet's size to its price."""

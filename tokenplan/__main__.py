@@ -1,0 +1,3 @@
+from tokenplan.cli.main import main
+
+main()
