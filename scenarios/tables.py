@@ -13,6 +13,7 @@ from tokenplan.scenarios.text import read_text
 MAX_TABLE_MB = 100
 _HEADER_WITHIN_LINES = 20
 _DELIMITERS = ",;\t|"
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Table:
 
 def plain_name(header: str) -> str:
     return re.sub(r"[^a-z0-9]", "", header.lower())
+
+
+def _is_remark(row: list[str]) -> bool:
+    """Whether a row is empty, a comment or a total."""
+    first = next((cell.strip() for cell in row if cell.strip()), "")
+    is_comment = first.startswith("#") and not _SPREADSHEET_ERROR.fullmatch(first)
+    return is_comment or first.lower() in ("", "total", "totals", "sum")
 
 
 def _find_header(path: Path, text: str, columns: Mapping[str, Sequence[str]]) -> tuple[int, str, dict[str, int]]:
@@ -54,20 +62,25 @@ def read_table(path: Path, columns: Mapping[str, Sequence[str]]) -> Table:
     text = read_text(path, MAX_TABLE_MB)
     try:
         skipped, delimiter, found = _find_header(path, text, columns)
-        rows = csv.reader(io.StringIO(text.split("\n", skipped)[-1]), delimiter=delimiter, skipinitialspace=True)
+        # The last row is the blank line added here, unless an open quote swallowed it.
+        body = io.StringIO(text.split("\n", skipped)[-1] + "\n\n")
+        rows = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
         header = next(rows)
         table = Table(path, {name: header[at].strip() for name, at in found.items()}, [], {name: [] for name in found})
+        row, line, ended = header, skipped + 1, skipped + rows.line_num
         for row in rows:
-            first = next((cell.strip() for cell in row if cell.strip()), None)
-            if first is None or first.startswith("#") or first.lower() in ("total", "totals", "sum") or row == header:
+            line, ended = ended + 1, skipped + rows.line_num
+            if _is_remark(row) or row == header:
                 continue
             if any(cell.strip() for cell in row[len(header) :]):
-                raise InputError(f"{path}:{skipped + rows.line_num}: more cells than the header has columns")
-            table.lines.append(skipped + rows.line_num)
+                raise InputError(f"{path}:{line}: more cells than the header has columns")
+            table.lines.append(line)
             for name, at in found.items():
                 table.cells[name].append(row[at].strip() if at < len(row) else "")
     except csv.Error as error:
         raise InputError(f"{path}: not a CSV table: {error}") from None
+    if row:
+        raise InputError(f"{path}:{line}: a quote opens in this row and never closes")
     if not table.lines:
         raise InputError(f"{path}: has a header but no rows")
     return table

@@ -16,6 +16,8 @@ _LENGTHS = {
     "output_tokens": ("output_tokens", "completion_tokens", "GeneratedTokens"),
 }
 MAX_TOKENS = 10_000_000
+_MAX_START_S = 1e11  # epoch seconds fit, and epoch milliseconds do not
+_YEAR_FIRST = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)[T ](\d\d?)(:\d\d:\d\d.*)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,29 +37,47 @@ class Lengths:
         return Lengths(self.input_tokens[rows], self.output_tokens[rows])
 
 
+def _read_numbers(cells: list[str], decimal_mark: str) -> NDArray[np.float64]:
+    """NaN where a cell is not a number with this decimal mark."""
+    grouping = "[ '\u202f,]" if decimal_mark == "." else "[ '\u202f.]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+)"
+    is_number = re.compile(rf"\+?{whole}(?:[{decimal_mark}]\d*)?(?:[eE][-+]?\d+)?").fullmatch
+    ungroup = re.compile(grouping).sub
+    return np.array([float(ungroup("", cell).replace(",", ".")) if is_number(cell) else np.nan for cell in cells])
+
+
+def _numbers(table: Table, column: str, expected: str, *, most: float, whole: bool) -> NDArray[np.float64]:
+    """A column has one decimal mark, so its other cells usually settle what `1,200` means."""
+    cells = table.cells[column]
+    point = _read_numbers(cells, ".")
+    comma = point if all(map(str.isdecimal, cells)) else _read_numbers(cells, ",")
+    point_fits, comma_fits = ((read <= most) & ((read == np.floor(read)) | (not whole)) for read in (point, comma))
+    if not point_fits.all() and not comma_fits.all():
+        raise table.error(int(max(point_fits.argmin(), comma_fits.argmin())), column, f"not {expected}")
+    if not point_fits.all():
+        return comma
+    if not comma_fits.all() or (point == comma).all():
+        return point
+    if whole and any(map(str.isdecimal, cells)):
+        return np.maximum(point, comma)  # a count written with decimals would have them in every cell
+    if not whole and not any("," in cell for cell in cells):
+        return point
+    problem = "which could hold thousands or decimals; write plain numbers, like 1200" + ("" if whole else " or 1.2")
+    raise table.error(int((point != comma).argmax()), column, problem)
+
+
 def _tokens(table: Table, column: str) -> NDArray[np.int64]:
-    counts = []
-    for row, cell in enumerate(table.cells[column]):
-        # Token counts are whole, so three digits after any separator are thousands.
-        if re.fullmatch(r"[1-9]\d{0,2}([,. '\u202f]\d{3})+", cell):
-            cell = re.sub(r"\D", "", cell)
-        whole = re.fullmatch(r"\+?(\d{1,9})([.,]0*)?", cell)
-        if not whole or int(whole[1]) > MAX_TOKENS:
-            raise table.error(row, column, f"not a whole number of tokens from 0 to {MAX_TOKENS:,}")
-        counts.append(int(whole[1]))
-    return np.array(counts, dtype=np.int64)
+    expected = f"a whole number of tokens from 0 to {MAX_TOKENS:,}"
+    return _numbers(table, column, expected, most=MAX_TOKENS, whole=True).astype(np.int64)
 
 
 def _moment(table: Table, row: int) -> float:
-    cell = table.cells["start_s"][row]
-    if plain_name(table.headers["start_s"]) == "starts":
-        if not re.fullmatch(r"\d{1,11}([.,]\d*)?([eE]-\d+)?", cell):
-            raise table.error(row, "start_s", "not a number of seconds")
-        return float(cell.replace(",", "."))
-    if not re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d", cell):
+    # Only the year first is safe: 01/02/2026 is January or February, by country.
+    match = _YEAR_FIRST.fullmatch(table.cells["start_s"][row].removesuffix(" UTC"))
+    if not match:
         raise table.error(row, "start_s", "not a time like 2026-01-31 18:15:46.5; for seconds, name the column start_s")
     try:
-        moment = datetime.fromisoformat(cell.removesuffix(" UTC"))
+        moment = datetime.fromisoformat("{}-{:0>2}-{:0>2}T{:0>2}{}".format(*match.groups()))
     except ValueError as error:
         raise table.error(row, "start_s", f"not a valid time: {error}") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
@@ -72,5 +92,8 @@ def read_arrivals(path: Path) -> NDArray[np.float64]:
     """Sorted seconds since the trace's first request."""
     # Asking for the lengths too keeps a table of rates from being read as one request a row.
     table = read_table(path, _TIME | _LENGTHS)
-    moments = np.sort([_moment(table, row) for row in range(len(table.lines))])
-    return np.asarray(moments - moments[0], dtype=np.float64)
+    if plain_name(table.headers["start_s"]) == "starts":
+        moments = _numbers(table, "start_s", "a number of seconds", most=_MAX_START_S, whole=False)
+    else:
+        moments = np.array([_moment(table, row) for row in range(len(table.lines))])
+    return np.asarray(np.sort(moments) - moments.min(), dtype=np.float64)
