@@ -1,6 +1,7 @@
 """YAML files into frozen, typed values, with errors that give the file, the line and the nearest valid key."""
 
 import difflib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -46,6 +47,9 @@ class Settings(BaseModel):
         if isinstance(given, dict):
             valid = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
+                if ":" in key:
+                    # What follows the colon is a value, which may be a secret.
+                    raise refuse(f'unknown key; put a space after the colon in "{key.partition(":")[0]}:"', key)
                 if key not in valid:
                     close = difflib.get_close_matches(key.lower(), valid, n=1)
                     hint = f'did you mean "{close[0]}"?' if close else f"valid keys here: {', '.join(valid)}"
@@ -55,7 +59,10 @@ class Settings(BaseModel):
 
 def beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f'"{path}" starts with a home folder that does not exist') from None
 
 
 def format_version(latest: int) -> AfterValidator:
@@ -71,13 +78,21 @@ def _written(unit: str) -> PlainSerializer:
     return PlainSerializer(lambda value: f"{value:.12g}{unit}", return_type=str)
 
 
+def _without_a_point(given: Any) -> Any:
+    """pydantic would read 400.000 as 400, where its writer may mean thousands."""
+    if isinstance(given, str) and re.fullmatch(r"\d+\.000", given):
+        raise ValueError(f'expected a whole number with no unit or separator, not "{given}"')
+    return given
+
+
+Whole = BeforeValidator(_without_a_point)
 Positive = AfterValidator(units.positive)
 Duration = Annotated[float, BeforeValidator(units.seconds), PlainSerializer(units.write_duration, return_type=str)]
 Rate = Annotated[float, BeforeValidator(units.per_second), Positive, _written("/s")]
 Monthly = Annotated[float, BeforeValidator(units.per_month), _written("/month")]
 Kilowatts = Annotated[float, BeforeValidator(units.kilowatts), _written("kW")]
 Amount = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1, le=10**9)]
+Count = Annotated[int, Field(ge=1, le=10**9), Whole]
 FilePath = Annotated[Path, AfterValidator(beside_the_file)]
 
 S = TypeVar("S", bound=Settings)
@@ -159,7 +174,7 @@ class Document:
 
     def error(self, at: Location, message: str) -> InputError:
         known = next(at[:length] for length in range(len(at), -1, -1) if at[:length] in self._lines)
-        name = ".".join(part for part in at if isinstance(part, str))
+        name = ".".join(part for part in at if isinstance(part, str) and part != "[key]")
         named = message if not name or message.startswith("unknown key") else f"{name}: {message}"
         return InputError(f"{self.path}:{self._lines[known]}: {named}")
 
@@ -168,6 +183,8 @@ class Document:
         match detail["type"]:
             case "missing":
                 message = "this key is required"
+            case _ if detail["input"] is None:
+                message = "has no value; give one, or remove the key"
             case "model_type" | "dict_type":
                 message = 'expected a block of "key: value" lines'
             case "tuple_type":

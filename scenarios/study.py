@@ -39,7 +39,8 @@ def parse_variable_name(value: object) -> str:
 
 
 def _printable(name: str) -> str:
-    if not name or not name.isprintable() or len(name) > 200:
+    # The zero-width joiners are part of ordinary Persian, Indic and emoji text.
+    if not name or not re.sub("[\u200c\u200d]", "", name).isprintable() or len(name) > 200:
         raise ValueError("must be one line of 1 to 200 characters")
     return name
 
@@ -64,7 +65,7 @@ class Search(Settings):
 
 
 class Candidate(Settings):
-    url: Annotated[str, PlainValidator(parse_url), PlainSerializer(public_url)] | None = None
+    url: Annotated[str, PlainValidator(parse_url), PlainSerializer(public_url)] | None = Field(None, repr=False)
     launch: dict[str, Any] | None = None  # `servers.launch` validates this block
     results: Annotated[tuple[FilePath, ...], BeforeValidator(_as_list)] | None = None
     profile: FilePath | None = None

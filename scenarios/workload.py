@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.settings import FilePath, Settings, refuse
+from tokenplan.scenarios.settings import FilePath, Settings, Whole, refuse
 from tokenplan.scenarios.trace import MAX_TOKENS, Lengths, read_lengths
 
-Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
+Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS), Whole]
 
 # A distribution stands as this many evenly spaced quantiles, so that the load test and the simulator
 # draw from the same finite population, and its longest request is known before any is sent.
@@ -78,7 +78,8 @@ class Workload(Settings):
     def lengths(self) -> Lengths:
         """The population that requests are drawn from."""
         if self._traced is None:
-            assert self.input_tokens and self.output_tokens
+            assert self.input_tokens
+            assert self.output_tokens
             independent = np.random.default_rng(0).permutation(_QUANTILES)
             return Lengths(self.input_tokens.quantiles(), self.output_tokens.quantiles()[independent])
         pairs = np.stack([self._traced.input_tokens, self._traced.output_tokens])
