@@ -9,6 +9,8 @@ from tokenplan.servers.protocols.sse import EventDecoder, OversizedEventError
 from tokenplan.servers.protocols.wire import Dialect
 
 _FORCING = ("min_tokens", "ignore_eos")
+_CUT_SHORT = "the stream was cut short"
+_NOT_A_CHUNK = "an event is not an OpenAI chunk"
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -73,10 +75,14 @@ class OpenAIAnswer:
             return 0
 
     def finish(self) -> int:
-        outputs = 0 if self.error else self._read(self._decoder.finish())
+        if self.error:
+            return 0
+        outputs = self._read(self._decoder.finish())
+        if self.error and self.error.startswith(_NOT_A_CHUNK):
+            self.error = _CUT_SHORT  # the body ended inside an event
         # Some servers never send [DONE], so a finish reason is a clean end too.
         if self.error is None and not self._ended:
-            self.error = "the stream was cut short" if self._is_stream else "the reply held no stream events"
+            self.error = _CUT_SHORT if self._is_stream else "the reply held no stream events"
         return outputs
 
     def _read(self, events: list[tuple[bytes, bool]]) -> int:
@@ -97,7 +103,7 @@ class OpenAIAnswer:
         try:
             chunk = _decode_chunk(data)
         except (ValueError, RecursionError) as error:
-            self.error = f"an event is not an OpenAI chunk: {error}"
+            self.error = f"{_NOT_A_CHUNK}: {error}"
             return False
         if chunk.error or chunk.object == "error":
             self.error = f"error in the stream: {_message(data)}"

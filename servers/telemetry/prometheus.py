@@ -1,5 +1,6 @@
 """An engine's own counters, from its Prometheus page. What the page lacks is unknown, never zero."""
 
+import math
 import threading
 from dataclasses import dataclass
 
@@ -27,10 +28,14 @@ def parse_page(page: str) -> EngineState:
     wanted = "\n".join(line for line in page.splitlines() if line.startswith(_RUNNING + _INPUT + _OUTPUT))
     try:
         samples = [sample for family in text_string_to_metric_families(wanted) for sample in family.samples]
-        series = [[sample.value for sample in samples if sample.name in names] for names in (_RUNNING, _INPUT, _OUTPUT)]
-        return EngineState(*(round(sum(values)) if values else None for values in series))
-    except (ValueError, OverflowError):
+    except ValueError:
         return EngineState()
+
+    def total(names: tuple[str, ...]) -> int | None:
+        values = [sample.value for sample in samples if sample.name in names]
+        return round(sum(values)) if values and math.isfinite(sum(values)) else None
+
+    return EngineState(total(_RUNNING), total(_INPUT), total(_OUTPUT))
 
 
 class EngineWatch:
@@ -61,7 +66,7 @@ class EngineWatch:
         if before.input_tokens is not None and before.output_tokens is not None:
             after = self._read()
             if after.input_tokens is not None and after.output_tokens is not None:
-                self.totals = TokenTotals(
-                    after.input_tokens - before.input_tokens, after.output_tokens - before.output_tokens
-                )
+                rise = (after.input_tokens - before.input_tokens, after.output_tokens - before.output_tokens)
+                # Counters fall when an engine restarts, and then say nothing about the stage.
+                self.totals = TokenTotals(*rise) if min(rise) >= 0 else None
         self._client.close()
