@@ -25,15 +25,17 @@ def _signal_group(engine: subprocess.Popen[bytes], number: int) -> bool:
 
 
 def main(command: list[str]) -> int:
+    # A signal is only noted, so that none can cut the stopping short.
+    signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit(1))
+        signal.signal(number, lambda received, _: signals.append(received))
     try:
         engine = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
     except OSError as error:
         print(f"cannot run {command[0]}: {error.strerror}")
         return 127
     try:
-        while engine.poll() is None and not select.select([sys.stdin], [], [], 0.1)[0]:
+        while engine.poll() is None and not signals and not select.select([sys.stdin], [], [], 0.1)[0]:
             pass
     finally:
         _signal_group(engine, signal.SIGTERM)

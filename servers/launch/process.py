@@ -47,6 +47,7 @@ class EngineProcess:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         assert self._guard.stdin
         self._guard.stdin.close()
+        self._guard.terminate()  # a forked child of ours may still hold the pipe open
         self._guard.wait()
 
     def failure(self, what: str) -> ServerError:

@@ -1,5 +1,6 @@
 """A study's `launch` block."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -29,7 +30,7 @@ class Launch(Settings):
     tensor_parallel_size: Count | None = None
     quantization: str | None = None
     args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
+    env: dict[str, str] = Field(default_factory=dict)
     start_timeout_s: Annotated[Duration, Positive] = Field(900, alias="start_timeout")
 
     @field_validator("executable")
@@ -43,7 +44,8 @@ class Launch(Settings):
             raise refuse(f"does not apply to {self.engine}", key)
         if self.engine == "emulator" and self.profile is None:
             raise ValueError("the emulator needs a profile")
-        flags = [arg.partition("=")[0].replace("_", "-") for arg in self.args if arg.startswith("--")]
+        flags = [re.split(r"[=\s]", arg)[0].replace("_", "-") for arg in self.args if arg.startswith("-")]
+        flags = ["--tensor-parallel-size" if flag == "-tp" else flag for flag in flags]
         for key, names in (("env", list(self.env)), ("args", flags)):
             for name in filter(names_a_secret, names):
                 raise refuse(f"{name} is a secret; set it in the environment, which the engine inherits", key)
