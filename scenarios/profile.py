@@ -8,7 +8,6 @@ import yaml
 from pydantic import Field, model_validator
 
 from tokenplan.scenarios.settings import Amount, Count, Document, Duration, Settings, format_version, refuse
-from tokenplan.scenarios.sla import Metric
 
 FORMAT = 1
 UNLIMITED = 2**40
@@ -42,8 +41,8 @@ class Fit(Settings):
     max_concurrency: Count
     mean_input_tokens: Amount
     mean_output_tokens: Amount
-    held_out_error: dict[str, Amount] = {}
-    tail_gap: dict[Metric, Duration] = {}
+    held_out_error: dict[str, Amount] = Field(default_factory=dict)  # relative, by names like ttft_p50
+    tail_gap: dict[str, Duration] = Field(default_factory=dict)  # measured less simulated, by names like ttft_p99
     undetermined: tuple[str, ...] = ()
 
     @property

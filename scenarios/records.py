@@ -30,7 +30,7 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, k
 
     @property
     def tpot_s(self) -> float | None:
-        if not self.gaps_us or self.output_tokens < 2:
+        if not any(self.gaps_us) or self.output_tokens < 2:
             return None
         return sum(self.gaps_us) / 1e6 / (self.output_tokens - 1)
 

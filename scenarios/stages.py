@@ -26,7 +26,9 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
     opens_s: float  # the steady window: requests due inside it are judged
     closes_s: float
     duration_s: float
-    interrupted: bool = False
+    cut_short: bool = False  # by the time budget or an interrupt
+    sla: tuple[str, ...] = ()  # the rules that decided when to end it
+    workers: int = 1
     invalid: str | None = None  # why the stage says nothing about the server
     client_cpu_share: float | None = None  # of one core, in the busiest worker
     engine_batch: int | None = None  # the most sequences that the engine reported running
@@ -50,6 +52,7 @@ class Latency(msgspec.Struct, frozen=True):
 class RuleResult(msgspec.Struct, frozen=True, kw_only=True):
     rule: str
     verdict: Verdict
+    holds: bool  # in this sample, which may be too small to prove it
     observed_ms: float | None  # the rule's percentile among successful requests
     samples: int
     misses: int
@@ -77,6 +80,7 @@ class StageSummary(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens_per_s: float | None
     mean_input_tokens: float | None
     mean_output_tokens: float | None
+    delivered_share: float | None  # real over asked length, of prompts or answers, whichever is lower
     client_totals: TokenTotals  # over the whole stage, warm-up included, to compare with the server's
     server_totals: TokenTotals | None
     verdict: Verdict | None

@@ -1,0 +1,187 @@
+"""The run folder: everything that was measured, written as it arrives. docs/files.md describes the format."""
+
+import fcntl
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from tokenplan.loadgen.results.summary import Recorded
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.stages import Stage
+
+FORMAT = 1
+_MARKER = "run.json"
+_FACTS = "measurement.json"
+_OUTPUTS = ("plan.json", "report.html", "study.json", "bench.json", "search.json", "measurements")
+
+T = TypeVar("T")
+
+
+class _Marker(msgspec.Struct):
+    format: int
+    kind: Literal["tokenplan run"]
+
+
+class Facts(msgspec.Struct, frozen=True, kw_only=True):
+    """What was measured, and when."""
+
+    candidate: str
+    model: str
+    url: str | None  # None for a launched engine
+    protocol: str
+    engine: str | None
+    evidence: Literal["measured", "emulated"]
+    started: str
+    tokenplan: str
+    workload: str
+    workload_signature: str
+    request_fields: tuple[str, ...]
+    max_batch: int | None = None  # limits that the launch settings made known
+    token_budget: int | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot write there: {error.strerror}") from None
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    """Whole or not at all."""
+    draft = path.with_name(f".{path.name}.draft")
+    with _writing(path):
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_file(path, msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+
+
+def _read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=kind)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: damaged: {error}") from None
+
+
+def _read_records(path: Path) -> list[RequestRecord]:
+    try:
+        return msgspec.json.Decoder(RequestRecord).decode_lines(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: damaged ({error}); remove it and its .json file to do without this stage") from None
+
+
+class _StageFile(msgspec.Struct):
+    stage: Stage
+    records: int
+
+
+@dataclass(frozen=True)
+class StageLog:
+    """A stage's records go to NAME.jsonl as they come. NAME.json follows, and marks the stage as whole."""
+
+    path: Path
+
+    def append(self, records: Sequence[RequestRecord]) -> None:
+        with _writing(self.path), self.path.open("ab") as file:
+            file.write(msgspec.json.Encoder().encode_lines(records))
+
+    def finish(self, recorded: Recorded) -> None:
+        write_json(self.path.with_suffix(".json"), _StageFile(recorded.stage, len(recorded.records)))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The stages of one candidate under one model, workload and engine."""
+
+    path: Path
+
+    def create(self) -> None:
+        with _writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+
+    def facts(self) -> Facts | None:
+        return _read_json(self.path / _FACTS, Facts) if (self.path / _FACTS).exists() else None
+
+    def save_facts(self, facts: Facts) -> None:
+        self.create()
+        write_json(self.path / _FACTS, facts)
+
+    def _logs(self) -> dict[int, Path]:
+        names = (re.fullmatch(r"stage-(\d+)\.jsonl?", path.name) for path in self.path.glob("stage-*"))
+        return {int(name[1]): self.path / f"stage-{name[1]}.jsonl" for name in names if name}
+
+    def new_stage(self) -> StageLog:
+        log = StageLog(self.path / f"stage-{max(self._logs(), default=0) + 1:03}.jsonl")
+        log.append([])
+        return log
+
+    def stages(self) -> list[Recorded]:
+        stages = []
+        for _, log in sorted(self._logs().items()):
+            if log.with_suffix(".json").exists():
+                whole, records = _read_json(log.with_suffix(".json"), _StageFile), _read_records(log)
+                if len(records) != whole.records:
+                    raise InputError(f"{log}: damaged: it holds {len(records):,} of its {whole.records:,} records")
+                stages.append(Recorded(whole.stage, records))
+        return stages
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def check_format(self) -> None:
+        if not (self.path / _MARKER).is_file():
+            raise InputError(f"{self.path}: not a tokenplan run folder, since it has no {_MARKER}")
+        if (found := _read_json(self.path / _MARKER, _Marker).format) > FORMAT:
+            raise InputError(f"{self.path}: this tokenplan reads run format {FORMAT}, not {found}; upgrade tokenplan")
+
+    def measurement(self, candidate: str, identity: str) -> Measurement:
+        """A changed identity gives another folder, so stale stages are kept but never reused."""
+        slug = re.sub(r"[^A-Za-z0-9]+", "-", candidate).strip("-")[:40] or "candidate"
+        key = hashlib.sha256(f"{candidate}\n{identity}".encode()).hexdigest()[:10]
+        return Measurement(self.path / "measurements" / f"{slug}-{key}")
+
+    def measurements(self) -> list[Measurement]:
+        return [Measurement(path.parent) for path in sorted(self.path.glob(f"measurements/*/{_FACTS}"))]
+
+
+@contextmanager
+def open_run(path: Path) -> Iterator[RunFolder]:
+    """Create or resume a run folder, and keep other runs out of it meanwhile."""
+    folder = RunFolder(path)
+    with _writing(path):
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path}: is a file; the output must be a folder")
+        path.mkdir(parents=True, exist_ok=True)
+        handle = os.open(path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{path}: another tokenplan is writing to this folder") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        if (path / _MARKER).exists():
+            folder.check_format()
+        elif foreign := [name for name in _OUTPUTS if (path / name).exists()]:
+            raise InputError(f"{path}: is not a run folder, and its {foreign[0]} would be overwritten; choose another")
+        write_json(path / _MARKER, _Marker(FORMAT, "tokenplan run"))
+        yield folder
+    finally:
+        os.close(handle)

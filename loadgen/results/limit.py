@@ -1,0 +1,108 @@
+"""What a set of stages says about the largest concurrency within the SLA."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tokenplan.scenarios.sla import Verdict
+from tokenplan.scenarios.stages import Stage, StageSummary
+
+_CLOSE_ENOUGH = 0.10
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One closed-loop stage, judged by today's rules."""
+
+    summary: StageSummary
+    complete: bool  # it ended when those rules said so, not by the clock or under other terms
+
+    @property
+    def level(self) -> int:
+        return self.summary.concurrency or 0
+
+    @property
+    def holds(self) -> bool:
+        return all(rule.holds for rule in self.summary.rules)
+
+    @property
+    def is_bound(self) -> bool:
+        """A few misses in a short sample are a bound only once the level has been sampled further."""
+        return self.summary.verdict == "fail" or (self.complete and not self.holds)
+
+    @property
+    def undefined(self) -> bool:
+        return self.summary.requests.ok > 0 and any(rule.samples == 0 for rule in self.summary.rules)
+
+
+def trial_of(stage: Stage, summary: StageSummary, workers: int | None = None) -> Trial:
+    same_terms = stage.sla == tuple(rule.rule for rule in summary.rules) and workers in (None, stage.workers)
+    return Trial(summary, complete=same_terms and not stage.cut_short)
+
+
+def first_look(level: int) -> int:
+    """The fewest requests that say anything about a level."""
+    return max(8, 2 * level)
+
+
+class Levels:
+    """The weightiest trial of each level."""
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.by_level: dict[int, Trial] = {}
+        for trial in sorted(trials, key=self._weight):
+            if trial.level and trial.summary.valid and self._weight(trial) >= (0, first_look(trial.level)):
+                self.by_level[trial.level] = trial
+        self.bound = min((level for level, trial in self.by_level.items() if trial.is_bound), default=None)
+        below = [trial for level, trial in self.by_level.items() if self.bound is None or level < self.bound]
+        self.observed = max((trial.level for trial in below if trial.holds), default=0)
+        self.proven = max((trial.level for trial in below if trial.summary.verdict == "pass"), default=0)
+
+    @staticmethod
+    def _weight(trial: Trial) -> tuple[int, int]:
+        summary = trial.summary
+        if summary.verdict in ("pass", "fail"):
+            return 2, 0  # the latest of these wins, since the sort is stable
+        return trial.complete and summary.purpose == "confirm", summary.requests.ok + summary.requests.failed
+
+
+@dataclass(frozen=True)
+class Limit:
+    verdict: Verdict
+    max_concurrency: int | None  # proven
+    max_observed_concurrency: int | None
+    limit_found: bool
+    operating: StageSummary | None  # the stage to plan on
+    reason: str
+
+
+def _shortfall(trial: Trial) -> str:
+    rules = trial.summary.rules
+    worst = [rule for rule in rules if rule.verdict == "fail"] or [rule for rule in rules if not rule.holds]
+    texts = [
+        f'"{rule.rule}" ({"" if rule.observed_ms is None else f"observed {rule.observed_ms:,.1f} ms; "}{rule.reason})'
+        for rule in worst or [rule for rule in rules if rule.verdict != "pass"]
+    ]
+    failed = trial.summary.requests.failed
+    return " and ".join(texts) + (f", with {failed:,} failed requests" if failed else "")
+
+
+def conclude(trials: Sequence[Trial]) -> Limit:
+    levels = Levels(trials)
+    proven, observed, bound = levels.proven, levels.observed, levels.bound
+    if not observed:
+        if not levels.by_level:
+            return Limit("unproven", None, None, False, None, "no valid stage had enough requests to judge")
+        lowest = levels.by_level[bound or min(levels.by_level)]
+        if lowest.summary.verdict == "fail" and lowest.level == 1:
+            return Limit("fail", None, None, True, None, f"even one request at a time fails {_shortfall(lowest)}")
+        return Limit("unproven", None, None, False, None, f"concurrency {lowest.level} does not show {_shortfall(lowest)}")
+    if bound is None:
+        above = f"no level tried misses it, so the limit is at least {observed}"
+    else:
+        above = f"{bound} misses {_shortfall(levels.by_level[bound])}"
+    if proven and observed - proven <= max(1, _CLOSE_ENOUGH * observed):
+        reason = f"concurrency {proven} is proven within the SLA; {above}"
+        return Limit("pass", proven, observed, bound is not None, levels.by_level[proven].summary, reason)
+    best = levels.by_level[observed]
+    reason = f"concurrency {observed} was within the SLA, but that does not prove {_shortfall(best)}; {above}"
+    return Limit("unproven", proven or None, observed, bound is not None, best.summary, reason)

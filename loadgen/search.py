@@ -1,0 +1,119 @@
+"""The search for the largest concurrency within the SLA: bracket, narrow, confirm.
+
+Short stages double the level until one misses, then halve the gap. Only the answer gets the hundreds of
+requests that a proof takes. The next step is a pure function of the stages so far, so a search resumes
+from its folder, also under a changed SLA.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from tokenplan.loadgen.results.limit import Levels, Trial, first_look, trial_of
+from tokenplan.loadgen.results.summary import Recorded, summarize
+from tokenplan.loadgen.results.verdict import MIN_ROUNDS, overall, samples_to_prove
+from tokenplan.loadgen.stage import Load, Rig, hold
+from tokenplan.scenarios.sla import Rule
+from tokenplan.scenarios.stages import Evidence, Purpose
+from tokenplan.scenarios.study import Search
+
+_NARROW_UNTIL = 0.55  # of the time budget; the rest is for the proof
+_STEP_DOWN = 0.05
+_RESOLUTION = 0.02
+_PATIENCE = 4  # a level is given up after this many times the requests of a clean proof
+_LEAST_STAGE_S = 1.0
+
+
+def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purpose, int] | None:
+    """The stage to run next, or None when the search is over."""
+    levels = Levels([trial for trial in trials if trial.level <= top])
+    if any(trial.undefined for trial in levels.by_level.values()):
+        return None
+    if any(trial.complete and not trial.summary.valid for trial in trials):
+        top = levels.observed  # the client can drive no more than this
+    roof = min(levels.bound or top + 1, top + 1)
+    confirms = [trial for trial in trials if trial.summary.purpose == "confirm" and trial.complete]
+    given_up = [trial.level for trial in confirms if trial.summary.verdict != "pass"]
+
+    def look(purpose: Purpose, level: int) -> tuple[Purpose, int]:
+        # A level that an earlier, unfinished stage left in doubt is not settled by a short one.
+        return "confirm" if level in levels.by_level else purpose, level
+
+    if levels.bound is None and levels.observed < top:
+        return look("bracket", min(max(2 * levels.observed, 1), top))
+    if roof == 1:
+        undecided = top > 0 and levels.by_level[1].summary.verdict != "fail" and not confirms
+        return ("confirm", 1) if undecided else None
+    if not given_up and roof - levels.observed > 1 and time_used < _NARROW_UNTIL:
+        return look("narrow", (levels.observed + roof) // 2)
+    roof = min([roof, *given_up])
+    if roof - levels.proven <= max(1, _RESOLUTION * roof):
+        return None
+    if not given_up and levels.observed > levels.proven:
+        return "confirm", levels.observed
+    halfway = (levels.proven + roof) // 2
+    if confirms and confirms[-1].summary.verdict != "pass":
+        return "confirm", max(halfway, roof - max(1, round(_STEP_DOWN * roof)) * 2 ** (len(given_up) - 1))
+    return "confirm", halfway
+
+
+def seen_enough(rules: Sequence[Rule], recorded: Recorded) -> bool:
+    """Whether a search stage may end."""
+    level, count = recorded.stage.concurrency or 1, len(recorded.judged)
+    if count < first_look(level):
+        return False
+    results = recorded.judge(rules)
+    if overall(results) != "unproven" or any(result.samples == 0 for result in results):
+        return True
+    proof = max(samples_to_prove(rule, watched=True) for rule in rules)
+    if recorded.stage.purpose == "confirm":
+        return count >= _PATIENCE * max(proof, MIN_ROUNDS * level)
+    if all(result.holds for result in results):
+        return recorded.stage.purpose == "bracket" or count >= max(24, 3 * level)
+    return count >= max(proof, MIN_ROUNDS * level)
+
+
+class History:
+    """A search's stages so far, and the time that they took."""
+
+    def __init__(self, stages: Sequence[Recorded], rules: Sequence[Rule], settings: Search, evidence: Evidence) -> None:
+        self._rules, self._settings, self._evidence = rules, settings, evidence
+        self.trials: list[Trial] = []
+        self.time_left_s = settings.time_budget_s
+        for recorded in stages:
+            self.add(recorded)
+
+    def add(self, recorded: Recorded) -> None:
+        stage = recorded.stage
+        self.trials.append(trial_of(stage, summarize(recorded, self._rules, self._evidence), self._settings.workers))
+        if stage.sla == tuple(map(str, self._rules)):
+            self.time_left_s -= stage.duration_s
+
+    def wanted_step(self) -> tuple[Purpose, int] | None:
+        used = 1 - self.time_left_s / self._settings.time_budget_s
+        return next_step(self.trials, self._settings.max_concurrency, used)
+
+    def next_step(self) -> tuple[Purpose, int] | None:
+        return self.wanted_step() if self.time_left_s > min(_LEAST_STAGE_S, self._settings.time_budget_s / 2) else None
+
+
+def expected_e2e_s(trials: Sequence[Trial], level: int, alone_s: float) -> float:
+    """Latency grows somewhere between not at all and in step with the level; this guesses the middle."""
+    known = [(trial.level, ms / 1000) for trial in trials if trial.level and (ms := trial.summary.e2e_ms.mean)]
+    nearest, e2e_s = min(reversed(known or [(1, alone_s)]), key=lambda point: abs(math.log(point[0] / level)))
+    return e2e_s * math.sqrt(level / nearest)
+
+
+def search(rig: Rig, history: History, settings: Search) -> None:
+    while step := history.next_step():
+        purpose, level = step
+        load = Load(
+            purpose=purpose,
+            concurrency=level,
+            ramp_s=expected_e2e_s(history.trials, level, rig.target.e2e_s) * (level > 1),
+            timeout_s=settings.request_timeout_s,
+            time_limit_s=history.time_left_s,
+            enough=partial(seen_enough, rig.rules),
+        )
+        history.add(hold(rig, load, len(history.trials)))
+        rig.progress.stage_ended(history.trials[-1].summary)
