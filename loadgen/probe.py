@@ -54,7 +54,9 @@ def _reach(endpoint: Endpoint) -> tuple[list[ServedModel], str | None]:
         except httpx.HTTPError as error:
             late = isinstance(error, httpx.TimeoutException)
             cause = f"no reply within {CONNECT_TIMEOUT_S:g} s" if late else endpoint.quote(str(error))
-            hint = "name its CA in SSL_CERT_FILE" if "CERTIFICATE" in cause else "check the URL, and that the server is up"
+            hint = (
+                "name its CA in SSL_CERT_FILE" if "CERTIFICATE" in cause else "check the URL, and that the server is up"
+            )
             raise ServerError(f"cannot reach {endpoint!r}: {cause}; {hint}") from None
         if refused and not endpoint.model:
             raise _bad_key(endpoint, f"HTTP {reply.status_code}")
@@ -77,7 +79,9 @@ class _Prober:
     def __init__(self, endpoint: Endpoint, models: list[ServedModel], transport: PortableTransport) -> None:
         self.endpoint = endpoint
         self.warnings: list[str] = []
-        self.listing = next((model for model in models if model.id in (endpoint.model, f"{endpoint.model}:latest")), None)
+        self.listing = next(
+            (model for model in models if model.id in (endpoint.model, f"{endpoint.model}:latest")), None
+        )
         self.others = _names(endpoint, models) if self.listing is None else ""
         self._transport = transport
 

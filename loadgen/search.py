@@ -57,6 +57,16 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purp
     return "confirm", halfway
 
 
+def proof_size(rules: Sequence[Rule]) -> int:
+    return max(samples_to_prove(rule, watched=True) for rule in rules)
+
+
+def typical_requests(rules: Sequence[Rule], limit: int) -> int:
+    """About how many requests it takes to find and prove this limit, warm-ups and drains included."""
+    rounds = 4 * 4 + 5 * math.floor(math.log2(limit))  # doubling to twice the limit, then halving the gap
+    return rounds * limit + max(proof_size(rules), MIN_ROUNDS * limit)
+
+
 def seen_enough(rules: Sequence[Rule], recorded: Recorded) -> bool:
     """Whether a search stage may end."""
     level, count = recorded.stage.concurrency or 1, len(recorded.judged)
@@ -65,7 +75,7 @@ def seen_enough(rules: Sequence[Rule], recorded: Recorded) -> bool:
     results = recorded.judge(rules)
     if overall(results) != "unproven" or any(result.samples == 0 for result in results):
         return True
-    proof = max(samples_to_prove(rule, watched=True) for rule in rules)
+    proof = proof_size(rules)
     if recorded.stage.purpose == "confirm":
         return count >= _PATIENCE * max(proof, MIN_ROUNDS * level)
     if all(result.holds for result in results):
@@ -95,6 +105,19 @@ class History:
 
     def next_step(self) -> tuple[Purpose, int] | None:
         return self.wanted_step() if self.time_left_s > min(_LEAST_STAGE_S, self._settings.time_budget_s / 2) else None
+
+    def warnings(self, budget_name: str, top_name: str) -> list[str]:
+        """Why the answer may be below the true limit. The names are what the user calls the two settings."""
+        levels = Levels(self.trials)
+        if self.wanted_step() and not self.next_step():
+            return [f"The time ran out before the search was over; raise {budget_name}."]
+        if self.wanted_step():
+            return ["The search is not over; `tokenplan run` continues it."]
+        if invalid := [trial for trial in self.trials if trial.complete and not trial.summary.valid]:
+            return [f"At concurrency {invalid[0].level}: {invalid[0].summary.warnings[0]}"]
+        if levels.bound is None and levels.observed >= self._settings.max_concurrency:
+            return [f"The top level passed, so a replica may take more; raise {top_name} to find its limit."]
+        return []
 
 
 def expected_e2e_s(trials: Sequence[Trial], level: int, alone_s: float) -> float:

@@ -15,6 +15,7 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     UNPROVEN = 3
     SERVER_UNUSABLE = 4
+    BUG = 70
     INTERRUPTED = 130
 
 

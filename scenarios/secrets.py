@@ -19,6 +19,11 @@ def public_url(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
+def with_public_urls(text: str) -> str:
+    """The text with the user, password and query cut from each URL in it."""
+    return re.sub(r"(://[^\s?]*)\?[^\s'\")]*", r"\1", re.sub(r"://[^\s/]*@", "://", text))
+
+
 def secrets_in_url(url: str) -> list[str]:
     parts = urlsplit(url)
     found = [value for name, value in parse_qsl(parts.query) if name not in _HARMLESS_PARAMETERS]

@@ -42,7 +42,11 @@ class _Replay:
     @classmethod
     def of(cls, recorded: Recorded) -> "_Replay | None":
         stage = recorded.stage
-        if stage.invalid or not stage.concurrency or len(recorded.successful) < (1 - _MOST_FAILED) * len(recorded.judged):
+        if (
+            stage.invalid
+            or not stage.concurrency
+            or len(recorded.successful) < (1 - _MOST_FAILED) * len(recorded.judged)
+        ):
             return None
         most = max(_MAX_REQUESTS, 10 * stage.concurrency)
         records = sorted((r for r in recorded.records if r.outcome == "ok"), key=lambda r: r.start_s)[:most]
@@ -91,7 +95,9 @@ def _regress(replays: Sequence[_Replay], with_kv: bool) -> Floats:
     first_tokens = np.array([(1, tokens, 0, 0, 1) for tokens in lightest.lengths.input_tokens[rows]], dtype=np.float64)
     blocks = [(first_tokens, lightest.measured_s("ttft", rows)), *map(_span_rows, replays)]
     # Relative errors, with each stage weighing the same.
-    matrix = np.vstack([terms / (np.maximum(times_s, 1e-6)[:, None] * math.sqrt(len(terms) or 1)) for terms, times_s in blocks])
+    matrix = np.vstack(
+        [terms / (np.maximum(times_s, 1e-6)[:, None] * math.sqrt(len(terms) or 1)) for terms, times_s in blocks]
+    )
     wanted = np.concatenate([np.full(len(terms), 1 / math.sqrt(len(terms) or 1)) for terms, _ in blocks])
     matrix[:, 3] *= with_kv
     norms = np.maximum(np.linalg.norm(matrix, axis=0), 1e-12)
@@ -100,7 +106,9 @@ def _regress(replays: Sequence[_Replay], with_kv: bool) -> Floats:
 
 def _profile(costs_s: Floats, max_batch: int, token_budget: int | None) -> Profile:
     # Six figures, as the file holds them, so that a saved profile gives the same plan.
-    base, prefill, sequence, kv, ingress = (float(f"{min(cost, 60):.6g}") * (cost >= 1e-12) for cost in costs_s.tolist())
+    base, prefill, sequence, kv, ingress = (
+        float(f"{min(cost, 60):.6g}") * (cost >= 1e-12) for cost in costs_s.tolist()
+    )
     step = Step.model_construct(
         base_s=max(base, 1e-6), per_prefill_token_s=prefill, per_decode_sequence_s=sequence, per_kv_token_s=kv
     )
@@ -108,7 +116,9 @@ def _profile(costs_s: Floats, max_batch: int, token_budget: int | None) -> Profi
     return Profile.model_construct(step=step, ingress_s=ingress, max_batch=max_batch, token_budget=budget)
 
 
-def _refine(replays: Sequence[_Replay], start_s: Floats, sizes_s: Floats, limits: tuple[int, int | None]) -> tuple[float, Profile]:
+def _refine(
+    replays: Sequence[_Replay], start_s: Floats, sizes_s: Floats, limits: tuple[int, int | None]
+) -> tuple[float, Profile]:
     """Least squares on the logarithm of each stage's mean latencies. Costs of size zero stay zero."""
     targets = []
     for replay in replays:
@@ -123,12 +133,16 @@ def _refine(replays: Sequence[_Replay], start_s: Floats, sizes_s: Floats, limits
             simulated = replay.run(profile)[rows]
             for metric, mean_s in means.items():
                 # E2E sets the throughput, and so the price.
-                errors.append((1 + (metric == "e2e")) * weight * math.log(simulated.latencies_s(metric).mean() / mean_s))
+                errors.append(
+                    (1 + (metric == "e2e")) * weight * math.log(simulated.latencies_s(metric).mean() / mean_s)
+                )
         return np.array(errors)
 
     # Shifted by one, so that the relative difference step also moves a cost that is zero.
     begin = 1 + np.maximum(start_s / np.maximum(sizes_s, 1e-30) * (sizes_s > 0), 0.01)
-    found = least_squares(residuals, begin, bounds=(1, np.inf), diff_step=0.01, loss="soft_l1", f_scale=0.1, max_nfev=40)
+    found = least_squares(
+        residuals, begin, bounds=(1, np.inf), diff_step=0.01, loss="soft_l1", f_scale=0.1, max_nfev=40
+    )
     return float(found.cost), _profile((found.x - 1) * sizes_s, *limits)
 
 

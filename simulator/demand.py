@@ -48,7 +48,9 @@ class Curve:
         """The start and mean rate of the busiest stretch of this length, or of the whole if that is shorter."""
         length_s = min(length_s, self.duration_s)
         starts_s = np.clip(np.concatenate([self.edges_s, self.edges_s - length_s]), 0, self.duration_s - length_s)
-        counts = np.interp(starts_s + length_s, self.edges_s, self.totals) - np.interp(starts_s, self.edges_s, self.totals)
+        counts = np.interp(starts_s + length_s, self.edges_s, self.totals) - np.interp(
+            starts_s, self.edges_s, self.totals
+        )
         return float(starts_s[counts.argmax()]), float(counts.max()) / length_s
 
     def with_bursts(self, bursts: Bursts | None) -> "Curve":
@@ -57,7 +59,9 @@ class Curve:
             return self
         first_s = max(min(bursts.every_s, self.duration_s) - bursts.length_s, 0) / 2
         starts_s = np.arange(first_s, self.duration_s, bursts.every_s)
-        edges_s = np.unique(np.minimum(np.concatenate([self.edges_s, starts_s, starts_s + bursts.length_s]), self.duration_s))
+        edges_s = np.unique(
+            np.minimum(np.concatenate([self.edges_s, starts_s, starts_s + bursts.length_s]), self.duration_s)
+        )
         middles_s = (edges_s[:-1] + edges_s[1:]) / 2
         bursting = (middles_s >= first_s) & ((middles_s - first_s) % bursts.every_s < bursts.length_s)
         return Curve(edges_s, self._rates_at(middles_s) * np.where(bursting, bursts.height, 1))

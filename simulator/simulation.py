@@ -49,7 +49,9 @@ def _prepare(
 ) -> tuple[kernel.Records, kernel.Records, kernel.Records]:
     longest = int((lengths.input_tokens + lengths.output_tokens).max(initial=0))
     if longest > engine.kv_tokens:
-        raise InputError(f"a request of {longest:,} tokens does not fit the profile's kv_tokens of {engine.kv_tokens:,}")
+        raise InputError(
+            f"a request of {longest:,} tokens does not fit the profile's kv_tokens of {engine.kv_tokens:,}"
+        )
     engines = np.zeros(1, kernel.ENGINE)
     for name, value in asdict(engine).items():
         engines[name] = value

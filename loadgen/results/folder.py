@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -44,6 +44,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     workload: str
     workload_signature: str
     request_fields: tuple[str, ...]
+    launch: dict[str, Any] | None = None
     max_batch: int | None = None  # limits that the launch settings made known
     token_budget: int | None = None
     warnings: tuple[str, ...] = ()

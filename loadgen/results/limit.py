@@ -95,7 +95,9 @@ def conclude(trials: Sequence[Trial]) -> Limit:
         lowest = levels.by_level[bound or min(levels.by_level)]
         if lowest.summary.verdict == "fail" and lowest.level == 1:
             return Limit("fail", None, None, True, None, f"even one request at a time fails {_shortfall(lowest)}")
-        return Limit("unproven", None, None, False, None, f"concurrency {lowest.level} does not show {_shortfall(lowest)}")
+        return Limit(
+            "unproven", None, None, False, None, f"concurrency {lowest.level} does not show {_shortfall(lowest)}"
+        )
     if bound is None:
         above = f"no level tried misses it, so the limit is at least {observed}"
     else:

@@ -39,7 +39,9 @@ class Recorded:
         return max(self.stage.closes_s - self.stage.opens_s, 0)
 
     def time_inside_s(self, record: RequestRecord) -> float:
-        return max(min(record.start_s + record.ended_s, self.stage.closes_s) - max(record.start_s, self.stage.opens_s), 0)
+        return max(
+            min(record.start_s + record.ended_s, self.stage.closes_s) - max(record.start_s, self.stage.opens_s), 0
+        )
 
     @cached_property
     def mean_in_flight(self) -> float | None:

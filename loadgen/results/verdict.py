@@ -136,7 +136,9 @@ def judge(records: Sequence[RequestRecord], rule: Rule, *, round_size: int, watc
     sample = _sample(records, rule)
     samples, misses = len(sample.values), int((sample.values > rule.limit_s).sum())
     effective = _effective_samples(sample, rule, round_size) if samples else 0
-    verdict = decide(effective * misses / samples, effective, rule.tolerance, watched=watched) if samples else "unproven"
+    verdict = (
+        decide(effective * misses / samples, effective, rule.tolerance, watched=watched) if samples else "unproven"
+    )
     reason = f"{misses:,} of {samples:,} missed"
     if not samples:
         undefined = any(record.outcome == "ok" for record in records)

@@ -1,15 +1,13 @@
 """A child process: Locust's master, or one of its workers. Each ends when its standard input closes.
 
-    runner master COUNT   writes its port, then relays lines between its parent and COUNT workers
-    runner worker INDEX   reads the master's port, and runs the users that it is ordered to
+runner master COUNT   writes its port, then relays lines between its parent and COUNT workers
+runner worker INDEX   reads the master's port, and runs the users that it is ordered to
 """
 
 import locust  # noqa: F401  # isort: skip  # first, since it patches sockets and TLS for gevent
 
-import contextlib
 import gc
 import os
-import resource
 import sys
 from typing import Any
 
@@ -20,6 +18,7 @@ from locust.rpc.protocol import Message
 
 from tokenplan.loadgen.messages import CHANNEL, Ready, Stop, decode_command, encode
 from tokenplan.loadgen.worker.users import Shift, StreamUser
+from tokenplan.servers.limits import allow_many_connections
 
 _LOOPBACK = "127.0.0.1"
 _REPORT_EVERY_S = 0.1
@@ -48,9 +47,7 @@ def _master(count: int, parent: Any) -> None:
 
 
 def _worker(index: int, parent: Any) -> None:
-    with contextlib.suppress(ValueError, OSError):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    allow_many_connections()
     if not (port := parent.readline()):
         return
     gevent.spawn(lambda: (parent.read(), os._exit(0)))

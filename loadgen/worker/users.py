@@ -151,7 +151,9 @@ class StreamUser(User):
     def on_start(self) -> None:
         order = self.shift.order
         self.transport: Transport = (
-            PortableTransport(order.endpoint, order.timeout_s) if self.shift.proxied else SocketTransport(order.endpoint)
+            PortableTransport(order.endpoint, order.timeout_s)
+            if self.shift.proxied
+            else SocketTransport(order.endpoint)
         )
         self.shift.await_start(self.transport)
 

@@ -16,6 +16,7 @@ from tokenplan.scenarios.errors import ServerError
 from tokenplan.scenarios.profile import Profile
 from tokenplan.servers.emulator.replica import Replica, Ticket
 from tokenplan.servers.endpoint import EMULATOR_HEADER
+from tokenplan.servers.limits import allow_many_connections
 
 _MAX_REQUEST_BYTES = 64 * 2**20
 _MAX_CONTEXT = 2**20
@@ -177,4 +178,5 @@ async def _serve(emulator: Emulator, host: str, port: int, on_ready: Callable[[s
 
 def serve(profile: Profile, *, host: str, port: int, model: str | None, on_ready: Callable[[str], None]) -> None:
     """Serve until interrupted. With no `model`, any name is accepted."""
+    allow_many_connections()
     asyncio.run(_serve(Emulator(profile, model), host, port, on_ready))

@@ -62,5 +62,7 @@ def fleet_cost(price: Price, layout: Layout, tokens_per_s: float, utilization: f
 def api_cost(price: Price, input_tokens_per_s: float, output_tokens_per_s: float) -> Cost:
     """A per-token API's bill is its `hosting` line. Prompts are taken to be uncached."""
     assert price.per_million
-    bill = (input_tokens_per_s * price.per_million.input + output_tokens_per_s * price.per_million.output) * MONTH_S / 1e6
+    bill = (
+        (input_tokens_per_s * price.per_million.input + output_tokens_per_s * price.per_million.output) * MONTH_S / 1e6
+    )
     return Cost(dict.fromkeys(LINES) | {"hosting": bill} | _fleet_lines(price), output_tokens_per_s * MONTH_S)

@@ -1,0 +1,45 @@
+# A tokenplan study. Every figure here is an example: put in your own, then run `tokenplan check` on it.
+format: 1
+name: Support chat
+model: meta-llama/Llama-3.1-8B-Instruct
+currency: USD
+
+workload:
+  input_tokens: {median: 1000, p99: 4000}   # or one number
+  output_tokens: 250
+  # trace: requests.csv                     # or take both lengths from real requests
+
+sla: [ttft p99 <= 500ms, tpot p99 <= 30ms]  # ttft, tpot, itl or e2e
+
+traffic:
+  mean_rate: 40/s           # over the whole month, bursts included
+  shape: business-day       # flat, business-day, evening-peak, or a file of requests
+  peak_to_mean: 2.5         # the busiest hour
+  bursts: {height: 1.5, length: 60s, every: 1h}   # these size the headroom
+
+fleet:
+  zones: 1
+  survive: 1 replica        # nothing, N replicas, N nodes, N zones or 1 region
+
+search:
+  max_concurrency: 512
+  time_budget: 30min        # of load, for each candidate
+
+candidates:
+  my-server:
+    url: http://127.0.0.1:8000/v1   # one replica, with no other traffic on it
+    # api_key_env: MY_API_KEY       # the key's variable; OPENAI_API_KEY by default
+    devices_per_replica: 1
+    price:
+      rent: 3.20/h per device
+      # devices_per_node: 8         # nodes are paid for whole
+      # networking: 500/month
+      # operations: 90000/y
+
+  # started-here:                   # tokenplan starts it on loopback, and stops it again
+  #   launch: {engine: vllm, platform: cuda, max_num_seqs: 256}
+  #   price: {rent: 2.40/h}
+
+  # measured-earlier:
+  #   results: [runs/last-week]
+  #   price: {own: {purchase: 320000, life: 4y}, devices_per_node: 8}

@@ -1,0 +1,81 @@
+"""The `tokenplan` command. Commands import what they need when they run, so that --help is instant."""
+
+import json
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from tokenplan import __version__
+from tokenplan.cli import endpoint_commands, study_commands, tool_commands
+from tokenplan.scenarios.errors import Exit, TokenplanError
+from tokenplan.scenarios.secrets import redact, with_public_urls
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 done, 1 SLA missed, 2 bad input, 3 unproven, 4 server unusable, 130 interrupted.",
+)
+for command in (
+    study_commands.init,
+    study_commands.check,
+    study_commands.run,
+    study_commands.plan,
+    endpoint_commands.bench,
+    endpoint_commands.search,
+    tool_commands.cost,
+    tool_commands.emulate,
+    study_commands.demo,
+):
+    app.command()(command)
+app.command("demo-offline")(study_commands.demo_offline)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tokenplan {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show it.")] = False,
+) -> None:
+    """Load-test LLM servers, find the largest batch within a P99 SLA, and price the fleet that it takes."""
+
+
+def _fail(message: str, status: int, arguments: list[str]) -> int:
+    message = redact(with_public_urls(message), [])
+    print(f"tokenplan: {message}", file=sys.stderr)
+    if "--json" in arguments:
+        print(json.dumps({"format": 1, "error": message, "exit_status": status}, indent=2))
+    return status
+
+
+def execute(arguments: list[str]) -> int:
+    try:
+        status: int = app(arguments or ["--help"], prog_name="tokenplan", standalone_mode=False)
+    except TokenplanError as error:
+        return _fail(str(error), error.exit_code, arguments)
+    except typer.TyperException as error:
+        return _fail(f"{error.format_message()} See --help.", Exit.BAD_INPUT, arguments)
+    except Exception:
+        # Python's own status for this is 1, which would read as a missed SLA.
+        return _fail(f"this is a bug in tokenplan:\n{traceback.format_exc()}", Exit.BUG, arguments)
+    if status == Exit.INTERRUPTED:
+        return _fail("interrupted. Any output folder holds every request so far.", status, arguments)
+    return status
+
+
+def main() -> None:
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # nohup's wish stands
+            signal.signal(stop, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.exit(execute(sys.argv[1:]))

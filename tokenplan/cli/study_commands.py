@@ -1,0 +1,85 @@
+"""The commands that work on a study."""
+
+import shlex
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tokenplan.cli.options import Json, OptionalOut, Out, StudyPath
+from tokenplan.scenarios.errors import Exit
+
+
+def init(
+    path: Annotated[Path, Argument(metavar="[STUDY]", help="Where to write it.")] = Path("study.yaml"),
+    as_json: Json = False,
+) -> int:
+    """Write a commented study to start from."""
+    from tokenplan.cli.output import print_json
+    from tokenplan.scenarios.studies.shipped import write_starter
+
+    write_starter(path)
+    if as_json:
+        print_json({"format": 1, "study": str(path)})
+    else:
+        print(f"Wrote {path}. Edit it, then: tokenplan check {shlex.quote(str(path))}")
+    return Exit.DONE
+
+
+def check(study: StudyPath, as_json: Json = False) -> int:
+    """Validate a study, probe its endpoints, and estimate time and tokens."""
+    from tokenplan.checking import check_study
+    from tokenplan.cli.output import TerminalProgress, show
+    from tokenplan.report.terminal import show_check
+
+    with TerminalProgress() as progress:
+        result = check_study(study, progress)
+    show(result, as_json, show_check)
+    return result.exit_status
+
+
+def _run(study: Path, out: Path, only: list[str] | None, as_json: bool) -> int:
+    from tokenplan.cli.output import TerminalProgress, show_plan
+    from tokenplan.pipeline import run_study
+
+    with TerminalProgress() as progress:
+        result = run_study(study, out, progress, only)
+    show_plan(result, out, as_json)
+    return result.exit_status
+
+
+def run(
+    study: StudyPath,
+    out: Out,
+    only: Annotated[list[str] | None, Option(metavar="NAME", help="Measure only this candidate. Repeatable.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Measure, size, price and report. Resumes its folder."""
+    return _run(study, out, only or None, as_json)
+
+
+def plan(study: StudyPath, out: Out, as_json: Json = False) -> int:
+    """Size, price and report without sending a request."""
+    return _run(study, out, [], as_json)
+
+
+def _demo(name: str, out: Path | None, as_json: bool) -> int:
+    from tokenplan.cli.output import TerminalProgress, show_plan
+    from tokenplan.demo import emulated_demo, real_demo
+
+    out = out or Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    with TerminalProgress() as progress:
+        result = (real_demo if name == "demo" else emulated_demo)(out, progress)
+    show_plan(result, out, as_json)
+    return result.exit_status
+
+
+def demo(out: OptionalOut = None, as_json: Json = False) -> int:
+    """The whole job on a small real model, on this CPU."""
+    return _demo("demo", out, as_json)
+
+
+def demo_offline(out: OptionalOut = None, as_json: Json = False) -> int:
+    """The whole job on emulated GPUs, with no download."""
+    return _demo("demo-offline", out, as_json)

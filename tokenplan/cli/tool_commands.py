@@ -1,0 +1,92 @@
+"""The commands that need neither a study nor a server."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tokenplan.cli.options import Json
+from tokenplan.scenarios import units
+from tokenplan.scenarios.errors import Exit, InputError
+
+if TYPE_CHECKING:
+    from tokenplan.scenarios.prices import Price
+
+_MOST = 10**7
+
+
+def _amount(flag: str, value: float) -> float:
+    if not 1e-9 <= value <= 1e12:  # also refuses nan
+        raise InputError(f"{flag}: must be more than zero and at most 1e12, not {value:g}")
+    return value
+
+
+def _price(hourly: float | None, path: Path | None, devices_per_replica: int) -> "Price":
+    from tokenplan.scenarios.prices import Price
+    from tokenplan.scenarios.settings import Document
+
+    if hourly is not None and path is None:
+        # With no devices_per_node, a node is one replica.
+        return Price.model_validate({"rent": f"{_amount('--hourly', hourly)!r}/h per node"})
+    if hourly is not None or path is None:
+        raise InputError("give exactly one of --hourly and --price")
+    document = Document(path)
+    price = document.parse(Price)
+    if price.per_million:
+        raise document.error(("per_million",), "a per-token API has no replicas; price it as a study's candidate")
+    try:
+        price.check_rent_basis(devices_per_replica)
+    except ValueError as error:
+        raise document.error(("rent",), str(error)) from None
+    return price
+
+
+def cost(
+    tokens_per_second: Annotated[float, Option(metavar="N", help="Output of one replica, within the SLA.")],
+    hourly: Annotated[float | None, Option(metavar="X", help="The price of one replica for an hour.")] = None,
+    price: Annotated[Path | None, Option(metavar="FILE", help="A price block, as in a study.")] = None,
+    devices_per_replica: Annotated[int, Option(min=1, max=_MOST, metavar="N")] = 1,
+    replicas: Annotated[int, Option(min=1, max=_MOST, metavar="N", help="Serving replicas.")] = 1,
+    spares: Annotated[int, Option(min=0, max=_MOST, metavar="N", help="Paid for, but add no tokens.")] = 0,
+    zones: Annotated[int, Option(min=1, max=200, metavar="N", help="Equal zones of whole nodes.")] = 1,
+    utilization: Annotated[str | None, Option(metavar="SHARE", help="Like 60% or 0.6. Default: 100%.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Price a fleet from figures that you have."""
+    from msgspec.structs import asdict
+
+    from tokenplan.cli.output import show
+    from tokenplan.documents import CostResult
+    from tokenplan.pricing import price_fleet
+    from tokenplan.report.terminal import show_cost
+    from tokenplan.scenarios.settings import parse_option
+    from tokenplan.simulator.layout import Layout
+
+    stated = _price(hourly, price, devices_per_replica)
+    layout = Layout(replicas, spares, zones, devices_per_replica, stated.devices_per_node or devices_per_replica)
+    share = 1.0 if utilization is None else parse_option("--utilization", units.share, utilization)
+    priced = price_fleet(stated, layout, _amount("--tokens-per-second", tokens_per_second), share)
+    warnings = ["--utilization is not stated, so the replicas are assumed busy every hour."] * (utilization is None)
+    show(CostResult(**asdict(priced), warnings=warnings), as_json, show_cost)
+    return Exit.DONE
+
+
+def emulate(
+    profile: Annotated[Path, Option(metavar="FILE", help="The replica to stand in for.")],
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS")] = "127.0.0.1",
+    model: Annotated[str | None, Option(metavar="NAME", help="Answer to this name only.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Serve a profile as an OpenAI-compatible stand-in."""
+    import json
+
+    from tokenplan.scenarios.profile import load_profile
+    from tokenplan.servers.emulator.server import serve
+
+    def on_ready(url: str) -> None:
+        text = f"Emulating {profile} at {url} until Ctrl-C. Its results are labelled emulated."
+        print(json.dumps({"format": 1, "url": url, "evidence": "emulated"}) if as_json else text, flush=True)
+
+    serve(load_profile(profile), host=host, port=port, model=model, on_ready=on_ready)
+    return Exit.DONE

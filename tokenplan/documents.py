@@ -1,0 +1,165 @@
+"""The JSON documents that commands print and save. Reports are drawn from these alone.
+
+Every key here is public: add keys, but never rename or remove one. docs/commands.md describes them.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from tokenplan.scenarios.errors import Exit
+from tokenplan.scenarios.sla import Verdict
+from tokenplan.scenarios.stages import Evidence, StageSummary
+
+Source = Literal["url", "launch", "results", "profile", "api"]
+EXIT_OF: dict[Verdict | None, Exit] = {
+    None: Exit.DONE,
+    "pass": Exit.DONE,
+    "fail": Exit.SLA_MISSED,
+    "unproven": Exit.UNPROVEN,
+}
+
+
+class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = 1
+
+
+class Bench(Versioned, frozen=True, kw_only=True):
+    url: str
+    model: str
+    engine: str | None
+    evidence: Evidence
+    workload: str
+    sla: list[str]
+    verdict: Verdict | None
+    exit_status: int
+    warnings: list[str]
+    stages: list[StageSummary]
+
+
+class SearchResult(Bench, frozen=True, kw_only=True):
+    reason: str
+    max_concurrency: int | None  # proven
+    max_observed_concurrency: int | None
+    engine_batch: int | None
+    limit_found: bool
+
+
+class Priced(msgspec.Struct, frozen=True, kw_only=True):
+    """A fleet and its cost. A per-token API has a cost and no fleet."""
+
+    replicas: int | None = None
+    spares: int | None = None
+    paid_replicas: int | None = None
+    nodes: int | None = None
+    zones: int | None = None
+    devices_per_replica: int | None = None
+    survives_one_node: bool | None = None
+    output_tokens_per_s: float | None = None  # of one replica, within the SLA
+    utilization: float | None = None  # of the serving replicas' throughput
+    paid_utilization: float | None = None  # of the paid replicas'
+    output_tokens_per_month: float | None = None
+    cost_per_month: float | None = None
+    cost_per_m_output_tokens: float | None = None
+    lines: dict[str, float | None] = {}
+
+
+class CostResult(Priced, frozen=True, kw_only=True):
+    format: int = 1
+    warnings: list[str] = []
+
+
+class LoadPoint(msgspec.Struct, frozen=True, kw_only=True):
+    """What is best known of one replica at one concurrency."""
+
+    concurrency: int
+    verdict: Verdict | None  # None when simulated
+    observed_ms: list[float | None]  # one for each rule
+    requests_per_s: float | None
+
+
+class MissShare(msgspec.Struct, frozen=True):
+    rule: str
+    miss_share: float
+    tolerance: float
+
+
+class CandidatePlan(Priced, frozen=True, kw_only=True):
+    name: str
+    source: Source
+    model: str
+    verdict: Verdict
+    reason: str
+    exit_status: int | None  # None while nothing has been tried
+    evidence: Evidence | None = None
+    engine: str | None = None
+    measured_on: str | None = None
+    max_concurrency: int | None = None  # what the plan rests on; proven only if the verdict is pass
+    max_proven_concurrency: int | None = None
+    max_observed_concurrency: int | None = None
+    limit_found: bool | None = None
+    engine_batch: int | None = None
+    requests_per_s: float | None = None  # of one replica, within the SLA
+    survive: str | None = None
+    replicas_for_mean_load: int | None = None
+    simulated_misses: list[MissShare] = []
+    cost_by_utilization: list[tuple[float, float]] = []
+    profile: str | None = None
+    held_out_error: dict[str, float] = {}
+    warnings: list[str] = []
+    levels: list[LoadPoint] = []
+    stages: list[StageSummary] = []
+
+
+class Forecast(msgspec.Struct, frozen=True, kw_only=True):
+    """Requests a second."""
+
+    description: str
+    mean_rate: float
+    busiest_hour_rate: float
+    busiest_minute_rate: float
+
+
+class Plan(Versioned, frozen=True, kw_only=True):
+    tokenplan: str
+    study: str
+    model: str
+    workload: str
+    sla: list[str]
+    currency: str | None
+    traffic: Forecast
+    recommended: str | None
+    verdict: Verdict
+    exit_status: int
+    warnings: list[str]
+    candidates: list[CandidatePlan]  # best first
+
+
+class Estimate(msgspec.Struct, frozen=True, kw_only=True):
+    """A search's size, from a limit of 1 to a limit at the top level, unless the time budget ends it sooner."""
+
+    requests: tuple[int, int]
+    input_tokens: tuple[int, int]
+    output_tokens: tuple[int, int]
+    least_s: float | None
+    most_s: float
+
+
+class CandidateCheck(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    source: Source
+    ok: bool
+    detail: str
+    estimate: Estimate | None = None
+    warnings: list[str] = []
+
+
+class Check(Versioned, frozen=True, kw_only=True):
+    study: str
+    model: str
+    workload: str
+    sla: list[str]
+    traffic: Forecast
+    exit_status: int
+    warnings: list[str]
+    candidates: list[CandidateCheck]

@@ -1,0 +1,77 @@
+"""The whole job: measure, plan and report."""
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenplan.documents import Plan
+from tokenplan.evidence import named_results
+from tokenplan.loadgen.progress import Progress
+from tokenplan.loadgen.results.folder import RunFolder, open_run, write_file, write_json
+from tokenplan.measuring import Job
+from tokenplan.planning import make_plan
+from tokenplan.report.page import render_page
+from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
+from tokenplan.study_file import StudyFile, load_study
+
+
+def _live_names(file: StudyFile, only: Sequence[str] | None) -> list[str]:
+    candidates = file.study.candidates
+    for name in only or ():
+        if name not in candidates:
+            close = difflib.get_close_matches(name, candidates, n=1)
+            hint = f'did you mean "{close[0]}"?' if close else f"it has {', '.join(candidates)}"
+            raise InputError(f'--only: the study has no candidate "{name}"; {hint}')
+    return [name for name, candidate in candidates.items() if candidate.is_live and (only is None or name in only)]
+
+
+def _measure(file: StudyFile, names: Sequence[str], folder: RunFolder, progress: Progress) -> dict[str, TokenplanError]:
+    """A server that fails costs its own candidate alone. Returns those failures."""
+    failures: dict[str, TokenplanError] = {}
+
+    def attempt(job: Job, action: Callable[[], bool | None]) -> bool | None:
+        progress.begin(job.name)
+        try:
+            return action()
+        except (ServerError, MeasurementError) as error:
+            if len(file.study.candidates) == 1 and not file.measurement(folder, job.name).stages():
+                raise
+            progress.say(f"error: {error}")
+            failures[job.name] = error
+            return False
+
+    jobs = [Job(file, name, folder, progress) for name in names]
+    for job in [job for job in jobs if attempt(job, job.prepare)]:
+        attempt(job, job.measure)
+    return failures
+
+
+def run_study(path: Path, out: Path, progress: Progress, only: Sequence[str] | None = None) -> Plan:
+    """With an empty `only`, nothing is measured."""
+    file = load_study(path)
+    names = _live_names(file, only)
+    with open_run(out) as folder:
+        for name, candidate in file.study.candidates.items():
+            if names and candidate.results:
+                named_results(file, name)  # so that a wrong path stops the run before its load, not after
+        write_json(out / "study.json", file.resolved_settings())
+        result = make_plan(file, folder, progress, _measure(file, names, folder, progress))
+        write_json(out / "plan.json", result)
+        write_file(out / "report.html", render_page(result))
+    return result
+
+
+def run(study: str | PathLike[str], out: str | PathLike[str], *, only: Iterable[str] | None = None) -> dict[str, Any]:
+    """`tokenplan run`: measure the study's candidates into the folder `out`, and return its plan.json."""
+    names = None if only is None else [only] if isinstance(only, str) else list(only)
+    result = run_study(Path(study), Path(out), Progress(), names)
+    return msgspec.json.decode(msgspec.json.encode(result), type=dict[str, Any])
+
+
+def plan(study: str | PathLike[str], out: str | PathLike[str]) -> dict[str, Any]:
+    """`tokenplan plan`: `run` without sending a request."""
+    return run(study, out, only=())

@@ -1,0 +1,162 @@
+"""One candidate, from what is known of a replica to a fleet and its cost."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from tokenplan.documents import EXIT_OF, CandidatePlan, LoadPoint, MissShare
+from tokenplan.evidence import Stored
+from tokenplan.loadgen.results.limit import Levels, conclude
+from tokenplan.loadgen.results.summary import LENGTH_TOLERANCE
+from tokenplan.loadgen.search import History
+from tokenplan.pricing import cost_by_utilization, price_api, price_fleet
+from tokenplan.scenarios.errors import Exit
+from tokenplan.scenarios.profile import POOR_FIT_ERROR, Profile
+from tokenplan.simulator.calibration import fit_profile
+from tokenplan.simulator.layout import lay_out
+from tokenplan.simulator.sizing import Attainment, Model, simulate_limit, size_fleet
+from tokenplan.study_file import StudyFile
+
+_LENGTHS_DIFFER_ABOVE = 1.25
+
+
+def _warned(plan: CandidatePlan, *warnings: str) -> CandidatePlan:
+    return replace(plan, warnings=list(dict.fromkeys([*plan.warnings, *warnings])))
+
+
+def _model(file: StudyFile, profile: Profile) -> Model:
+    return Model(profile, file.study.workload.lengths, file.study.sla, file.study.seed)
+
+
+def _missed(attainment: list[Attainment]) -> str:
+    return " and ".join(f'"{rule.rule}" ({rule.miss_share:.1%} miss)' for rule in attainment if not rule.holds)
+
+
+def unplanned(file: StudyFile, name: str, reason: str, status: int | None) -> CandidatePlan:
+    source, model = file.source(name), file.study.model_of(name)
+    return CandidatePlan(name=name, source=source, model=model, verdict="unproven", reason=reason, exit_status=status)
+
+
+def _with_fleet(file: StudyFile, plan: CandidatePlan, profile: Profile, limit_rate: float) -> CandidatePlan:
+    study, candidate = file.study, file.study.candidates[plan.name]
+    fleet, price = study.fleet_of(plan.name), candidate.price
+    sizing = size_fleet(_model(file, profile), file.demand, fleet, limit_rate)
+    plan = replace(
+        plan,
+        requests_per_s=limit_rate,
+        survive=str(fleet.survive),
+        simulated_misses=msgspec.convert(sizing.attainment, list[MissShare], from_attributes=True),
+        held_out_error=profile.fit.held_out_error if profile.fit else {},
+    )
+    if profile.fit and (error := profile.fit.worst_median_error or 0) > POOR_FIT_ERROR:
+        plan = _warned(plan, f"The profile fits poorly: a median latency is {error:.0%} off. So may the fleet be.")
+    if sizing.replicas is None:
+        reason = f"no number of simulated replicas meets {_missed(sizing.attainment)}"
+        if plan.source == "profile":
+            return replace(plan, verdict="fail", reason=reason, exit_status=Exit.SLA_MISSED)
+        return replace(plan, verdict="unproven", reason=f"{plan.reason}; yet {reason}", exit_status=Exit.UNPROVEN)
+    layout = lay_out(sizing.replicas, fleet.survive, fleet.zones, candidate.devices_per_replica, price.devices_per_node)
+    tokens_per_s = limit_rate * float(study.workload.lengths.output_tokens.mean())
+    utilization = study.traffic.mean_rate / (sizing.replicas * limit_rate)
+    return replace(
+        plan,
+        **asdict(price_fleet(price, layout, tokens_per_s, utilization)),
+        replicas_for_mean_load=sizing.floor,
+        cost_by_utilization=cost_by_utilization(price, layout, tokens_per_s, utilization),
+    )
+
+
+def from_stages(file: StudyFile, name: str, stored: Stored) -> tuple[CandidatePlan, Profile | None]:
+    study, facts = file.study, stored.facts
+    history = History(stored.stages, study.sla, study.search, facts.evidence)
+    limit = conclude(history.trials)
+    plan = replace(
+        unplanned(file, name, limit.reason, EXIT_OF[limit.verdict]),
+        verdict=limit.verdict,
+        evidence=facts.evidence,
+        engine=facts.engine,
+        measured_on=facts.started[:10],
+        max_proven_concurrency=limit.max_concurrency,
+        max_observed_concurrency=limit.max_observed_concurrency,
+        limit_found=limit.limit_found,
+        levels=[
+            LoadPoint(
+                concurrency=level,
+                verdict=trial.summary.verdict,
+                observed_ms=[rule.observed_ms for rule in trial.summary.rules],
+                requests_per_s=trial.summary.requests_per_s,
+            )
+            for level, trial in sorted(Levels(history.trials).by_level.items())
+        ],
+        stages=[trial.summary for trial in history.trials],
+    )
+    operating = limit.operating
+    plan = _warned(plan, *(operating.warnings if operating else ()), *facts.warnings)
+    if plan.source != "results":
+        plan = _warned(plan, *history.warnings("search.time_budget", "search.max_concurrency"))
+    if operating is None or not operating.requests_per_s:
+        return _warned(plan, *(plan.stages[-1].warnings if plan.stages else ())), None
+    plan = replace(plan, max_concurrency=operating.concurrency, engine_batch=operating.engine_batch)
+    recorded = next(stage for stage, summary in zip(stored.stages, plan.stages, strict=True) if summary is operating)
+    if (profile := fit_profile(stored.stages, recorded, study.sla, facts)) is None:
+        reason = f"{plan.reason}; but too few requests succeeded to fit a profile"
+        return replace(plan, verdict="unproven", reason=reason, exit_status=Exit.UNPROVEN), None
+    # Short answers or prompts would otherwise pass for a faster server.
+    delivered = min(operating.delivered_share or 1, 1)
+    if delivered < 1 - LENGTH_TOLERANCE:
+        plan = _warned(plan, f"The plan takes {delivered:.0%} of the measured request rate, for full-length requests.")
+    return _with_fleet(file, plan, profile, operating.requests_per_s * delivered), profile
+
+
+def _out_of_range(file: StudyFile, name: str, profile: Profile) -> list[str]:
+    if (fit := profile.fit) is None:
+        return []
+    lengths, model = file.study.workload.lengths, file.study.model_of(name)
+    warnings = [f"The profile was fitted to {fit.model}, not {model}."] if fit.model != model else []
+    pairs: Mapping[str, tuple[float, float]] = {
+        "prompts": (fit.mean_input_tokens, float(lengths.input_tokens.mean())),
+        "answers": (fit.mean_output_tokens, float(lengths.output_tokens.mean())),
+    }
+    for what, (fitted, asked) in pairs.items():
+        if max(fitted, asked) > _LENGTHS_DIFFER_ABOVE * min(fitted, asked):
+            warnings.append(f"Outside the measured range: {what} average {asked:,.0f} tokens, and were {fitted:,.0f}.")
+    return warnings
+
+
+def from_profile(file: StudyFile, name: str) -> CandidatePlan:
+    profile, top = file.profiles[name], file.study.search.max_concurrency
+    fit = profile.fit
+    top = min(top, fit.max_concurrency) if fit else top
+    best, tried = simulate_limit(_model(file, profile), top)
+    plan = replace(
+        unplanned(file, name, "", Exit.DONE),
+        evidence=fit.evidence if fit else "assumed",
+        engine=fit.engine if fit else None,
+        measured_on=fit.measured_on if fit else None,
+        limit_found=best is None or best.concurrency < top,
+        warnings=_out_of_range(file, name, profile),
+        levels=[
+            LoadPoint(
+                concurrency=t.concurrency, verdict=None, observed_ms=t.observed_ms, requests_per_s=t.requests_per_s
+            )
+            for t in tried
+        ],
+    )
+    if best is None:
+        reason = f"in simulation, even one request at a time fails {_missed(tried[0].attainment)}"
+        return replace(plan, verdict="fail", reason=reason, exit_status=Exit.SLA_MISSED)
+    reason = f"concurrency {best.concurrency} is within the SLA in a simulation of the profile, which proves nothing"
+    if not plan.limit_found:
+        reason += f"; no level above {top} was tried"
+    return _with_fleet(
+        file, replace(plan, reason=reason, max_concurrency=best.concurrency), profile, best.requests_per_s
+    )
+
+
+def from_price_list(file: StudyFile, name: str) -> CandidatePlan:
+    study, lengths = file.study, file.study.workload.lengths
+    rates = (study.traffic.mean_rate * float(tokens.mean()) for tokens in (lengths.input_tokens, lengths.output_tokens))
+    reason = "a per-token API is priced on uncached prompts and not load-tested; `bench --rate` tests its latency"
+    plan = unplanned(file, name, reason, Exit.UNPROVEN)
+    return replace(plan, evidence="assumed", **asdict(price_api(study.candidates[name].price, *rates)))

@@ -1,0 +1,99 @@
+"""Figures and sentences that the terminal and the page share. Unknown is a dash, never a zero."""
+
+import math
+
+from tokenplan.documents import CandidatePlan, Forecast, Plan, Priced
+from tokenplan.scenarios.stages import StageSummary
+
+UNKNOWN = "–"
+NOT_STATED = "not stated"
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    """To so many significant figures, but never rounding a whole part."""
+    if value is None:
+        return UNKNOWN
+    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
+def count(value: int | None) -> str:
+    return UNKNOWN if value is None else f"{value:,}"
+
+
+def counted(value: int | None, noun: str) -> str:
+    return f"{count(value)} {noun}{'' if value == 1 else 's'}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{figure(100 * share, 2)}%"
+
+
+def level(stage: StageSummary) -> str:
+    return count(stage.concurrency) if stage.concurrency else f"{stage.rate:g}/s"
+
+
+def batch(plan: CandidatePlan) -> str:
+    return ("≥ " if plan.max_concurrency and not plan.limit_found else "") + count(plan.max_concurrency)
+
+
+def evidence(plan: CandidatePlan) -> str:
+    if plan.source == "profile":
+        return f"{plan.evidence} profile"
+    return plan.evidence or "none"
+
+
+def traffic(forecast: Forecast) -> str:
+    return (
+        f"{figure(forecast.mean_rate)} requests/s on average, {forecast.description}; sized for a busiest hour of "
+        f"{figure(forecast.busiest_hour_rate)}/s and a busiest minute of {figure(forecast.busiest_minute_rate)}/s"
+    )
+
+
+def fleet(priced: Priced) -> str:
+    assert priced.paid_replicas
+    empty = priced.paid_replicas - (priced.replicas or 0) - (priced.spares or 0)
+    slots = f", with {counted(empty, 'empty slot')} paid for" if empty else ""
+    return (
+        f"{counted(priced.replicas, 'serving replica')} and {counted(priced.spares, 'spare')} on "
+        f"{counted(priced.nodes, 'node')}{slots}. It {'survives' if priced.survives_one_node else 'does not survive'} "
+        f"the loss of one node. Utilization is {percent(priced.utilization)} of the serving replicas and "
+        f"{percent(priced.paid_utilization)} of paid capacity."
+    )
+
+
+def headline(plan: Plan) -> str:
+    best = plan.candidates[0]
+    if plan.recommended is None:
+        return "No candidate meets the SLA." if plan.verdict == "fail" else "No candidate is shown to meet the SLA."
+    if best.verdict != "pass":
+        return f"{best.name} is the cheapest candidate, but that it meets the SLA is unproven ({evidence(best)})."
+    return f"{best.name} is the cheapest candidate that meets the SLA ({evidence(best)})."
+
+
+def price(plan: Plan) -> str | None:
+    best, currency = plan.candidates[0], f" {plan.currency}" if plan.currency else ""
+    if plan.recommended is None:
+        return None
+    return (
+        f"{figure(best.cost_per_m_output_tokens)}{currency} per million output tokens, "
+        f"{figure(best.cost_per_month)}{currency} a month."
+    )
+
+
+def unstated(priced: Priced) -> str | None:
+    lines = [name for name, amount in priced.lines.items() if amount is None]
+    return f"Not stated, so not in the total: {', '.join(lines)}." if lines else None
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") or "\n" in text else ".")
+
+
+def fit(plan: CandidatePlan) -> str | None:
+    errors = [
+        f"{metric.upper()} {plan.held_out_error[f'{metric}_p50']:.0%} and {plan.held_out_error[f'{metric}_p99']:.0%}"
+        for metric in ("ttft", "tpot", "e2e")
+        if f"{metric}_p50" in plan.held_out_error and f"{metric}_p99" in plan.held_out_error
+    ]
+    return f"The profile's error on held-out requests, at the median and P99: {'; '.join(errors)}." if errors else None

@@ -1,0 +1,113 @@
+"""A study with everything that it refers to, read and checked before any work starts."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenplan.documents import Forecast, Source
+from tokenplan.loadgen.probe import check_context
+from tokenplan.loadgen.results.folder import Measurement, RunFolder
+from tokenplan.scenarios import units
+from tokenplan.scenarios.profile import Profile, load_profile
+from tokenplan.scenarios.secrets import public_url, with_public_urls
+from tokenplan.scenarios.settings import Document
+from tokenplan.scenarios.study import Study
+from tokenplan.scenarios.traffic import SHAPES
+from tokenplan.servers.launch.settings import Launch
+from tokenplan.simulator.demand import Demand
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    document: Document
+    study: Study
+    demand: Demand
+    launches: dict[str, Launch]
+    profiles: dict[str, Profile]  # a candidate's own, or the one that its emulator serves
+
+    def source(self, name: str) -> Source:
+        candidate = self.study.candidates[name]
+        if candidate.price.per_million:
+            return "api"
+        return (
+            "url" if candidate.url else "launch" if candidate.launch else "results" if candidate.results else "profile"
+        )
+
+    def measurement(self, folder: RunFolder, name: str) -> Measurement:
+        """Found by what decides a replica's speed, and by nothing else.
+
+        Stored runs are found through this, so it holds the user's own words, not defaults that a release may add.
+        """
+        candidate = self.study.candidates[name]
+        emulated = self.profiles.get(name)
+        identity = {
+            "model": self.study.model_of(name),
+            "workload": self.study.workload.signature,
+            "url": candidate.url and public_url(candidate.url).rstrip("/"),
+            "launch": {k: v for k, v in (candidate.launch or {}).items() if k not in ("start_timeout", "profile")},
+            "emulated": emulated and emulated.model_dump(exclude_defaults=True, exclude={"fit"}),
+            "protocol": candidate.protocol,
+            "force_length": candidate.force_length,
+        }
+        return folder.measurement(name, json.dumps(identity, sort_keys=True))
+
+    def launch_settings(self, name: str) -> dict[str, Any] | None:
+        launch = self.launches.get(name)
+        settings = launch and launch.model_dump(mode="json", exclude_unset=True)
+        return _public(settings) if settings else None
+
+    def resolved_settings(self) -> dict[str, Any]:
+        settings = self.study.model_dump(mode="json")
+        for name, candidate in settings["candidates"].items():
+            candidate["launch"] = self.launch_settings(name)
+            candidate["fleet"] = self.study.fleet_of(name).model_dump(mode="json")
+        return settings
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.study.warnings + self.demand.warnings
+
+    @property
+    def forecast(self) -> Forecast:
+        traffic, window_s = self.study.traffic, self.study.fleet.window_s
+        parts = [f"{traffic.shape} shape" if traffic.shape in SHAPES else f"shape of {Path(traffic.shape).name}"]
+        if bursts := traffic.bursts:
+            length, every = units.write_duration(bursts.length_s), units.write_duration(bursts.every_s)
+            parts.append(f"bursts of {bursts.height:g}× for {length} every {every}")
+        return Forecast(
+            description=", ".join(parts),
+            mean_rate=traffic.mean_rate,
+            busiest_hour_rate=self.demand.busiest_rate(units.HOUR_S, window_s),
+            busiest_minute_rate=self.demand.busiest_rate(60, window_s),
+        )
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _public(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_public(item) for item in value]
+    return with_public_urls(value) if isinstance(value, str) else value
+
+
+def load_study(path: Path) -> StudyFile:
+    document = Document(path)
+    study = document.parse(Study)
+    lengths = study.workload.lengths
+    launches, profiles = {}, {}
+    for name, candidate in study.candidates.items():
+        profile_path = candidate.profile
+        if candidate.launch is not None:
+            launch = launches[name] = document.parse(Launch, ("candidates", name, "launch"))
+            if (launch.tensor_parallel_size or 1) > candidate.devices_per_replica:
+                raise document.error(
+                    ("candidates", name, "launch", "tensor_parallel_size"),
+                    f"uses more devices than the {candidate.devices_per_replica} priced; set devices_per_replica",
+                )
+            check_context(lengths, launch.max_model_len, f'"{name}" (launch.max_model_len)')
+            profile_path = launch.profile
+        if profile_path:
+            profiles[name] = load_profile(profile_path)
+            check_context(lengths, profiles[name].kv_tokens, f"{profile_path} (kv_tokens)")
+    return StudyFile(document, study, Demand.of(study.traffic), launches, profiles)
