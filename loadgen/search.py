@@ -1,15 +1,16 @@
 """The search for the largest concurrency within the SLA: bracket, narrow, confirm.
 
 Short stages double the level until one misses, then halve the gap. Only the answer gets the hundreds of
-requests that a proof takes. The next step is a pure function of the stages so far, so a search resumes
-from its folder, also under a changed SLA.
+requests that a proof takes. A level at the very edge can take any number, so the first proof is sought a
+little below it, and the time left then goes into climbing. The next step is a pure function of the stages
+so far, so a search resumes from its folder, also under a changed SLA.
 """
 
 import math
 from collections.abc import Sequence
 from functools import partial
 
-from tokenplan.loadgen.results.limit import Levels, Trial, first_look, trial_of
+from tokenplan.loadgen.results.limit import CLOSE_ENOUGH, Levels, Trial, first_look, trial_of
 from tokenplan.loadgen.results.summary import Recorded, summarize
 from tokenplan.loadgen.results.verdict import MIN_ROUNDS, overall, samples_to_prove
 from tokenplan.loadgen.stage import Load, Rig, hold
@@ -18,7 +19,8 @@ from tokenplan.scenarios.stages import Evidence, Purpose
 from tokenplan.scenarios.study import Search
 
 _NARROW_UNTIL = 0.55  # of the time budget; the rest is for the proof
-_STEP_DOWN = 0.05
+_CLOSE_CALL = 0.9  # of a rule's limit
+_MARGIN = 0.08  # below a close call, for the first proof; a plan accepts a proof within 10%
 _RESOLUTION = 0.02
 _PATIENCE = 4  # a level is given up after this many times the requests of a clean proof
 _LEAST_STAGE_S = 1.0
@@ -44,16 +46,21 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purp
     if roof == 1:
         undecided = top > 0 and levels.by_level[1].summary.verdict != "fail" and not confirms
         return ("confirm", 1) if undecided else None
-    if not given_up and roof - levels.observed > 1 and time_used < _NARROW_UNTIL:
-        return look("narrow", (levels.observed + roof) // 2)
+    if not given_up:
+        observed = levels.observed
+        close_call = levels.by_level[observed].pressure > _CLOSE_CALL
+        if roof - observed > max(1, close_call * _MARGIN * roof) and time_used < _NARROW_UNTIL:
+            return look("narrow", (observed + roof) // 2)
+        safe = max(observed - close_call * max(1, int(_MARGIN * observed)), 1)
+        if levels.proven < observed:
+            return "confirm", safe if levels.proven < safe else observed
     roof = min([roof, *given_up])
     if roof - levels.proven <= max(1, _RESOLUTION * roof):
-        return None
-    if not given_up and levels.observed > levels.proven:
-        return "confirm", levels.observed
+        doubtful = roof <= top and levels.proven and roof not in given_up and levels.by_level[roof].is_glimpse
+        return ("confirm", roof) if doubtful else None
     halfway = (levels.proven + roof) // 2
-    if confirms and confirms[-1].summary.verdict != "pass":
-        return "confirm", max(halfway, roof - max(1, round(_STEP_DOWN * roof)) * 2 ** (len(given_up) - 1))
+    if given_up and not levels.proven:
+        return "confirm", max(halfway, roof - max(1, round(_MARGIN * roof)) * 2 ** (len(given_up) - 1))
     return "confirm", halfway
 
 
@@ -76,11 +83,11 @@ def seen_enough(rules: Sequence[Rule], recorded: Recorded) -> bool:
     if overall(results) != "unproven" or any(result.samples == 0 for result in results):
         return True
     proof = proof_size(rules)
-    if recorded.stage.purpose == "confirm":
-        return count >= _PATIENCE * max(proof, MIN_ROUNDS * level)
-    if all(result.holds for result in results):
-        return recorded.stage.purpose == "bracket" or count >= max(24, 3 * level)
-    return count >= max(proof, MIN_ROUNDS * level)
+    if recorded.stage.purpose == "narrow":
+        return count >= max(24, 3 * level)
+    if not all(result.holds for result in results):
+        return count >= max(proof, MIN_ROUNDS * level)
+    return recorded.stage.purpose == "bracket" or count >= _PATIENCE * max(proof, MIN_ROUNDS * level)
 
 
 class History:
@@ -109,6 +116,8 @@ class History:
     def warnings(self, budget_name: str, top_name: str) -> list[str]:
         """Why the answer may be below the true limit. The names are what the user calls the two settings."""
         levels = Levels(self.trials)
+        if levels.bound and levels.proven >= (1 - CLOSE_ENOUGH) * (levels.bound - 1) > 0:
+            return []
         if self.wanted_step() and not self.next_step():
             return [f"The time ran out before the search was over; raise {budget_name}."]
         if self.wanted_step():

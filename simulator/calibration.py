@@ -141,7 +141,13 @@ def _refine(
     # Shifted by one, so that the relative difference step also moves a cost that is zero.
     begin = 1 + np.maximum(start_s / np.maximum(sizes_s, 1e-30) * (sizes_s > 0), 0.01)
     found = least_squares(
-        residuals, begin, bounds=(1, np.inf), diff_step=0.01, loss="soft_l1", f_scale=0.1, max_nfev=40
+        residuals,
+        begin,
+        bounds=(1, np.inf),
+        diff_step=np.full(len(begin), 0.01),
+        loss="soft_l1",
+        f_scale=0.1,
+        max_nfev=40,
     )
     return float(found.cost), _profile((found.x - 1) * sizes_s, *limits)
 

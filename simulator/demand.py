@@ -88,7 +88,7 @@ def _day(name: str, peak_to_mean: float | None) -> Curve:
         if (most := 1 / (hours**_MOST_EXPONENT).mean()) < peak_to_mean:
             raise InputError(f"traffic.peak_to_mean: the shape {name} cannot peak above {most:.1f}")
         hours **= brentq(lambda exponent: 1 / (hours**exponent).mean() - peak_to_mean, 0, _MOST_EXPONENT)
-    return Curve(np.arange(len(hours) + 1) * HOUR_S, hours)
+    return Curve(np.linspace(0, len(hours) * HOUR_S, len(hours) + 1), hours)
 
 
 def _binned(arrivals_s: Floats) -> Curve:

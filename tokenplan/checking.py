@@ -30,7 +30,8 @@ def _estimate(study: Study, alone_s: float | None) -> Estimate:
 
 def _candidate(file: StudyFile, name: str) -> CandidateCheck:
     study, source = file.study, file.source(name)
-    warnings, estimate = [], None
+    warnings: list[str] = []
+    estimate = None
     if study.candidates[name].url:
         target = probe_url(file, name)
         engine = f" ({target.engine})" if target.engine else ""

@@ -120,8 +120,9 @@ def search_endpoint(subject: Subject, progress: Progress) -> SearchResult:
         search(rig, history, subject.settings)
         limit, common = conclude(history.trials), asdict(_bench_of(subject, rig, history))
         common["warnings"] += history.warnings("--time-budget", "--max-concurrency")
+        common.update(verdict=limit.verdict, exit_status=EXIT_OF[limit.verdict])
         result = SearchResult(
-            **common | {"verdict": limit.verdict, "exit_status": EXIT_OF[limit.verdict]},
+            **common,
             reason=limit.reason,
             max_concurrency=limit.max_concurrency,
             max_observed_concurrency=limit.max_observed_concurrency,

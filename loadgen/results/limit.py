@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenplan.scenarios.sla import Verdict
+from tokenplan.scenarios.sla import Verdict, parse_rule
 from tokenplan.scenarios.stages import Stage, StageSummary
 
-_CLOSE_ENOUGH = 0.10
+CLOSE_ENOUGH = 0.10
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,17 @@ class Trial:
 
     @property
     def is_bound(self) -> bool:
-        """A few misses in a short sample are a bound only once the level has been sampled further."""
         return self.summary.verdict == "fail" or (self.complete and not self.holds)
+
+    @property
+    def is_glimpse(self) -> bool:
+        """Too short to be the last word: its few misses may be chance."""
+        return self.summary.purpose == "narrow" and self.summary.verdict == "unproven"
+
+    @property
+    def pressure(self) -> float:
+        """The tightest rule's observed latency, as a share of its limit."""
+        return max((rule.observed_ms or 0) / 1000 / parse_rule(rule.rule).limit_s for rule in self.summary.rules)
 
     @property
     def undefined(self) -> bool:
@@ -77,11 +86,12 @@ class Limit:
 
 def _shortfall(trial: Trial) -> str:
     rules = trial.summary.rules
-    worst = [rule for rule in rules if rule.verdict == "fail"] or [rule for rule in rules if not rule.holds]
-    texts = [
-        f'"{rule.rule}" ({"" if rule.observed_ms is None else f"observed {rule.observed_ms:,.1f} ms; "}{rule.reason})'
-        for rule in worst or [rule for rule in rules if rule.verdict != "pass"]
-    ]
+    missed = [rule for rule in rules if rule.verdict == "fail"] or [rule for rule in rules if not rule.holds]
+    texts = []
+    for rule in missed or [rule for rule in rules if rule.verdict != "pass"][:1]:
+        observed = "" if rule.observed_ms is None else f"observed {rule.observed_ms:,.1f} ms; "
+        why = f"{rule.misses:,} of {rule.samples:,} missed" if missed and rule.samples else rule.reason
+        texts.append(f'"{rule.rule}" ({observed}{why})')
     failed = trial.summary.requests.failed
     return " and ".join(texts) + (f", with {failed:,} failed requests" if failed else "")
 
@@ -102,7 +112,7 @@ def conclude(trials: Sequence[Trial]) -> Limit:
         above = f"no level tried misses it, so the limit is at least {observed}"
     else:
         above = f"{bound} misses {_shortfall(levels.by_level[bound])}"
-    if proven and observed - proven <= max(1, _CLOSE_ENOUGH * observed):
+    if proven and observed - proven <= max(1, CLOSE_ENOUGH * observed):
         reason = f"concurrency {proven} is proven within the SLA; {above}"
         return Limit("pass", proven, observed, bound is not None, levels.by_level[proven].summary, reason)
     best = levels.by_level[observed]

@@ -67,7 +67,8 @@ class _Sample:
 
 def _sample(records: Sequence[RequestRecord], rule: Rule) -> _Sample:
     values: list[float] = []
-    counts, successful, pending = [], [], 0
+    successful: list[float] = []
+    counts, pending = [], 0
     for record in records:
         if record.outcome == "ok":
             own = latencies_s(record, rule.metric)
@@ -117,8 +118,8 @@ def decide(misses: float, samples: float, tolerance: float, *, watched: bool) ->
         above = [(tolerance + (1 - tolerance) * part, weight) for part, weight in _ABOVE]
         passes, fails = (_ratio_is_decisive(misses, samples, tolerance, shares) for shares in (below, above))
     else:
-        passes = misses < samples and betaincinv(misses + 1, samples - misses, 1 - RISK) <= tolerance
-        fails = misses > 0 and betaincinv(misses, samples - misses + 1, RISK) > tolerance
+        passes = misses < samples and float(betaincinv(misses + 1, samples - misses, 1 - RISK)) <= tolerance
+        fails = misses > 0 and float(betaincinv(misses, samples - misses + 1, RISK)) > tolerance
     return "pass" if passes else "fail" if fails else "unproven"
 
 

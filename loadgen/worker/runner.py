@@ -76,7 +76,7 @@ def _worker(index: int, parent: Any) -> None:
         StreamUser.shift.fault = StreamUser.shift.order.endpoint.quote(f"{type(exception).__name__}: {exception}")
         StreamUser.shift.stop(abandon=False)
 
-    environment.events.user_error.add_listener(on_error)
+    environment.events.user_error.add_listener(on_error)  # type: ignore[no-untyped-call]
     runner.register_message(CHANNEL, on_message)
     gc.freeze()
     runner.send_message(CHANNEL, {"index": index})

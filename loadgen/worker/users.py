@@ -118,7 +118,7 @@ class Shift:
             prompt = self._prompts.write(order.scale.words_for(input_tokens))
             body = endpoint.wire.request(endpoint.model, prompt, output_tokens, endpoint.dialect)
             exchange.lag_s = time.perf_counter() - due
-            with gevent.Timeout(order.timeout_s, False):
+            with gevent.Timeout(order.timeout_s, False):  # type: ignore[arg-type]  # False means "just leave"
                 transport.send(body, exchange)
                 abandoned = False
             if abandoned:

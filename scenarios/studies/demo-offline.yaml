@@ -4,20 +4,20 @@ name: Offline demo
 model: emulated-8b
 currency: USD
 workload:
-  input_tokens: {median: 600, p99: 1500}
-  output_tokens: {median: 40, p99: 80}
-sla: [ttft p99 <= 400ms, tpot p99 <= 30ms]
+  input_tokens: {median: 400, p99: 1000}
+  output_tokens: {median: 20, p99: 32}
+sla: [ttft p99 <= 300ms, tpot p99 <= 25ms]
 traffic:
-  mean_rate: 100/s
+  mean_rate: 200/s
   shape: business-day
   peak_to_mean: 2.5
   bursts: {height: 1.5, length: 60s, every: 1h}
 fleet: {survive: 2 replicas}
-search: {max_concurrency: 128, time_budget: 70s}
+search: {max_concurrency: 128, time_budget: 65s}
 candidates:
   large-gpu:
     launch: {engine: emulator, profile: large-gpu.yaml}
     price: {rent: 3.20/h per device, devices_per_node: 4, operations: 30000/y}
   small-gpu:
     launch: {engine: emulator, profile: small-gpu.yaml}
-    price: {rent: 1.90/h per device, devices_per_node: 4, operations: 30000/y}
+    price: {rent: 1.20/h per device, devices_per_node: 4, operations: 30000/y}

@@ -19,7 +19,7 @@ _MAX_TOKENS = 10_000_000
 Url = Annotated[str, Option("--url", metavar="URL", help="An OpenAI-compatible server, like http://127.0.0.1:8000/v1.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="The model to ask for. Default: the one served.")]
 Sla = Annotated[list[str] | None, Option(metavar="RULE...", help='Rules like "ttft p99 <= 500ms".')]
-MoreRules = Annotated[list[str] | None, Argument(hidden=True, metavar="")]
+MoreRules = Annotated[list[str] | None, Argument(hidden=True, metavar="RULE")]
 InputTokens = Annotated[int, Option(min=1, max=_MAX_TOKENS, metavar="N", help="Prompt length, as the server counts.")]
 OutputTokens = Annotated[int, Option(min=1, max=_MAX_TOKENS, metavar="N", help="Answer length.")]
 Workers = Annotated[int, Option(min=1, max=64, metavar="N", help="Locust worker processes.")]

@@ -44,7 +44,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show it.")] = False,
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")] = False,
 ) -> None:
     """Load-test LLM servers, find the largest batch within a P99 SLA, and price the fleet that it takes."""
 

@@ -28,7 +28,7 @@ def init(
 
 
 def check(study: StudyPath, as_json: Json = False) -> int:
-    """Validate a study, probe its endpoints, and estimate time and tokens."""
+    """Validate a study, probe it, and estimate its size."""
     from tokenplan.checking import check_study
     from tokenplan.cli.output import TerminalProgress, show
     from tokenplan.report.terminal import show_check

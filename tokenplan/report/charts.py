@@ -61,7 +61,8 @@ def _log_axis(title: str, values: list[float]) -> Figure:
 def _latency(plan: Plan, number: int, colours: dict[str, str]) -> Figure | None:
     rule = parse_rule(plan.sla[number])
     limit_ms, hover = rule.limit_s * 1000, "concurrency %{x}: %{y:,.1f} ms"
-    traces, stars = [], []
+    traces: list[Figure] = []
+    stars = []
     for candidate in plan.candidates:
         points = [point for point in candidate.levels if point.observed_ms[number]]
         colour = colours[candidate.name]
@@ -120,7 +121,8 @@ def _fleet(fleets: list[CandidatePlan]) -> Figure:
 
 
 def _cost(plan: Plan, colours: dict[str, str]) -> Figure:
-    traces, hover = [], "%{x:.0%}: %{y:,.3r}"
+    traces: list[Figure] = []
+    hover = "%{x:.0%}: %{y:,.3r}"
     for candidate in plan.candidates:
         planned, colour = candidate.cost_per_m_output_tokens, colours[candidate.name]
         if planned:

@@ -47,7 +47,7 @@ def _pair(latency: Latency) -> str:
 
 
 def show_bench(console: Console, result: Bench) -> None:
-    engine = f", {result.engine}" if result.engine else ""
+    engine = f", {result.engine}" if result.engine and result.evidence != "emulated" else ""
     _say(console, f"{result.model} at {result.url} ({result.evidence}{engine})", "bold")
     _say(console, f"{result.workload}. Latencies are P50/P99 in ms.")
     headings = ["Load", "In\nflight", "OK/\nsent", "TTFT", "TPOT", "ITL", "E2E", "Req/s", "Out\ntok/s", "Verdict"]
@@ -111,7 +111,7 @@ def show_plan(console: Console, plan: Plan) -> None:
     ]
     _table(console, headings, rows)
     for candidate in plan.candidates:
-        engine = f", {candidate.engine}" if candidate.engine else ""
+        engine = f", {candidate.engine}" if candidate.engine and candidate.evidence != "emulated" else ""
         _say(
             console,
             candidate.name + (f" ({wording.evidence(candidate)}{engine})" if candidate.evidence else ""),
