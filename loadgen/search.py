@@ -12,10 +12,10 @@ from functools import partial
 
 from tokenplan.loadgen.results.limit import CLOSE_ENOUGH, Levels, Trial, first_look, trial_of
 from tokenplan.loadgen.results.summary import Recorded, summarize
-from tokenplan.loadgen.results.verdict import MIN_ROUNDS, overall, samples_to_prove
+from tokenplan.loadgen.results.verdict import MIN_ROUNDS, decide, overall, samples_to_prove
 from tokenplan.loadgen.stage import Load, Rig, hold
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import Evidence, Purpose
+from tokenplan.scenarios.stages import Evidence, Purpose, RuleResult
 from tokenplan.scenarios.study import Search
 
 _NARROW_UNTIL = 0.55  # of the time budget; the rest is for the proof
@@ -74,6 +74,12 @@ def typical_requests(rules: Sequence[Rule], limit: int) -> int:
     return rounds * limit + max(proof_size(rules), MIN_ROUNDS * limit)
 
 
+def _provable(rule: Rule, result: RuleResult, growth: float) -> bool:
+    """Whether the sample would pass if it grew by this factor with no further miss."""
+    misses = result.misses * result.effective_samples / result.samples
+    return not misses or decide(misses, result.effective_samples * growth, rule.tolerance, watched=True) == "pass"
+
+
 def seen_enough(rules: Sequence[Rule], recorded: Recorded) -> bool:
     """Whether a search stage may end."""
     level, count = recorded.stage.concurrency or 1, len(recorded.judged)
@@ -85,9 +91,13 @@ def seen_enough(rules: Sequence[Rule], recorded: Recorded) -> bool:
     proof = proof_size(rules)
     if recorded.stage.purpose == "narrow":
         return count >= max(24, 3 * level)
+    full = max(proof, MIN_ROUNDS * level)
     if not all(result.holds for result in results):
-        return count >= max(proof, MIN_ROUNDS * level)
-    return recorded.stage.purpose == "bracket" or count >= _PATIENCE * max(proof, MIN_ROUNDS * level)
+        return count >= full
+    if recorded.stage.purpose == "bracket" or count >= _PATIENCE * full:
+        return True
+    growth = _PATIENCE * full / count
+    return count >= full and not all(_provable(*pair, growth) for pair in zip(rules, results, strict=True))
 
 
 class History:

@@ -28,6 +28,7 @@ _FITTED_SHARE = 2 / 3
 _FULL_WEIGHT_AT = 100  # requests
 _LENGTHS_VARY_ABOVE = 0.15  # coefficient of variation
 _MOST_FAILED = 0.05
+_CLEARLY_BETTER = 1.5
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,8 @@ def fit_profile(stages: Sequence[Recorded], operating: Recorded, rules: Sequence
     seen = {top, max(map(_decoding_peak, replays)), max(stage.stage.engine_batch or 1 for stage in stages)}
     batches = {min(batch, top) for batch in ([facts.max_batch] if facts.max_batch else seen)}
     fits = [_refine(replays, start_s, sizes_s, (batch, facts.token_budget)) for batch in sorted(batches)]
-    profile = min(fits, key=lambda fit: fit[0])[1]
+    # Waiting prompts keep the count of streams a little under the load, which is no sign of a limit.
+    profile = min(fits, key=lambda fit: fit[0] * (1 if fit is fits[-1] else _CLEARLY_BETTER))[1]
 
     undetermined = {
         "max_batch": profile.max_batch == top != facts.max_batch,

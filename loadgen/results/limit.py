@@ -34,6 +34,13 @@ class Trial:
         return self.summary.purpose == "narrow" and self.summary.verdict == "unproven"
 
     @property
+    def is_edge(self) -> bool:
+        """Sampled at length, and within the SLA, but with too many misses to prove it."""
+        summary = self.summary
+        tried = self.complete and summary.purpose == "confirm" and summary.verdict == "unproven"
+        return tried and self.holds and any(rule.misses for rule in summary.rules)
+
+    @property
     def pressure(self) -> float:
         """The tightest rule's observed latency, as a share of its limit."""
         return max((rule.observed_ms or 0) / 1000 / parse_rule(rule.rule).limit_s for rule in self.summary.rules)
@@ -63,8 +70,10 @@ class Levels:
                 self.by_level[trial.level] = trial
         self.bound = min((level for level, trial in self.by_level.items() if trial.is_bound), default=None)
         below = [trial for level, trial in self.by_level.items() if self.bound is None or level < self.bound]
-        self.observed = max((trial.level for trial in below if trial.holds), default=0)
         self.proven = max((trial.level for trial in below if trial.summary.verdict == "pass"), default=0)
+        # A long sample at the edge of the SLA outweighs a lucky short one above it.
+        edges = [trial.level for trial in below if trial.is_edge and trial.level > self.proven]
+        self.observed = max(edges or [trial.level for trial in below if trial.holds], default=0)
 
     @staticmethod
     def _weight(trial: Trial) -> tuple[int, int]:

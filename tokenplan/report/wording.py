@@ -92,7 +92,7 @@ def sentence(text: str) -> str:
 
 def fit(plan: CandidatePlan) -> str | None:
     errors = [
-        f"{metric.upper()} {plan.held_out_error[f'{metric}_p50']:.0%} and {plan.held_out_error[f'{metric}_p99']:.0%}"
+        f"{metric.upper()} {plan.held_out_error[f'{metric}_p50']:.1%} and {plan.held_out_error[f'{metric}_p99']:.1%}"
         for metric in ("ttft", "tpot", "e2e")
         if f"{metric}_p50" in plan.held_out_error and f"{metric}_p99" in plan.held_out_error
     ]

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+.PHONY: help install demo demo-offline test test-engines lint types format bench constraints
+
+help:  ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 15
+
+install: $(READY)  ## Create the environment
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "tokenplan needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
+
+demo: $(READY)  ## The whole job on a small real model, on this CPU
+	$(BIN)/tokenplan demo
+
+demo-offline: $(READY)  ## The whole job on emulated GPUs, with no model download
+	$(BIN)/tokenplan demo-offline
+
+test: $(READY)  ## Every test that needs no model
+	$(BIN)/python -m pytest
+
+test-engines: $(READY)  ## The job against real Ollama, and the vLLM in TOKENPLAN_TEST_VLLM or on the PATH
+	$(BIN)/python -m pytest -m engines
+
+lint: $(READY)  ## Style and import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+
+types: $(READY)  ## Strict mypy on the source
+	$(BIN)/mypy
+
+format: $(READY)  ## Format the code and sort its imports
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(READY)  ## Speed and accuracy figures
+	$(BIN)/python -m benchmarks
+
+constraints:  ## Pin what the environment holds now
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
