@@ -128,13 +128,14 @@ class _Prober:
         # Some servers answer an oversized prompt with 200 and an error or nothing.
         if long.error and (status in (400, 413, 422) or (status == 200 and answer > 1 and longest > words)):
             raise InputError(f"{self.endpoint!r} refused a prompt of {longest:,} tokens ({long.error}); {_SHORTEN}")
-        if scale is None:
-            self.warnings.append("The server gives no usable prompt count, so each word is assumed to be one token.")
-            return TokenScale()
-        if long.input_tokens is not None and long.input_tokens < _CUT_BELOW * longest - 2:
+        counts = scale is not None or long.input_tokens != short.input_tokens  # some servers report a constant
+        if counts and long.input_tokens is not None and long.input_tokens < _CUT_BELOW * longest - 2:
             raise InputError(
                 f"{self.endpoint!r} silently cut a prompt of {longest:,} tokens to {long.input_tokens:,}; {_SHORTEN}"
             )
+        if scale is None:
+            self.warnings.append("The server gives no usable prompt count, so each word is assumed to be one token.")
+            return TokenScale()
         return (_scale_through(short, long) if long.asked_input_tokens > words else None) or scale
 
 

@@ -27,7 +27,7 @@ _SLA_OVER_ALONE = 4.0
 _BUSY_REPLICAS = 10  # the mean rate keeps about this many busy
 
 
-def _study_text(alone_s: float, budget_s: float) -> str:
+def study_text(alone_s: float, budget_s: float) -> str:
     return Template(shipped("demo.yaml")).substitute(
         sla=f"e2e p99 <= {float(f'{_SLA_OVER_ALONE * alone_s * 1000:.2g}'):.0f}ms",
         mean_rate=f"{float(f'{_BUSY_REPLICAS / alone_s:.1g}'):g}/s",
@@ -66,13 +66,13 @@ def real_demo(out: Path, progress: Progress) -> Plan:
     study = out / "demo.yaml"
     with open_run(out), tempfile.TemporaryDirectory() as scratch:
         if not study.exists():
-            write_new(draft := Path(scratch) / "demo.yaml", _study_text(1, 1))
+            write_new(draft := Path(scratch) / "demo.yaml", study_text(1, 1))
             _download(file := load_study(draft), progress)
             began = time.monotonic()
             alone_s = max(_time_alone_s(file, name, out / "engine.log", progress) for name in file.launches)
             # Starting the engines again takes at most what this did.
             left_s = _WHOLE_S - 2 * (time.monotonic() - began) - _PLANNING_S
-            write_new(study, _study_text(alone_s, max(left_s / len(file.launches), _LEAST_BUDGET_S)))
+            write_new(study, study_text(alone_s, max(left_s / len(file.launches), _LEAST_BUDGET_S)))
     progress.begin("")
     progress.say(f"the study is {study}")
     return _finish(study, out, progress)

@@ -50,7 +50,9 @@ def _with_fleet(file: StudyFile, plan: CandidatePlan, profile: Profile, limit_ra
         held_out_error=profile.fit.held_out_error if profile.fit else {},
     )
     if profile.fit and (error := profile.fit.worst_median_error or 0) > POOR_FIT_ERROR:
-        plan = _warned(plan, f"The profile fits poorly: a median latency is {error:.0%} off. So may the fleet be.")
+        plan = _warned(
+            plan, f"The profile fits poorly (a median latency is {error:.0%} off), so the fleet size is rough."
+        )
     if sizing.replicas is None:
         reason = f"no number of simulated replicas meets {_missed(sizing.attainment)}"
         if plan.source == "profile":

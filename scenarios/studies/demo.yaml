@@ -13,9 +13,9 @@ traffic:
 fleet: {survive: 1 replica}
 search: {max_concurrency: 8, time_budget: $time_budget, request_timeout: 60s}
 candidates:   # the price is made up, and the same for both
-  f16-one-slot:
-    launch: {engine: ollama, max_num_seqs: 1, max_model_len: 256}
+  f16-four-slots:
+    launch: {engine: ollama, max_num_seqs: 4, max_model_len: 256}
     price: {rent: 0.10/h}
-  q8-four-slots:
-    launch: {engine: ollama, max_num_seqs: 4, max_model_len: 256, quantization: q8_0}
+  q8-one-slot:
+    launch: {engine: ollama, max_num_seqs: 1, max_model_len: 256, quantization: q8_0}
     price: {rent: 0.10/h}

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.servers.waiting import eventually
+from tests.waiting import eventually
 from tokenplan.scenarios.stages import TokenTotals
 from tokenplan.servers.control import ServedModel, http_client, served_models
 from tokenplan.servers.endpoint import EMULATOR_HEADER, Endpoint

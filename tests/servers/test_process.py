@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from tests.servers.waiting import eventually
+from tests.waiting import eventually
 from tokenplan.scenarios.errors import ServerError
 from tokenplan.servers.launch.process import EngineProcess
 

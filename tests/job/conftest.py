@@ -1,0 +1,62 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+import yaml
+
+from tokenplan.cli.main import execute
+
+STUDY = {
+    "model": "mock",
+    "workload": {"input_tokens": 30, "output_tokens": 4},
+    "sla": ["ttft p99 <= 1s"],
+    "traffic": {"mean_rate": "20/s", "bursts": {"height": 2, "length": "20s", "every": "5min"}},
+    "fleet": {"survive": "1 replica", "window": "5min"},
+    "search": {"max_concurrency": 8},
+}
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        document = json.loads(self.out)
+        assert document["format"] == 1
+        return document
+
+    def message(self, status):
+        """The one line that a refusal prints."""
+        assert self.status == status, self.err
+        [line] = self.err.splitlines()
+        return line
+
+
+@pytest.fixture(autouse=True)
+def _alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+
+@pytest.fixture
+def cli(capfd):
+    def run(*arguments):
+        capfd.readouterr()
+        status = execute([str(argument) for argument in arguments])
+        return Outcome(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def study(tmp_path):
+    def write(candidates, **changes):
+        priced = {name: {"price": {"rent": "2/h"}} | candidate for name, candidate in candidates.items()}
+        path = tmp_path / "study.yaml"
+        path.write_text(yaml.safe_dump(STUDY | changes | {"candidates": priced}, sort_keys=False))
+        return path
+
+    return write

@@ -1,0 +1,35 @@
+"""Each folder in tests/formats was written under that format version, and must never be edited."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+from tokenplan.scenarios.profile import load_profile
+
+
+def keys(document, at=""):
+    if isinstance(document, list):
+        return {key for item in document for key in keys(item, at)}
+    if isinstance(document, dict):
+        return {key for name, value in document.items() for key in {f"{at}.{name}", *keys(value, f"{at}.{name}")}}
+    return set()
+
+
+@pytest.mark.parametrize("sample", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
+def test_a_stored_study_profile_and_run_open_whole(cli, sample):
+    shutil.copytree(sample, "moved")
+    then = json.loads(Path("moved/run/plan.json").read_text())
+    [fitted] = Path("moved/run").glob("measurements/*/profile.yaml")
+    assert load_profile(fitted).fit.evidence == "emulated"
+
+    now = cli("plan", "moved/study.yaml", "-o", "moved/run", "--json").json
+    assert keys(then) <= keys(now)
+    today = {candidate["name"]: candidate for candidate in now["candidates"]}
+    for old in then["candidates"]:
+        new = today[old["name"]]
+        assert [stage["requests"] for stage in new["stages"]] == [stage["requests"] for stage in old["stages"]]
+        assert (new["max_concurrency"], new["verdict"]) == (old["max_concurrency"], old["verdict"])
+        assert new["cost_per_month"] == pytest.approx(old["cost_per_month"], rel=0.1)

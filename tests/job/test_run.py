@@ -1,0 +1,122 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+import tokenplan
+from tests.mock_server import MockServer, slow_above
+from tests.waiting import eventually
+
+QUICK = {"sla": ["ttft p90 <= 1s"], "search": {"max_concurrency": 2}}
+
+
+def emulated(base="2ms"):
+    Path("profile.yaml").write_text(f"step: {{base: {base}}}")
+    return {"launch": {"engine": "emulator", "profile": "profile.yaml"}}
+
+
+def test_the_whole_job_then_edits_that_need_no_load(cli, study):
+    with slow_above(3) as server:
+        first = cli("run", study({"a": {"url": server.url}}), "-o", "out", "--json")
+        plan, [a] = first.json, first.json["candidates"]
+        assert (first.status, plan["recommended"], a["max_concurrency"], a["verdict"]) == (0, "a", 3, "pass")
+        assert (a["spares"], a["paid_replicas"]) == (1, a["replicas"] + 1)
+        assert a["cost_per_month"] == pytest.approx(a["paid_replicas"] * 2 * 730)
+        assert a["cost_per_m_output_tokens"] == pytest.approx(a["cost_per_month"] / (20 * 4 * 3600 * 730) * 1e6)
+        assert json.loads(Path("out/plan.json").read_text()) == plan
+        assert json.loads(Path("out/study.json").read_text())["search"]["time_budget"] == "30min"
+
+        connections = server.connections
+        dearer = study({"a": {"url": server.url, "price": {"rent": "4/h"}}})
+        [again] = cli("run", dearer, "-o", "out", "--json").json["candidates"]
+        assert (again["cost_per_month"], server.connections) == (2 * a["cost_per_month"], connections)
+
+    longer = {"input_tokens": 31, "output_tokens": 4}
+    stale = cli("plan", study({"a": {"url": server.url}}, workload=longer), "-o", "out", "--json")
+    assert (stale.status, stale.json["recommended"], stale.json["candidates"][0]["cost_per_month"]) == (3, None, None)
+    assert "the study needs" in cli("plan", study({"b": {"results": "out"}}, workload=longer), "-o", "b").message(2)
+
+    [borrowed] = tokenplan.plan(study({"b": {"results": ["out"]}}), "b")["candidates"]
+    assert (borrowed["max_concurrency"], borrowed["cost_per_month"]) == (3, a["cost_per_month"])
+
+
+def test_only_measures_one_and_a_dead_server_costs_its_own_candidate(cli, study):
+    with MockServer() as up, MockServer(key="unknown") as locked:
+        path = study({"locked": {"url": locked.url}, "up": {"url": up.url}}, **QUICK)
+        assert 'did you mean "locked"' in cli("run", path, "-o", "out", "--only", "lock").message(2)
+        assert (cli("run", path, "-o", "out", "--only", "locked").status, up.connections) == (4, 0)
+        result = cli("run", path, "-o", "out", "--json")
+    assert (result.status, result.json["recommended"]) == (0, "up")
+    assert "wants an API key" in result.json["candidates"][1]["reason"]
+
+
+def test_a_missed_sla_exits_1_with_a_report_and_no_price(cli, study):
+    with MockServer() as server:
+        result = cli("run", study({"a": {"url": server.url}}, sla=["tpot p99 <= 10us"]), "-o", "out")
+    assert result.status == 1
+    assert 'fails "tpot p99 <= 10us"' in result.out
+    assert "No candidate meets the SLA" in Path("out/report.html").read_text()
+
+
+def test_short_answers_do_not_make_a_server_look_faster(cli, study):
+    with MockServer(stop_at=2) as server:
+        [a] = cli("run", study({"a": {"url": server.url}}, **QUICK), "-o", "out", "--json").json["candidates"]
+    assert a["warnings"][0].startswith("Answers were 50%")
+    assert a["requests_per_s"] == pytest.approx(a["levels"][-1]["requests_per_s"] / 2)
+
+
+def test_a_launched_emulator_is_labelled_counted_alike_and_stopped(cli, study):
+    before = psutil.Process().children(recursive=True)
+    result = cli("run", study({"a": emulated()}, **QUICK), "-o", "out")
+    assert psutil.Process().children(recursive=True) == before
+    assert "meets the SLA (emulated)" in result.out
+    [a] = json.loads(Path("out/plan.json").read_text())["candidates"]
+    assert all(s["evidence"] == "emulated" and s["client_totals"] == s["server_totals"] for s in a["stages"])
+    assert yaml.safe_load(Path("out", a["profile"]).read_text())["fit"]["evidence"] == "emulated"
+    assert cli("plan", study({"a": emulated("3ms")}, **QUICK), "-o", "out").status == 3
+
+
+def running_under_load(study):
+    command = [sys.executable, "-m", "tokenplan", "run", study({"a": emulated("50ms")}), "-o", "out"]
+    process = subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+    )
+    eventually(lambda: any(log.stat().st_size for log in Path("out").glob("measurements/*/stage-002.jsonl")))
+    return process, psutil.Process(process.pid).children(recursive=True)
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_run_leaves_no_process_and_keeps_its_stages(cli, study, stop, status):
+    process, children = running_under_load(study)
+    process.send_signal(stop)
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert (process.returncode, len(children)) == (status, 4)
+    eventually(lambda: all(map(gone, children)))
+    [a] = cli("plan", "study.yaml", "-o", "out", "--json").json["candidates"]
+    assert a["verdict"] == "unproven"
+    assert len(a["stages"]) >= (1 if stop == signal.SIGKILL else 2)
+
+
+@pytest.mark.parametrize(("victim", "status"), [("emulate", 4), ("worker", 3)])
+def test_a_process_that_dies_under_load_invalidates_its_stage(study, victim, status):
+    process, children = running_under_load(study)
+    [child for child in children if victim in child.cmdline()][-1].kill()
+    assert "Traceback" not in process.communicate(timeout=60)[1]
+    [a] = json.loads(Path("out/plan.json").read_text())["candidates"]
+    assert (process.returncode, a["verdict"], a["stages"][-1]["valid"]) == (status, "unproven", False)
+    assert a["warnings"][0].startswith("The search ended early")

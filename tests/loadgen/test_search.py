@@ -1,0 +1,95 @@
+"""The search's real decisions, against servers that are only a function from load to latency."""
+
+import numpy as np
+import pytest
+
+from tests.synthetic import record, recorded
+from tokenplan.loadgen.results.limit import conclude
+from tokenplan.loadgen.search import History, seen_enough, typical_requests
+from tokenplan.scenarios.sla import parse_rule
+from tokenplan.scenarios.study import Search
+
+RULES = [parse_rule("ttft p99 <= 500ms")]
+
+
+def search(ttft_s, stages=None, rules=RULES, **settings):
+    """`ttft_s(level, purpose, n)` is the latency of a stage's nth request. A round of requests takes a second."""
+    stages = [] if stages is None else stages
+    history = History(stages, rules, Search.model_validate({"time_budget": "10h"} | settings), "emulated")
+    while step := history.next_step():
+        (purpose, level), records = step, []
+        while True:
+            more = range(len(records), len(records) + max(len(records) // 10, 4))
+            records += [record(start_s=n / level, ttft_s=ttft_s(level, purpose, n)) for n in more]
+            late = len(records) / level > history.time_left_s
+            terms = {"purpose": purpose, "concurrency": level, "sla": tuple(map(str, rules)), "cut_short": late}
+            stage = recorded(records, closes_s=len(records) / level, **terms)
+            if late or seen_enough(rules, stage):
+                break
+        stages.append(stage)
+        history.add(stage)
+        assert len(stages) < 60
+    return conclude(history.trials), history
+
+
+def knee_at(limit):
+    return lambda level, *_: 0.1 if level <= limit else 2.0
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3, 7, 16, 17, 37, 100])
+def test_a_known_limit_is_returned(limit):
+    found, history = search(knee_at(limit))
+    assert (found.verdict, found.max_concurrency, found.limit_found) == ("pass", limit, True)
+    spent = sum(trial.summary.requests.sent for trial in history.trials)
+    assert spent < 1.2 * typical_requests(RULES, limit)
+
+
+def test_a_server_that_takes_the_top_level_has_no_limit_found():
+    found, history = search(knee_at(1000), max_concurrency=24)
+    assert (found.max_concurrency, found.limit_found) == (24, False)
+    assert "at least 24" in found.reason
+    assert "raise TOP" in history.warnings("BUDGET", "TOP")[0]
+
+
+def test_an_sla_that_no_level_meets_names_its_rule():
+    found, _ = search(knee_at(0), rules=[parse_rule("e2e p99 <= 9s"), *RULES])
+    assert (found.verdict, found.max_concurrency) == ("fail", None)
+    assert "ttft p99 <= 500ms" in found.reason
+    assert "e2e" not in found.reason
+
+
+@pytest.mark.parametrize(("unlucky", "when"), [(16, "bracket"), (24, "narrow"), (29, "narrow")])
+def test_two_stray_misses_do_not_become_a_bound(unlucky, when):
+    def ttft_s(level, purpose, n):
+        return 2.0 if level > 29 or ((level, purpose) == (unlucky, when) and n in (3, 21)) else 0.1
+
+    assert search(ttft_s)[0].max_concurrency == 29
+
+
+def test_a_gradual_limit_is_approached_from_below():
+    """Latency is log-normal and grows with the load; its true P99 reaches the SLA at 40."""
+    answers = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        found, _ = search(lambda level, *_, rng=rng: 0.5 * level / 40.5 * float(np.exp(0.1 * (rng.normal() - 2.326))))
+        assert found.verdict == "pass"
+        answers.append(found.max_concurrency)
+    assert 35 <= min(answers) <= max(answers) <= 40
+
+
+def test_a_search_out_of_time_is_unproven_and_goes_on_with_more():
+    stages = []
+    found, history = search(knee_at(4), stages, time_budget="40s")
+    assert (found.verdict, found.max_concurrency, found.max_observed_concurrency) == ("unproven", None, 4)
+    assert "raise BUDGET" in history.warnings("BUDGET", "TOP")[0]
+    assert search(knee_at(4), stages)[0].max_concurrency == 4
+
+
+def test_a_finished_search_needs_no_more_load_until_the_sla_changes():
+    def ttft_s(level, *_):
+        return 0.1 if level <= 6 else 1.0 if level <= 11 else 5.0
+
+    stages = []
+    search(ttft_s, stages)
+    assert search(None, stages)[0].max_concurrency == 6
+    assert search(ttft_s, stages, rules=[parse_rule("ttft p99 <= 3s")])[0].max_concurrency == 11
