@@ -13,7 +13,7 @@ def figure(value: float | None, digits: int = 3) -> str:
     """To so many significant figures, but never rounding a whole part."""
     if value is None:
         return UNKNOWN
-    decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0) if value else 0
+    decimals = max(digits - 1 - math.floor(math.log10(abs(float(f"{value:.{digits}g}")))), 0) if value else 0
     return f"{value:,.{decimals}f}"
 
 

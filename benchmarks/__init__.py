@@ -1,0 +1,1 @@
+"""Speed and accuracy figures. docs/figures.md holds the current ones."""
