@@ -210,7 +210,7 @@ class _Holding:
             if any(record.outcome == "failed" for record in self._records):
                 self._rig.check_server()
         except TokenplanError as error:
-            invalid = str(error).splitlines()[0].rstrip(".:")
+            invalid, self._cut_short = str(error).splitlines()[0].rstrip(".:"), True
             raise
         finally:
             watch.close()

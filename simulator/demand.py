@@ -54,23 +54,22 @@ class Curve:
         return float(starts_s[counts.argmax()]), float(counts.max()) / length_s
 
     def with_bursts(self, bursts: Bursts | None) -> "Curve":
-        """Bursts at their spacing, and always one: a rare burst may fall in the busiest window too."""
+        """Bursts at their spacing, and one of them on the highest rate: a rare burst may fall there too."""
         if bursts is None:
             return self
-        first_s = max(min(bursts.every_s, self.duration_s) - bursts.length_s, 0) / 2
+        first_s = self.busiest(bursts.length_s)[0] % bursts.every_s - bursts.every_s
         starts_s = np.arange(first_s, self.duration_s, bursts.every_s)
         edges_s = np.unique(
-            np.minimum(np.concatenate([self.edges_s, starts_s, starts_s + bursts.length_s]), self.duration_s)
+            np.clip(np.concatenate([self.edges_s, starts_s, starts_s + bursts.length_s]), 0, self.duration_s)
         )
         middles_s = (edges_s[:-1] + edges_s[1:]) / 2
-        bursting = (middles_s >= first_s) & ((middles_s - first_s) % bursts.every_s < bursts.length_s)
+        bursting = (middles_s - first_s) % bursts.every_s < bursts.length_s
         return Curve(edges_s, self._rates_at(middles_s) * np.where(bursting, bursts.height, 1))
 
     def padded(self, before_s: float, after_s: float) -> "Curve":
-        """The first and last rates, held for longer."""
-        edges_s = np.concatenate([[0], self.edges_s[1:] + before_s])
-        edges_s[-1] += after_s
-        return Curve(edges_s, self.rates)
+        """With the mean rate before and after, so that a burst at either end is not drawn out."""
+        edges_s = np.concatenate([[0], self.edges_s + before_s, [before_s + self.duration_s + after_s]])
+        return Curve(edges_s, np.concatenate([[self.mean_rate], self.rates, [self.mean_rate]]))
 
     def arrivals_s(self, share: float, gap_cv: float, rng: np.random.Generator) -> Floats:
         """Arrivals at `share` of the rate, with gamma gaps: a renewal process, stretched to follow the curve."""

@@ -7,7 +7,7 @@ fleet size. The mean load on a replica never exceeds the limit that was found fo
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -27,6 +27,8 @@ _MOST_REPLICATIONS = 200
 _MOST_REPLICAS = 64
 _MOST_REQUESTS = 1_000_000
 _REFUSED_REQUESTS = 20_000_000
+_LEVEL_TOKENS = 15_000_000
+_CLEAR_MISS = 3  # times the tolerance, over a tenth of the sample
 _LEAD_IN_S = 120.0
 _MOST_OVER_FLOOR = 1024
 
@@ -36,12 +38,12 @@ class Attainment:
     """A rule in the simulated fleet's worst window."""
 
     rule: str
-    miss_share: float
+    miss_share: float | None  # None where the metric is undefined
     tolerance: float
 
     @property
     def holds(self) -> bool:
-        return self.miss_share <= self.tolerance
+        return (self.miss_share or 0) <= self.tolerance
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Model:
 
     def attainment(self, counts: Sequence[Sequence[int]]) -> list[Attainment]:
         return [
-            Attainment(str(rule), misses / max(samples, 1), rule.tolerance)
+            Attainment(str(rule), misses / samples if samples else None, rule.tolerance)
             for rule, (misses, samples) in zip(self.rules, counts, strict=True)
         ]
 
@@ -91,14 +93,27 @@ class Level:
     observed_ms: list[float | None]  # each rule's percentile; None for ITL, which is only counted
 
 
+def _level_requests(model: Model) -> int:
+    """Enough that the seed barely moves a P99, unless long answers make that slow."""
+    return int(np.clip(_LEVEL_TOKENS / model.lengths.output_tokens.mean(), 3000, 60_000))
+
+
 def simulate_level(model: Model, concurrency: int) -> Level:
-    lengths = model.lengths.draw(max(3000, 30 * concurrency), np.random.default_rng(model.seed))
-    engine, steady = model.profile.engine, slice(3 * concurrency, -concurrency)
+    """Many runs as short as a load test's stage: in one long run, users with equal lengths fall into lockstep."""
+    engine, steady, rng = model.profile.engine, slice(3 * concurrency, -concurrency), np.random.default_rng(model.seed)
+    size = max(400, 14 * concurrency)
+    drawn = model.lengths.draw(math.ceil(_level_requests(model) / size) * size, rng)
+    samples = list(map(Lengths, drawn.input_tokens.reshape(-1, size), drawn.output_tokens.reshape(-1, size)))
     # As in a load test, users start evenly over the time of one request.
-    round_s = closed_loop(engine, np.zeros(concurrency), lengths)[steady].latencies_s("e2e").mean()
+    round_s = closed_loop(engine, np.zeros(concurrency), samples[0])[steady].latencies_s("e2e").mean()
     starts_s = np.arange(concurrency) * round_s / concurrency
-    run = closed_loop(engine, starts_s, lengths)[steady]
-    counts = model.misses(lambda stall_s: closed_loop(engine, starts_s, lengths, stall_s=stall_s)[steady])
+
+    @cache
+    def pooled(stall_s: float) -> Simulated:
+        runs = [closed_loop(engine, starts_s, lengths, stall_s=stall_s)[steady] for lengths in samples]
+        return Simulated(np.concatenate([run.requests for run in runs]))
+
+    run, counts = pooled(math.inf), model.misses(pooled)
     observed_s = [() if rule.metric == "itl" else run.latencies_s(rule.metric) for rule in model.rules]
     return Level(
         concurrency,
@@ -146,7 +161,13 @@ def _window_attainment(model: Model, window: Curve, gap_cv: float, fleet: Fleet,
         return model.misses(lambda stall_s: run(stall_s=stall_s)[inside])
 
     replications = min(math.ceil(_POOLED_REQUESTS / (per_replica * simulated)), _MOST_REPLICATIONS)
-    return model.attainment(np.sum([replicate(number) for number in range(max(replications, 2))], axis=0).tolist())
+    counts = np.zeros((len(model.rules), 2), np.int64)
+    for number in range(max(replications, 2)):
+        counts += replicate(number)
+        attainment = model.attainment(counts.tolist())
+        if number + 1 >= replications / 10 and any((r.miss_share or 0) > _CLEAR_MISS * r.tolerance for r in attainment):
+            break
+    return attainment
 
 
 def size_fleet(model: Model, demand: Demand, fleet: Fleet, limit_rate: float) -> Sizing:
@@ -157,7 +178,7 @@ def size_fleet(model: Model, demand: Demand, fleet: Fleet, limit_rate: float) ->
 
     def works(replicas: int) -> bool:
         each = [_window_attainment(model, window, demand.traffic.gap_cv, fleet, replicas) for window in windows]
-        tried[replicas] = [max(rule, key=lambda result: result.miss_share) for rule in zip(*each, strict=True)]
+        tried[replicas] = [max(rule, key=lambda result: result.miss_share or 0) for rule in zip(*each, strict=True)]
         return all(rule.holds for rule in tried[replicas])
 
     replicas = _smallest(works, floor, floor * _MOST_OVER_FLOOR)

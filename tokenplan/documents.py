@@ -80,7 +80,7 @@ class LoadPoint(msgspec.Struct, frozen=True, kw_only=True):
 
 class MissShare(msgspec.Struct, frozen=True):
     rule: str
-    miss_share: float
+    miss_share: float | None
     tolerance: float
 
 

@@ -145,6 +145,8 @@ def from_profile(file: StudyFile, name: str) -> CandidatePlan:
             for t in tried
         ],
     )
+    if undefined := [rule.rule for rule in tried[0].attainment if rule.miss_share is None]:
+        return replace(plan, reason=f'"{undefined[0]}" is undefined for one-token answers', exit_status=Exit.UNPROVEN)
     if best is None:
         reason = f"in simulation, even one request at a time fails {_missed(tried[0].attainment)}"
         return replace(plan, verdict="fail", reason=reason, exit_status=Exit.SLA_MISSED)

@@ -100,7 +100,8 @@ class Shift:
         """Wait for a user's next request, and give the time it was due. None means that the user is done."""
         if isinstance(self.order.pacing, Arrivals):
             while not self._backlog and not self._closing.is_set():
-                self._idle.append(called := AsyncResult[None]())
+                called: AsyncResult[None] = AsyncResult()
+                self._idle.append(called)
                 called.wait()
             return self._backlog.popleft() if self._backlog else None
         if self._left <= 0 or self._closing.is_set():

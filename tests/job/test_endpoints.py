@@ -65,6 +65,13 @@ def test_an_open_loop_does_not_wait_for_a_slow_server(bench):
     assert server.peak > 25
 
 
+def test_a_light_open_loop_reuses_its_idle_users(bench):
+    with MockServer() as server:
+        [stage] = bench(server, "--rate", "40/s", "--duration", "2s").json["stages"]
+    assert 50 < stage["requests"]["ok"] == stage["requests"]["sent"] < 110
+    assert server.connections < 30
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"), [(429, "HTTP 429"), ("error", "out of memory"), ("cut", "mid-reply"), ("hang", "timeout")]
 )

@@ -70,6 +70,12 @@ def test_a_profile_that_cannot_meet_a_rule_names_it(cli, study):
     assert 'fails "tpot p99 <= 40ms"' in result.out
 
 
+def test_an_undefined_metric_gets_no_fleet(cli, study):
+    path = study({"a": slots(4)}, sla=["tpot p99 <= 1ms"], workload={"input_tokens": 5, "output_tokens": 1})
+    result = cli("plan", path, "-o", "out", "--json")
+    assert (result.status, result.json["recommended"]) == (3, None)
+
+
 def test_absent_bursts_are_warned_of(cli, study):
     assert (
         "traffic.bursts is not stated"

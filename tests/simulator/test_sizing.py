@@ -30,6 +30,13 @@ def test_the_mean_rate_includes_the_bursts_and_the_peak_is_as_asked():
     assert day.busiest_rate(60, 3600) == pytest.approx(100 / 1.1 * 2)
 
 
+@pytest.mark.parametrize("window_s", [3600, 86400])
+def test_a_burst_falls_on_the_peak_however_long_the_window(window_s):
+    bursts = {"height": 4, "length": "30min", "every": "24h"}
+    day = demand(mean_rate="2/s", shape="evening-peak", peak_to_mean=2, bursts=bursts)
+    assert day.busiest_rate(60, window_s) == pytest.approx(2 / (1 + 3 / 48) * 2 * 4)
+
+
 @pytest.mark.parametrize("gap_cv", [0.5, 1, 2])
 def test_arrivals_have_the_asked_rate_and_variation(gap_cv):
     gaps_s = np.diff(demand(mean_rate="5/s").shape.arrivals_s(1, gap_cv, np.random.default_rng(0)))
@@ -55,8 +62,9 @@ def test_with_no_room_to_wait_the_fleet_is_erlangs():
 
 def test_bursts_size_the_fleet():
     model = slots(10, "ttft p99 <= 1s")
-    smooth, bursty = (size_fleet(model, demand(mean_rate="55/s", bursts=b), Fleet(), 10) for b in (None, BURSTS))
-    # A burst brings 100 requests a second, which is exactly what ten replicas can take.
+    smooth = size_fleet(model, demand(mean_rate="55/s"), Fleet(), 10)
+    bursty = size_fleet(model, demand(mean_rate="57.75/s", bursts=BURSTS), Fleet(), 10)
+    # A burst brings 105 requests a second, and a replica takes ten.
     assert (smooth.replicas, bursty.floor, bursty.replicas) == (6, 6, 11)
 
 

@@ -81,8 +81,13 @@ def price(plan: Plan) -> str | None:
     )
 
 
+def applies(priced: Priced, line: str) -> bool:
+    """A per-token API has no nodes, so their lines are in its bill."""
+    return priced.nodes is not None or line not in ("hardware", "software", "energy")
+
+
 def unstated(priced: Priced) -> str | None:
-    lines = [name for name, amount in priced.lines.items() if amount is None]
+    lines = [name for name, amount in priced.lines.items() if amount is None and applies(priced, name)]
     return f"Not stated, so not in the total: {', '.join(lines)}." if lines else None
 
 
