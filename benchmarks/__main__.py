@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-NAMES = ("startup",)
+NAMES = ("startup", "verdicts", "accuracy", "peers")
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(NAMES)}")

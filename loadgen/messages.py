@@ -2,62 +2,72 @@
 
 import msgspec
 
-from tokenplan.loadgen.prompts import TokenScale
+from tokenplan.loadgen.prompts import Kind, TokenScale
+from tokenplan.loadgen.shapes import Shape
 from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.scripts import Message, Script
 from tokenplan.servers.endpoint import Endpoint
 
 # Locust's name for all our messages.
 CHANNEL = "tokenplan"
 
 
-class Users(msgspec.Struct, frozen=True, tag=True):
-    """A closed loop: each user sends its next request when its last has ended."""
-
-    starts_s: list[float]
-
-
-class Arrivals(msgspec.Struct, frozen=True, tag=True):
-    """An open loop: Poisson arrivals, whatever the server does."""
-
-    rate: float
-    seed: int
-
-
 class Order(msgspec.Struct, frozen=True, tag=True, kw_only=True):
-    """One worker's part of a stage."""
+    """One worker's part of a stage. The worker makes ready, reports, and waits for `Go`."""
 
     worker: int
     endpoint: Endpoint
+    variables: list[str]  # that the worker's own environment must hold
     scale: TokenScale
-    pacing: Users | Arrivals
-    lengths: list[tuple[int, int]]  # used in turn, and again from the start
+    shape: Shape
+    every: tuple[int, int] = (0, 1)  # of the shape's times, this worker's first and its stride
+    scripts: list[Script]  # used in turn, and again from the start
+    kinds: list[Kind]
+    texts: list[list[Message]]
+    return_text: bool  # the server gives no counts, and the controller has a tokenizer
+    users_ahead: int  # of an open loop, those to connect before it starts
+    max_users: int
     requests: int | None
+    allowed_requests: int | None
+    allowed_tokens: int | None
     timeout_s: float
-    starts_at: float  # on the wall clock, which the workers share
+
+
+class Go(msgspec.Struct, frozen=True, tag=True):
+    """Start. Each worker times from its own receipt of this, so hosts need not agree on the time of day."""
 
 
 class Stop(msgspec.Struct, frozen=True, tag=True):
     """Send no more requests. With `abandon`, hang up on those in flight too."""
 
-    worker: int
     abandon: bool
 
 
-class Ready(msgspec.Struct, frozen=True, tag=True):
-    pass
+class Joined(msgspec.Struct, frozen=True, tag=True):
+    host: str
+    version: str
+
+
+class Health(msgspec.Struct, frozen=True):
+    cpu_share: float
+    wait_share: float | None
+    stalled_s: float
+    kernel_timestamps: bool | None
 
 
 class Report(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     worker: int
-    records: list[RequestRecord]
-    now_s: float
-    settled_s: float  # every request due before this has been reported
-    in_flight: int
-    cpu_share: float
-    fault: str | None  # a failure of the worker itself, not of the server
-    done: bool
+    records: list[RequestRecord] = []
+    answers: list[str] = []  # one for each record, if asked for
+    now_s: float = 0
+    settled_s: float = 0  # every request due before this has been reported
+    in_flight: int = 0
+    health: Health | None = None
+    exhausted: bool = False  # it has used up what it was allowed
+    fault: str | None = None  # a failure of the worker itself, not of the server
+    done: bool = False
 
 
 encode = msgspec.json.encode
-decode_command = msgspec.json.Decoder(Order | Stop).decode
-decode_news = msgspec.json.Decoder(Ready | Report).decode
+decode_command = msgspec.json.Decoder(Order | Go | Stop).decode
+decode_news = msgspec.json.Decoder(Joined | Report).decode

@@ -1,4 +1,4 @@
-"""The portable transport: httpx. It serves the probe, and load that must pass through a proxy."""
+"""The portable transport: httpx. It serves the probe, and load that passes through a proxy or comes compressed."""
 
 import time
 
@@ -38,6 +38,8 @@ class PortableTransport:
                 for chunk in reply.iter_bytes():
                     now = time.perf_counter()
                     exchange.receive(chunk, now)
+                    if exchange.error:
+                        return
                     if now - began > self._timeout_s:
                         raise httpx.ReadTimeout("")
             exchange.finish(time.perf_counter())

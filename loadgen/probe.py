@@ -1,24 +1,35 @@
 """A few real requests before any load: is the server usable, what does it accept, and how does it count?"""
 
+import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import httpx
 import msgspec
+import numpy as np
 
+from tokenplan import __version__
+from tokenplan.loadgen.allowance import Allowance
 from tokenplan.loadgen.exchange import Exchange
 from tokenplan.loadgen.portable import CONNECT_TIMEOUT_S, PortableTransport
-from tokenplan.loadgen.prompts import PromptWriter, TokenScale
+from tokenplan.loadgen.prompts import WORDS, Ask, PromptWriter, TokenScale
+from tokenplan.loadgen.results.folder import ColdStart, Facts
 from tokenplan.scenarios.errors import InputError, ServerError
+from tokenplan.scenarios.population import Conversations
 from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.scripts import Message
 from tokenplan.scenarios.stages import Evidence
-from tokenplan.scenarios.trace import Lengths
+from tokenplan.scenarios.tokenizer import load_counter
+from tokenplan.scenarios.workload import Workload
 from tokenplan.servers.control import ServedModel, engine_version, http_client, served_models
 from tokenplan.servers.endpoint import EMULATOR_HEADER, Endpoint
 
 _SHORT_WORDS = 12
 _SHORT_ANSWER = 4
 _TIMED_ANSWER = 32
+_OWN_SCALE_TOKENS = 64
 _CUT_BELOW = 0.95  # of the asked prompt length
 _SHORTEN = "shorten the workload (a length takes `max:`, a trace `scale:`) or raise the server's context length"
 
@@ -33,13 +44,34 @@ class Target:
     engine: str | None
     ttft_s: float  # of a mean request, alone
     e2e_s: float
+    counts_tokens: bool
+    cold_start: ColdStart | None
     warnings: tuple[str, ...]
 
 
-def check_context(lengths: Lengths, context: int | None, whose: str) -> None:
-    longest = int((lengths.input_tokens + lengths.output_tokens).argmax())
-    prompt, answer = int(lengths.input_tokens[longest]), int(lengths.output_tokens[longest])
-    if context is not None and prompt + answer > context:
+def facts_of(candidate: str, target: Target, workload: Workload) -> Facts:
+    return Facts(
+        candidate=candidate,
+        model=target.endpoint.model,
+        url=repr(target.endpoint),
+        protocol=target.endpoint.protocol,
+        engine=target.engine,
+        evidence="emulated" if target.evidence == "emulated" else "measured",
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        tokenplan=__version__,
+        workload=str(workload),
+        workload_signature=workload.signature,
+        request_fields=target.endpoint.dialect.fields,
+        cold_start=target.cold_start,
+        warnings=target.warnings,
+    )
+
+
+def check_context(workload: Workload, context: int | None, whose: str) -> None:
+    if context is None or (lengths := workload.population.made_up) is None:
+        return
+    prompt, answer = lengths.pair(int((lengths.input_tokens + lengths.output_tokens).argmax()))
+    if prompt + answer > context:
         raise InputError(
             f"the longest request, {prompt:,} tokens in and {answer:,} out, "
             f"is beyond the context of {context:,} tokens of {whose}; {_SHORTEN}"
@@ -55,7 +87,9 @@ def _reach(endpoint: Endpoint) -> tuple[list[ServedModel], str | None]:
             late = isinstance(error, httpx.TimeoutException)
             cause = f"no reply within {CONNECT_TIMEOUT_S:g} s" if late else endpoint.quote(str(error))
             hint = (
-                "name its CA in SSL_CERT_FILE" if "CERTIFICATE" in cause else "check the URL, and that the server is up"
+                "name its CA with --ca-file, or ca_file in a study"
+                if "CERTIFICATE" in cause
+                else "check the URL, and that the server is up"
             )
             raise ServerError(f"cannot reach {endpoint!r}: {cause}; {hint}") from None
         if refused and not endpoint.model:
@@ -76,8 +110,17 @@ def _bad_key(endpoint: Endpoint, cause: str) -> ServerError:
 
 
 class _Prober:
-    def __init__(self, endpoint: Endpoint, models: list[ServedModel], transport: PortableTransport) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        models: list[ServedModel],
+        transport: PortableTransport,
+        allowance: Allowance,
+        words: tuple[str, ...],
+    ) -> None:
         self.endpoint = endpoint
+        self.cold_start: ColdStart | None = None
+        self._allowance, self._words = allowance, words
         self.warnings: list[str] = []
         self.listing = next(
             (model for model in models if model.id in (endpoint.model, f"{endpoint.model}:latest")), None
@@ -85,12 +128,26 @@ class _Prober:
         self.others = _names(endpoint, models) if self.listing is None else ""
         self._transport = transport
 
-    def ask(self, words: int, output_tokens: int) -> tuple[RequestRecord, int | None]:
-        endpoint = self.endpoint
-        body = endpoint.wire.request(endpoint.model, PromptWriter(words).write(words), output_tokens, endpoint.dialect)
-        exchange = Exchange(endpoint, time.perf_counter(), words, output_tokens)
+    def send(self, prompt: str | Sequence[Message], ask: Ask) -> tuple[RequestRecord, int | None]:
+        self._allowance.require(1, ask.input_tokens + ask.output_tokens, "the probe alone")
+        body = self.endpoint.request(prompt, ask.output_tokens)
+        exchange = Exchange(self.endpoint, time.perf_counter(), ask)
         self._transport.send(body, exchange)
-        return exchange.record(exchange.due, time.perf_counter()), exchange.status
+        self._allowance.spend([record := exchange.record(exchange.due, time.perf_counter())])
+        return record, exchange.status
+
+    def ask(self, words: int, output_tokens: int) -> tuple[RequestRecord, int | None]:
+        return self.send(PromptWriter(words, self._words).write(words), Ask(words, output_tokens))
+
+    def try_longest(self, part: Conversations) -> None:
+        """The longest of the user's own opening prompts."""
+        row = np.array([(part.new_tokens[:, 0] + part.output_tokens[:, 0]).argmax()])
+        turn = part.scripts(row, 0, 0)[0].turns[0]
+        record, status = self.send(part.texts[turn.text or 0], Ask(turn.input_tokens, _SHORT_ANSWER))
+        if status in (400, 413, 422):
+            raise InputError(
+                f"{self.endpoint!r} refused your longest prompt, of about {turn.input_tokens:,} tokens ({record.error})"
+            )
 
     def insist(self, words: int, output_tokens: int) -> RequestRecord:
         """Ask in ever plainer requests until one is answered."""
@@ -118,9 +175,12 @@ class _Prober:
             hint = "; for a base model, choose the protocol openai-completions"
         return ServerError(f"{endpoint!r}{endpoint.wire.path} did not answer a small request: {cause}{hint}")
 
-    def measure_scale(self, longest: int, answer: int) -> TokenScale:
+    def measure_scale(self, longest: int, answer: int) -> TokenScale | None:
         """Find how the server counts a prompt, and check that it takes the longest one whole."""
         short = self.insist(_SHORT_WORDS, _SHORT_ANSWER)
+        again, _ = self.ask(_SHORT_WORDS, _SHORT_ANSWER)
+        if short.ttft_s is not None and again.ttft_s is not None:
+            self.cold_start = ColdStart(*((r.ttft_s or 0) * 1000 - r.connect_s * 1000 for r in (short, again)))
         words = min(max(longest // 2, 3 * _SHORT_WORDS), 256)
         middling, _ = self.ask(words, _SHORT_ANSWER)
         scale = _scale_through(short, middling)
@@ -134,8 +194,7 @@ class _Prober:
                 f"{self.endpoint!r} silently cut a prompt of {longest:,} tokens to {long.input_tokens:,}; {_SHORTEN}"
             )
         if scale is None:
-            self.warnings.append("The server gives no usable prompt count, so each word is assumed to be one token.")
-            return TokenScale()
+            return None
         return (_scale_through(short, long) if long.asked_input_tokens > words else None) or scale
 
 
@@ -146,7 +205,28 @@ def _scale_through(short: RequestRecord, long: RequestRecord) -> TokenScale | No
     return TokenScale(short.input_tokens - per_word * short.asked_input_tokens, per_word) if per_word > 0.5 else None
 
 
-def probe(endpoint: Endpoint, lengths: Lengths, *, force_length: bool, timeout_s: float) -> Target:
+def _uncounted(workload: Workload, words: tuple[str, ...], warnings: list[str]) -> TokenScale:
+    if workload.tokenizer is None:
+        warnings.append("The server gives no usable prompt count, so each word is assumed to be one token.")
+        return TokenScale()
+    warnings.append(
+        "The server gives no usable prompt count, so prompts are counted by the tokenizer, with no template."
+    )
+    return TokenScale(per_word=load_counter(workload.tokenizer)([" ".join(words)])[0] / len(words))
+
+
+def _vocabulary(tokenizer: str | None) -> tuple[str, ...]:
+    """Words that all count the same, which in any usual vocabulary is one token."""
+    counts = load_counter(tokenizer)([f"a {word}" for word in WORDS]) if tokenizer else [2] * len(WORDS)
+    usual = statistics.mode(counts)
+    return tuple(word for word, count in zip(WORDS, counts, strict=True) if count == usual)
+
+
+def probe(
+    endpoint: Endpoint, workload: Workload, *, force_length: bool, timeout_s: float, allowance: Allowance
+) -> Target:
+    population, words = workload.population, _vocabulary(workload.tokenizer)
+    lengths, timeout_s = population.lengths, min(timeout_s, allowance.time_left_s)
     models, engine = _reach(endpoint)
     if not endpoint.model and len(models) != 1:
         if models:
@@ -158,11 +238,18 @@ def probe(endpoint: Endpoint, lengths: Lengths, *, force_length: bool, timeout_s
 
     transport = PortableTransport(endpoint, timeout_s)
     try:
-        prober = _Prober(endpoint, models, transport)
-        check_context(lengths, prober.listing.max_model_len if prober.listing else None, repr(endpoint))
-        longest = int(lengths.input_tokens.argmax())
-        answer = min(int(lengths.output_tokens[longest]), _SHORT_ANSWER)
-        scale = prober.measure_scale(int(lengths.input_tokens[longest]), answer)
+        prober = _Prober(endpoint, models, transport, allowance, words)
+        check_context(workload, prober.listing.max_model_len if prober.listing else None, repr(endpoint))
+        made_up = population.made_up
+        longest, answer = (
+            made_up.pair(int(made_up.input_tokens.argmax())) if made_up else (_OWN_SCALE_TOKENS, _SHORT_ANSWER)
+        )
+        scale = prober.measure_scale(longest, min(answer, _SHORT_ANSWER)) or _uncounted(
+            workload, words, prober.warnings
+        )
+        for part in population.parts:
+            if part.texts:
+                prober.try_longest(part)
         typical = prober.insist(scale.words_for(mean_input), min(mean_output, _TIMED_ANSWER))
     finally:
         transport.close()
@@ -171,11 +258,15 @@ def probe(endpoint: Endpoint, lengths: Lengths, *, force_length: bool, timeout_s
         prober.warnings.append(f'The server answers to "{endpoint.model}" but lists only {prober.others}.')
     if dropped := [field for field in dialect.fields if field not in prober.endpoint.dialect.fields]:
         prober.warnings.append(f"The server fails requests with {', '.join(dropped)}, so they are sent without.")
+    if compresses := transport.reply_headers.get("content-encoding", "identity") != "identity":
+        prober.warnings.append("The server compresses its streams though asked not to, which may hold tokens back.")
     emulated = EMULATOR_HEADER in transport.reply_headers
     assert typical.ttft_s is not None
     return Target(
-        endpoint=prober.endpoint,
-        scale=scale,
+        endpoint=msgspec.structs.replace(prober.endpoint, compresses=compresses),
+        scale=msgspec.structs.replace(scale, words=words),
+        counts_tokens=not typical.counted_events,
+        cold_start=prober.cold_start,
         evidence="emulated" if emulated else "measured",
         engine="tokenplan emulator" if emulated else engine,
         ttft_s=typical.ttft_s,

@@ -1,34 +1,40 @@
-"""The search for the largest concurrency within the SLA: bracket, narrow, confirm.
+"""The search's decisions: which level to try next, and when a stage has seen enough.
 
-Short stages double the level until one misses, then halve the gap. Only the answer gets the hundreds of
-requests that a proof takes. A level at the very edge can take any number, so the first proof is sought a
-little below it, and the time left then goes into climbing. The next step is a pure function of the stages
-so far, so a search resumes from its folder, also under a changed SLA.
+For the batch it brackets, narrows and confirms. Short stages double the level until one misses, then halve
+the gap. Only the answer gets the hundreds of requests that a proof takes. A level at the very edge can take
+any number, so the first proof is sought a little below it, and the time left then goes into climbing.
 """
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
-from tokenplan.loadgen.results.limit import CLOSE_ENOUGH, Levels, Trial, first_look, trial_of
-from tokenplan.loadgen.results.summary import Recorded, summarize
-from tokenplan.loadgen.results.verdict import MIN_ROUNDS, decide, overall, samples_to_prove
-from tokenplan.loadgen.stage import Load, Rig, hold
+from tokenplan.loadgen.results.limit import Levels, Trial, first_look
+from tokenplan.loadgen.results.rate_limit import STEPS
+from tokenplan.loadgen.results.recorded import Recorded
+from tokenplan.loadgen.results.verdict import (
+    MIN_ROUNDS,
+    decide,
+    is_undefined,
+    judge,
+    least_requests,
+    overall,
+    samples_to_prove,
+)
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import Evidence, Purpose, RuleResult
-from tokenplan.scenarios.study import Search
+from tokenplan.scenarios.stages import Purpose, RuleResult
 
 _NARROW_UNTIL = 0.55  # of the time budget; the rest is for the proof
 _CLOSE_CALL = 0.9  # of a rule's limit
 _MARGIN = 0.08  # below a close call, for the first proof; a plan accepts a proof within 10%
 _RESOLUTION = 0.02
 _PATIENCE = 4  # a level is given up after this many times the requests of a clean proof
-_LEAST_STAGE_S = 1.0
+_LONG_PATIENCE = 24  # once a lower level is proven, but too far below to plan on
 
 
 def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purpose, int] | None:
     """The stage to run next, or None when the search is over."""
-    levels = Levels([trial for trial in trials if trial.level <= top])
+    trials = [trial for trial in trials if 0 < trial.level <= top]
+    levels = Levels(trials)
     if any(trial.undefined for trial in levels.by_level.values()):
         return None
     if any(trial.complete and not trial.summary.valid for trial in trials):
@@ -64,6 +70,21 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purp
     return "confirm", halfway
 
 
+def next_rate_step(trials: Sequence[Trial], guess: Callable[[], int]) -> int | None:
+    """The step of arrival rate to confirm next. A short look at a queue says little, so every stage is a full one."""
+    levels = Levels(trials)
+    if any(trial.complete and not trial.summary.valid for trial in trials):
+        return None
+    given_up = {trial.level for trial in trials if trial.complete and trial.summary.verdict != "pass"}
+    roof = min([levels.bound or STEPS, *(level for level in given_up if level > levels.proven)])
+    if roof - levels.proven <= 1:
+        return None
+    if levels.proven:
+        passes = sum(trial.summary.verdict == "pass" for trial in trials)
+        return min(levels.proven + 2 ** (passes - 1), (levels.proven + roof) // 2)
+    return max(roof - 2 ** len(given_up), roof // 2, 1) if given_up else min(guess(), roof - 1)
+
+
 def proof_size(rules: Sequence[Rule]) -> int:
     return max(samples_to_prove(rule, watched=True) for rule in rules)
 
@@ -80,82 +101,25 @@ def _provable(rule: Rule, result: RuleResult, growth: float) -> bool:
     return not misses or decide(misses, result.effective_samples * growth, rule.tolerance, watched=True) == "pass"
 
 
-def seen_enough(rules: Sequence[Rule], recorded: Recorded) -> bool:
-    """Whether a search stage may end."""
-    level, count = recorded.stage.concurrency or 1, len(recorded.judged)
-    if count < first_look(level):
+def seen_enough(rules: Sequence[Rule], recorded: Recorded, *, patient: bool = False) -> bool:
+    """Whether a search stage may end. In a mix, the rarest class with a rule sets the pace."""
+    level, purpose = recorded.round_size, recorded.stage.purpose
+    if len(recorded.judged) < first_look(level):
         return False
-    results = recorded.judge(rules)
-    if overall(results) != "unproven" or any(result.samples == 0 for result in results):
+    results = [judge(recorded, rule) for rule in rules]
+    if overall(results) != "unproven" or any(map(is_undefined, results)):
         return True
-    proof = proof_size(rules)
-    if recorded.stage.purpose == "narrow":
-        return count >= max(24, 3 * level)
-    full = max(proof, MIN_ROUNDS * level)
+    rarest = min(len(recorded.judged_of(recorded.kind_of(rule.scope))) for rule in rules)
+    if any(result.samples == 0 for result in results):
+        return False
+    if purpose == "narrow":
+        return len(recorded.judged) >= max(24, 3 * level)
+    proofs = min(
+        rarest / proof_size(rules), len(recorded.judged) / least_requests(recorded)
+    )  # the sample, in clean proofs
     if not all(result.holds for result in results):
-        return count >= full
-    if recorded.stage.purpose == "bracket" or count >= _PATIENCE * full:
+        return proofs >= 1
+    patience = _LONG_PATIENCE if patient else _PATIENCE
+    if purpose == "bracket" or proofs >= patience:
         return True
-    growth = _PATIENCE * full / count
-    return count >= full and not all(_provable(*pair, growth) for pair in zip(rules, results, strict=True))
-
-
-class History:
-    """A search's stages so far, and the time that they took."""
-
-    def __init__(self, stages: Sequence[Recorded], rules: Sequence[Rule], settings: Search, evidence: Evidence) -> None:
-        self._rules, self._settings, self._evidence = rules, settings, evidence
-        self.trials: list[Trial] = []
-        self.time_left_s = settings.time_budget_s
-        for recorded in stages:
-            self.add(recorded)
-
-    def add(self, recorded: Recorded) -> None:
-        stage = recorded.stage
-        self.trials.append(trial_of(stage, summarize(recorded, self._rules, self._evidence), self._settings.workers))
-        if stage.sla == tuple(map(str, self._rules)):
-            self.time_left_s -= stage.duration_s
-
-    def wanted_step(self) -> tuple[Purpose, int] | None:
-        used = 1 - self.time_left_s / self._settings.time_budget_s
-        return next_step(self.trials, self._settings.max_concurrency, used)
-
-    def next_step(self) -> tuple[Purpose, int] | None:
-        return self.wanted_step() if self.time_left_s > min(_LEAST_STAGE_S, self._settings.time_budget_s / 2) else None
-
-    def warnings(self, budget_name: str, top_name: str) -> list[str]:
-        """Why the answer may be below the true limit. The names are what the user calls the two settings."""
-        levels = Levels(self.trials)
-        if levels.bound and levels.proven >= (1 - CLOSE_ENOUGH) * (levels.bound - 1) > 0:
-            return []
-        if self.wanted_step() and not self.next_step():
-            return [f"The time ran out before the search was over; raise {budget_name}."]
-        if self.wanted_step():
-            return ["The search is not over; `tokenplan run` continues it."]
-        if invalid := [trial for trial in self.trials if trial.complete and not trial.summary.valid]:
-            return [f"At concurrency {invalid[0].level}: {invalid[0].summary.warnings[0]}"]
-        if levels.bound is None and levels.observed >= self._settings.max_concurrency:
-            return [f"The top level passed, so a replica may take more; raise {top_name} to find its limit."]
-        return []
-
-
-def expected_e2e_s(trials: Sequence[Trial], level: int, alone_s: float) -> float:
-    """Latency grows somewhere between not at all and in step with the level; this guesses the middle."""
-    known = [(trial.level, ms / 1000) for trial in trials if trial.level and (ms := trial.summary.e2e_ms.mean)]
-    nearest, e2e_s = min(reversed(known or [(1, alone_s)]), key=lambda point: abs(math.log(point[0] / level)))
-    return e2e_s * math.sqrt(level / nearest)
-
-
-def search(rig: Rig, history: History, settings: Search) -> None:
-    while step := history.next_step():
-        purpose, level = step
-        load = Load(
-            purpose=purpose,
-            concurrency=level,
-            ramp_s=expected_e2e_s(history.trials, level, rig.target.e2e_s) * (level > 1),
-            timeout_s=settings.request_timeout_s,
-            time_limit_s=history.time_left_s,
-            enough=partial(seen_enough, rig.rules),
-        )
-        history.add(hold(rig, load, len(history.trials)))
-        rig.progress.stage_ended(history.trials[-1].summary)
+    return proofs >= 1 and not all(_provable(*pair, patience / proofs) for pair in zip(rules, results, strict=True))

@@ -4,108 +4,48 @@ The window closes at a moment before which every request has ended, so the judge
 full load, and slow ones are not left out. Only the clock or an interrupt leaves any unfinished.
 """
 
+import contextlib
+import dataclasses
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-import msgspec
-import numpy as np
+from msgspec.structs import replace
 
-from tokenplan.loadgen.messages import Arrivals, Order, Report, Stop, Users
-from tokenplan.loadgen.probe import Target
-from tokenplan.loadgen.progress import Progress
-from tokenplan.loadgen.results.folder import Measurement
-from tokenplan.loadgen.results.summary import Recorded
-from tokenplan.loadgen.swarm import Swarm
-from tokenplan.scenarios.errors import MeasurementError, TokenplanError
+from tokenplan.loadgen.load import Load, Rig, orders_for
+from tokenplan.loadgen.messages import Go, Report, Stop
+from tokenplan.loadgen.results.client import client_fault
+from tokenplan.loadgen.results.folder import StageLog
+from tokenplan.loadgen.results.recorded import OK, Recorded, Tally
+from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
 from tokenplan.scenarios.records import RequestRecord
-from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import Purpose, Stage
-from tokenplan.scenarios.trace import Lengths
+from tokenplan.scenarios.stages import GRID, Stage
+from tokenplan.scenarios.tokenizer import load_counter
 from tokenplan.servers.telemetry.prometheus import EngineWatch
 
-_LEAD_S = 0.15  # for the orders to arrive and the users to connect
-_LENGTHS_PER_WORKER = 20_000
-_SILENCE_S = 30.0
+_SILENCE_S = 15.0
+_ARMING_S = 60.0
 _ABANDON_S = 5.0
-_MAX_CPU_SHARE = 0.9
 _LOOK_AGAIN_AFTER = 1.02  # judging costs CPU, which the workers need
-
-
-@dataclass(frozen=True)
-class Rig:
-    """What stays the same from stage to stage."""
-
-    swarm: Swarm
-    target: Target
-    lengths: Lengths
-    rules: Sequence[Rule]
-    seed: int
-    measurement: Measurement
-    progress: Progress
-    check_server: Callable[[], None]  # raises if the server has gone
-
-
-@dataclass(frozen=True, kw_only=True)
-class Load:
-    purpose: Purpose
-    concurrency: int | None = None
-    rate: float | None = None
-    ramp_s: float = 0  # users start evenly over this time, so that they do not move in lockstep
-    timeout_s: float
-    time_limit_s: float = math.inf
-    # One of these three ends the stage.
-    requests: int | None = None
-    duration_s: float | None = None
-    enough: Callable[[Recorded], bool] | None = None
-
-    def __str__(self) -> str:
-        return f"concurrency {self.concurrency}" if self.concurrency else f"rate {self.rate:g}/s"
-
-
-def _orders(rig: Rig, load: Load, number: int) -> list[Order]:
-    workers = min(rig.swarm.workers, load.concurrency or rig.swarm.workers, load.requests or rig.swarm.workers)
-    # Every candidate gets the same lengths in its nth stage, and a repeated level gets a new sample.
-    rng = np.random.default_rng([rig.seed, number])
-    drawn = rig.lengths.draw(min(load.requests or 2**62, workers * _LENGTHS_PER_WORKER), rng)
-    pairs = list(zip(drawn.input_tokens.tolist(), drawn.output_tokens.tolist(), strict=True))
-    starts_at = time.time() + _LEAD_S
-
-    def pacing(worker: int) -> Users | Arrivals:
-        if load.concurrency:
-            return Users([load.ramp_s * user / load.concurrency for user in range(worker, load.concurrency, workers)])
-        assert load.rate
-        return Arrivals(load.rate / workers, int(rng.integers(2**62)))
-
-    return [
-        Order(
-            worker=worker,
-            endpoint=rig.target.endpoint,
-            scale=rig.target.scale,
-            pacing=pacing(worker),
-            lengths=pairs[worker::workers],
-            requests=len(range(worker, load.requests, workers)) if load.requests else None,
-            timeout_s=load.timeout_s,
-            starts_at=starts_at,
-        )
-        for worker in range(workers)
-    ]
 
 
 class _Holding:
     def __init__(self, rig: Rig, load: Load, number: int) -> None:
         self._rig, self._load = rig, load
-        self._log = rig.measurement.new_stage()
-        self._orders = _orders(rig, load, number)
-        self._epoch = time.monotonic() + self._orders[0].starts_at - time.time()
-        self._records: list[RequestRecord] = []
+        self._orders = orders_for(rig, load, number)
+        self._workers = range(len(self._orders))
+        self.log = rig.measurement.new_stage()
+        self._began = self._epoch = time.monotonic()
+        self._tally = Tally(rig.rules)
+        self._ended = self._looked_at = 0
+        self._last_end_s = 0.0
+        self._causes: set[str] = set()
         self._latest: dict[int, Report] = {}
-        self._heard_s = dict.fromkeys(range(len(self._orders)), 0.0)
-        self._opens_s: float | None = 0.0 if load.requests else None
+        self._silent_at = dict.fromkeys(self._workers, self._began + _ARMING_S)
+        self._opens_s: float | None = 0.0 if load.requests or load.ramp_from is not None else None
         self._closes_s: float | None = None
         self._cut_short = False
-        self._looked_at = 0
+        self._writable = True
 
     @property
     def _now_s(self) -> float:
@@ -113,116 +53,227 @@ class _Holding:
 
     @property
     def _done(self) -> bool:
-        return sum(report.done for report in self._latest.values()) == len(self._orders)
+        return sum(report.done for report in self._latest.values()) == len(self._workers)
+
+    @property
+    def _has_time(self) -> bool:
+        return self._now_s < self._load.time_limit_s and self._rig.allowance.time_left_s > 0
+
+    def _counted(self, report: Report) -> list[RequestRecord]:
+        if not report.answers or self._rig.workload.tokenizer is None:
+            return report.records
+        counts = load_counter(self._rig.workload.tokenizer)(report.answers)
+        return [
+            replace(record, output_tokens=count, counted_events=False, counted_locally=True)
+            if record.counted_events and count
+            else record
+            for record, count in zip(report.records, counts, strict=True)
+        ]
+
+    def _keep(self, records: list[RequestRecord]) -> None:
+        self._rig.allowance.spend(records)
+        self._writable = False
+        self.log.append(records)
+        self._writable = True
+        self._ended += len(records)
+        self._last_end_s = max(self._last_end_s, *(record.start_s + record.ended_s for record in records))
+        self._causes |= {record.error.partition(":")[0] for record in records if record.error}
+        if self._load.enough:
+            self._tally.add(records)
 
     def _collect(self) -> None:
-        if report := self._rig.swarm.receive(0.1):
-            self._records += report.records
-            self._latest[report.worker] = report
-            self._heard_s[report.worker] = math.inf if report.done else self._now_s
-            self._log.append(report.records)
+        swarm = self._rig.swarm
+        if (report := swarm.receive(0.1)) and report.worker in self._workers:
+            if report.records:
+                self._keep(self._counted(report))
+            self._latest[report.worker] = replace(report, records=[], answers=[])
+            self._silent_at[report.worker] = math.inf if report.done else time.monotonic() + _SILENCE_S
+            self._rig.allowance.exhausted |= report.exhausted
             if report.fault:
-                raise MeasurementError(f"a Locust worker failed: {report.fault}")
-        elif self._now_s - min(self._heard_s.values()) > _SILENCE_S:
-            raise MeasurementError(f"a Locust worker has been silent for {_SILENCE_S:g} s")
+                raise MeasurementError(f"the Locust worker on {swarm.hosts[report.worker]} failed: {report.fault}")
+        # While others talk there may be a backlog of reports, so silence counts against the freshest of them.
+        heard_until = time.monotonic() if report is None else self._epoch + report.now_s
+        for worker, silent_at in self._silent_at.items():
+            if heard_until > silent_at:
+                raise MeasurementError(
+                    f"the Locust worker on {swarm.hosts[worker]} is lost: silent for {_SILENCE_S:g} s"
+                )
 
-    def _view(self, closes_s: float, invalid: str | None = None, watch: EngineWatch | None = None) -> Recorded:
-        load = self._load
-        stage = Stage(
+    def _stage(self, closes_s: float) -> Stage:
+        load, rig = self._load, self._rig
+        healths = [report.health for report in self._latest.values() if report.health]
+        own_workload = load.lengths is None
+        return Stage(
             purpose=load.purpose,
             concurrency=load.concurrency,
             rate=load.rate,
+            ramp_from=load.ramp_from,
+            gap_cv=load.gap_cv,
+            beside=load.beside,
+            max_in_flight=load.max_in_flight,
+            thinks=load.thinks and any(kind.think_s for kind in rig.kinds),
+            kinds=rig.workload.population.names if own_workload else (),
+            lengths=None if load.lengths is None or load.purpose not in GRID else load.lengths.pair(0),
+            template_tokens=max(rig.target.scale.overhead, 0),
             opens_s=min(closes_s if self._opens_s is None else self._opens_s, closes_s),
             closes_s=closes_s,
-            duration_s=self._now_s + _LEAD_S,
+            duration_s=time.monotonic() - self._began,
             cut_short=self._cut_short,
-            sla=tuple(map(str, self._rig.rules)),
-            workers=self._rig.swarm.workers,
-            invalid=invalid,
-            client_cpu_share=max((report.cpu_share for report in self._latest.values()), default=None),
-            engine_batch=watch.peak_running if watch else None,
-            server_totals=watch.totals if watch else None,
+            sla=tuple(map(str, rig.rules)),
+            workers=len(self._workers),
+            client_cpu_share=max((health.cpu_share for health in healths), default=None),
+            client_wait_share=max((h.wait_share for h in healths if h.wait_share is not None), default=None),
+            client_stalled_s=max((health.stalled_s for health in healths), default=None),
+            kernel_timestamps=all(health.kernel_timestamps for health in healths) if healths else None,
         )
-        return Recorded(stage, self._records)
 
     def _window_end(self) -> float | None:
         """Where the window closes, once the stage has seen enough."""
         load, reports = self._load, self._latest.values()
+        settled_s = min(report.settled_s for report in reports)
         if load.requests:
-            return max((record.start_s + record.ended_s for record in self._records), default=0) if self._done else None
-        if len(reports) < len(self._orders):
-            return None
+            self._cut_short = self._ended < load.requests and self._done
+            return self._last_end_s + 1e-6 if self._done else None
+        if any(report.exhausted or report.done for report in reports):
+            self._cut_short = True
+            return min(report.settled_s if report.exhausted else report.now_s for report in reports)
         if self._opens_s is None:
             now_s = max(report.now_s for report in reports)
-            if now_s >= load.ramp_s and len(self._records) >= (load.concurrency or 1):
+            if now_s >= load.settle_s and self._ended >= (load.concurrency or 1):
                 self._opens_s = now_s
             return None
-        settled_s = min(report.settled_s for report in reports)
         if load.duration_s is not None:
             return self._opens_s + load.duration_s if settled_s >= self._opens_s + load.duration_s else None
-        if len(self._records) <= self._looked_at * _LOOK_AGAIN_AFTER:
+        if self._ended <= self._looked_at * _LOOK_AGAIN_AFTER:
             return None
-        self._looked_at = len(self._records)
+        self._looked_at = self._ended
         assert load.enough
-        return settled_s if load.enough(self._view(settled_s)) else None
+        return settled_s if load.enough(self._tally.recorded(self._stage(settled_s))) else None
 
     def _tick(self, phase: str) -> None:
         in_flight = sum(report.in_flight for report in self._latest.values())
         self._rig.progress.tick(
             f"{self._load.purpose}, {self._load}: {phase}, {self._now_s:,.0f} s, "
-            f"{len(self._records):,} ended, {in_flight:,} in flight"
+            f"{self._ended:,} ended, {in_flight:,} in flight"
         )
 
-    def _wind_down(self, *, abandon: bool, until_s: float) -> None:
-        for order in self._orders:
-            self._rig.swarm.send(Stop(order.worker, abandon))
-        while not self._done and self._now_s < until_s:
-            self._collect()
-            self._tick("draining")
+    def _tell_all(self, command: Go | Stop) -> None:
+        for worker in self._workers:
+            self._rig.swarm.send(worker, command)
 
     def _drive(self) -> None:
         for order in self._orders:
-            self._rig.swarm.send(order)
-        while self._closes_s is None and self._now_s < self._load.time_limit_s:
+            self._rig.swarm.send(order.worker, order)
+        self._orders.clear()
+        while len(self._latest) < len(self._workers):
+            self._collect()
+        self._epoch = time.monotonic()
+        self._tell_all(Go())
+        while self._closes_s is None and self._has_time:
             self._collect()
             self._tick("warming up" if self._opens_s is None else "measuring")
             self._closes_s = self._window_end()
         if self._closes_s is not None:
             # Letting answers end leaves the server idle for the next stage, and its counters comparable.
-            self._wind_down(abandon=False, until_s=self._load.time_limit_s)
+            self._tell_all(Stop(abandon=False))
+            while not self._done and self._has_time:
+                self._collect()
+                self._tick("draining")
 
     def _abandon(self) -> None:
         if self._closes_s is None:
-            self._closes_s, self._cut_short = max(self._now_s, 0), True
-        self._wind_down(abandon=True, until_s=self._now_s + _ABANDON_S)
+            self._closes_s, self._cut_short = self._now_s, True
+            if self._opens_s is not None and self._load.duration_s is not None:
+                self._closes_s = min(self._closes_s, self._opens_s + self._load.duration_s)
+        self._tell_all(Stop(abandon=True))
+        until_s = self._now_s + _ABANDON_S
+        while not self._done and self._now_s < until_s:
+            self._collect()
         if not self._done:
             raise MeasurementError("a Locust worker did not stop when told to")
 
+    def _check_failures(self) -> None:
+        """Some failures say nothing about a load level."""
+        if "HTTP 401" in self._causes:
+            raise ServerError(f"{self._rig.target.endpoint!r} refused a worker's key (HTTP 401)")
+        if self._causes:
+            self._rig.check_server()
+
+    def _final(self, watch: EngineWatch, invalid: str | None) -> Recorded:
+        stage = self._stage(self._now_s if self._closes_s is None else self._closes_s)
+        if self._opens_s is None:
+            stage = replace(stage, opens_s=0)  # it never warmed up; show what there is, which cannot be a proof
+            invalid = invalid or "the stage ended before it had warmed up"
+        stage = replace(
+            stage,
+            invalid=invalid,
+            engine_batch=watch.peak_running,
+            server_totals=watch.totals,
+            server_cache_share=watch.cache_share,
+        )
+        self.log.describe(stage, self._ended)
+        recorded = self.log.read(self._rig.rules)
+        if stage.purpose == "decode" and len(rows := recorded.rows) and (rows["outcome"] == OK).all():
+            first_s, last_s = (rows["start_s"] + rows["ttft_s"]).max(), (rows["start_s"] + rows["e2e_s"]).min()
+            self.log.describe(replace(stage, decoding_s=(float(first_s), float(last_s))), self._ended)
+            recorded = self.log.read(self._rig.rules)
+        return recorded
+
     def hold(self) -> Recorded:
+        self.log.describe(self._stage(0))
         watch, invalid = EngineWatch(self._rig.target.endpoint), None
         try:
             try:
                 self._drive()
             except KeyboardInterrupt:
-                self._abandon()
+                with contextlib.suppress(TokenplanError):
+                    self._abandon()
                 raise
             self._abandon()
-            if any(record.outcome == "failed" for record in self._records):
-                self._rig.check_server()
+            self._check_failures()
         except TokenplanError as error:
-            invalid, self._cut_short = str(error).splitlines()[0].rstrip(".:"), True
+            invalid, self._cut_short = str(error).splitlines()[0].rstrip(".: "), True
+            if not isinstance(error, ServerError):
+                self._rig.swarm.close()  # whatever is left of it may still be sending
             raise
         finally:
             watch.close()
-            recorded = self._view(self._now_s if self._closes_s is None else self._closes_s, invalid, watch)
-            if invalid is None and (share := recorded.stage.client_cpu_share or 0) > _MAX_CPU_SHARE:
-                invalid = f"a worker used {share:.0%} of a core, so the client was the limit; add workers"
-                recorded = Recorded(msgspec.structs.replace(recorded.stage, invalid=invalid), self._records)
-            self._log.finish(recorded)
+            if self._writable:
+                recorded = self._final(watch, invalid)
         return recorded
 
 
-def hold(rig: Rig, load: Load, number: int) -> Recorded:
-    """Run one stage and save it, also when it is interrupted or the server dies."""
-    rig.swarm.wait_until_ready()
-    return _Holding(rig, load, number).hold()
+def _mark(log: StageLog, recorded: Recorded, stage: Stage) -> Recorded:
+    log.describe(stage, len(recorded.rows))
+    return Recorded(stage, recorded.rows, recorded.causes, recorded.stall_limits_s, recorded.gaps_by_kind)
+
+
+def hold(rig: Rig, load: Load, number: int) -> Iterator[Recorded]:
+    """Run one stage and save it, also when it is interrupted or the server dies.
+
+    A stage that the client limited is run again, with more workers while there are cores for them, and once
+    more after that in case it was a passing stall. Every attempt is yielded. A counted stage is never repeated.
+    """
+    if rig.swarm.is_remote and rig.target.endpoint.holds_a_secret:
+        raise InputError("remote workers take keys from their own environment; move the key out of the URL or header")
+    repeated, deadline = False, time.monotonic() + load.time_limit_s
+    while True:
+        rig.swarm.wait_until_ready()
+        holding = _Holding(rig, load, number)
+        recorded = holding.hold()
+        if recorded.stage.invalid or (fault := client_fault(recorded)) is None:
+            yield recorded
+            return
+        time_left_s = deadline - time.monotonic() if load.enough else load.time_limit_s
+        may_repeat = not (load.requests or recorded.stage.cut_short or rig.allowance.is_spent) and time_left_s > 0
+        grew = (load.concurrency or math.inf) > rig.swarm.workers and rig.swarm.grow()
+        again = may_repeat and (grew or not repeated)
+        repeated = not grew
+        advice = "it is run again" if again else "give it more --workers or cores, or remote workers"
+        invalid = f"the client was the limit ({fault}); {advice}"
+        yield _mark(
+            holding.log, recorded, replace(recorded.stage, invalid=invalid, cut_short=again or recorded.stage.cut_short)
+        )
+        if not again:
+            return
+        load = dataclasses.replace(load, time_limit_s=time_left_s)

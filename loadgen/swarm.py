@@ -9,86 +9,158 @@ import tempfile
 import threading
 import time
 from types import TracebackType
-from typing import Self
+from typing import IO, Self
 
-from tokenplan.loadgen.messages import Order, Ready, Report, Stop, decode_news, encode
+from tokenplan import __version__
+from tokenplan.loadgen.messages import Go, Joined, Order, Report, Stop, decode_news, encode
+from tokenplan.loadgen.progress import Progress
 from tokenplan.scenarios.errors import MeasurementError
+from tokenplan.scenarios.study import Search
 
-_START_TIMEOUT_S = 60.0
+_START_TIMEOUT_S = 60
+_REMOTE_TIMEOUT_S = 300
+_EXIT_TIMEOUT_S = 2.0
+# We watch the workers ourselves; Locust would stop a stage for a worker that was merely slow.
+_PATIENT_LOCUST = {"LOCUST_HEARTBEAT_LIVENESS": "100000"}
+
+
+def _start(log: IO[bytes], *arguments: object) -> subprocess.Popen[bytes]:
+    # Locust's own settings, such as LOCUST_SKIP_MONKEY_PATCH, would change how we measure.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCUST_")}
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "tokenplan.loadgen.worker.runner", *map(str, arguments)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE if arguments[0] == "master" else log,
+        stderr=log,
+        env=environment | _PATIENT_LOCUST,
+        start_new_session=True,  # Ctrl-C reaches the parent alone, which still has records to collect
+    )
+
+
+def _write(child: subprocess.Popen[bytes], line: bytes) -> None:
+    assert child.stdin
+    with contextlib.suppress(OSError, ValueError):  # a child that has gone is reported by its status
+        child.stdin.write(line + b"\n")
+        child.stdin.flush()
+
+
+def _last_words(log: IO[bytes]) -> str:
+    log.seek(0)
+    return log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def work_for(host: str, port: int, wait_s: float) -> None:
+    """Be one remote worker, until its run ends."""
+    with tempfile.TemporaryFile() as log, _start(log, "worker", f"{wait_s:g}") as child:
+        _write(child, f"{host}:{port}".encode())
+        if child.wait():
+            raise MeasurementError(_last_words(log) or f"the worker ended with status {child.returncode}")
 
 
 class Swarm:
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
-        self._news: queue.SimpleQueue[Ready | Report] = queue.SimpleQueue()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  # closed on exit
-        self._master = self._start("master", workers)
-        self._children = [self._master, *(self._start("worker", index) for index in range(workers))]
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
-        self._ready = False
+    """Starts on first use, so that a run with nothing to measure starts nothing."""
 
-    def _start(self, role: str, number: int) -> subprocess.Popen[bytes]:
-        # Locust's own settings, such as LOCUST_SKIP_MONKEY_PATCH, would change how we measure.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCUST_")}
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "tokenplan.loadgen.worker.runner", role, str(number)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE if role == "master" else self._log,
-            stderr=self._log,
-            env=environment,
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which still has records to collect
-        )
+    def __init__(self, settings: Search, progress: Progress) -> None:
+        self._settings, self._progress = settings, progress
+        self.is_remote = settings.remote_workers > 0
+        self._local = settings.workers if "workers" in settings.model_fields_set or not self.is_remote else 0
+        self._children: list[subprocess.Popen[bytes]] = []
+
+    @property
+    def workers(self) -> int:
+        return self._local + self._settings.remote_workers
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        for child in self._children:
+        self.close()
+
+    def start(self) -> None:
+        if self._children:
+            return
+        self.hosts: list[str] = []
+        self._news: queue.SimpleQueue[Joined | Report] = queue.SimpleQueue()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  # closed by `close`
+        self._host, port = self._settings.listen or ("127.0.0.1", 0)
+        self._children = [_start(self._log, "master", self._host, port, self._settings.web_port or 0)]
+        self._children += [_start(self._log, "worker", _START_TIMEOUT_S) for _ in range(self._local)]
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+        if self._settings.web_port:
+            self._progress.say(f"Locust's page is at http://127.0.0.1:{self._settings.web_port}")
+        if self.is_remote:
+            self._progress.say(
+                f"waiting for {self._settings.remote_workers} × tokenplan worker --master {self._host}:{port}"
+            )
+
+    def close(self) -> None:
+        if not self._children:
+            return
+        master, children, self._children = self._children[0], self._children, []
+        for child in children:
+            with contextlib.suppress(OSError):
+                assert child.stdin
+                child.stdin.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            master.wait(_EXIT_TIMEOUT_S * self.is_remote)  # it dismisses the remote workers
+        for child in children:
             child.kill()
             child.wait()
         self._listener.join()
-        for pipe in (self._log, self._master.stdout, *(child.stdin for child in self._children)):
-            with contextlib.suppress(OSError):
-                assert pipe
-                pipe.close()
-
-    @staticmethod
-    def _write(child: subprocess.Popen[bytes], line: bytes) -> None:
-        assert child.stdin
-        with contextlib.suppress(OSError):  # `receive` reports a child that has gone
-            child.stdin.write(line)
-            child.stdin.flush()
+        self._log.close()
 
     def _listen(self) -> None:
-        assert self._master.stdout
-        port = self._master.stdout.readline()
-        for worker in self._children[1:]:
-            self._write(worker, port)
-        for line in self._master.stdout:
-            if line.endswith(b"\n"):
-                self._news.put(decode_news(line))
+        master, *workers = self._children
+        assert master.stdout
+        with master.stdout as lines:
+            self._address = self._host.replace("0.0.0.0", "127.0.0.1").encode() + b":" + lines.readline().strip()
+            for worker in workers:
+                _write(worker, self._address)
+            for line in lines:
+                with contextlib.suppress(ValueError):  # a stranger's words, or a last line cut off
+                    self._news.put(decode_news(line))
+
+    def grow(self) -> bool:
+        """Double the local workers, up to one a core. Returns whether there was room."""
+        added = 0 if self.is_remote else min(self._local, _cores() - self._local)
+        for _ in range(added):
+            self._children.append(_start(self._log, "worker", _START_TIMEOUT_S))
+            _write(self._children[-1], self._address)
+            self._local += 1
+        return added > 0
 
     def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        while not self._ready:
+        self.start()
+        timeout_s = _REMOTE_TIMEOUT_S if self.is_remote else _START_TIMEOUT_S
+        deadline = time.monotonic() + timeout_s
+        while len(self.hosts) < self.workers:
+            self._progress.tick(f"{len(self.hosts)} of {self.workers} workers are ready")
             self.receive(0.1)
             if time.monotonic() > deadline:
-                raise MeasurementError(f"the Locust workers did not start within {_START_TIMEOUT_S:g} s")
+                raise MeasurementError(f"only {len(self.hosts)} of {self.workers} workers came within {timeout_s} s")
 
-    def send(self, command: Order | Stop) -> None:
-        self._write(self._master, encode(command) + b"\n")
+    def send(self, worker: int, command: Order | Go | Stop) -> None:
+        _write(self._children[0], b"%d %s" % (worker, encode(command)))
 
     def receive(self, timeout_s: float) -> Report | None:
         """The next report, if one comes in time. Locust carries on without a lost worker; we do not."""
         for child in self._children:
             if child.poll() is not None:
-                self._log.seek(0)
-                last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
-                raise MeasurementError(f"a Locust process ended with status {child.returncode}. {last}".strip())
+                raise MeasurementError(
+                    f"a Locust process ended with status {child.returncode}. {_last_words(self._log)}"
+                )
         try:
             news = self._news.get(timeout=timeout_s)
         except queue.Empty:
             return None
-        self._ready = True
-        return news if isinstance(news, Report) else None
+        if isinstance(news, Report):
+            return news
+        if news.version != __version__:
+            raise MeasurementError(f"the worker on {news.host!r} has tokenplan {news.version!r}, not {__version__}")
+        self.hosts.append(news.host)
+        return None

@@ -11,18 +11,25 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, k
     """`start_s` counts from the start of the stage, and every other time from `start_s`."""
 
     start_s: float  # when the request was due, so waiting inside the client counts
-    lag_s: float = 0  # until it was handed to the transport
-    connect_s: float = 0  # of its latency, the part spent opening a connection
+    queued_s: float = 0  # of its latency, the wait for a place under the cap on requests in flight
+    lag_s: float = 0  # the rest of its wait inside the client
+    connect_s: float = 0  # the part spent opening a connection
     ended_s: float  # until the stream ended, failed or was abandoned
     outcome: Outcome
     error: str | None = None
     ttft_s: float | None = None
-    gaps_us: tuple[int, ...] = ()  # between output events
+    gaps_us: tuple[int, ...] = ()  # between output events; 0 where two came in one read
+    reasoning_events: int = 0  # how many came before the first of the answer itself
+    kind: int = 0  # its class in the stage's mix
+    own_prompt: bool = False  # the user's text, so `asked_input_tokens` is only an estimate
     asked_input_tokens: int
     asked_output_tokens: int
+    shared_tokens: int = 0  # of the prompt, those meant to have been seen before
     input_tokens: int | None = None  # the server's count
+    cached_tokens: int | None = None
     output_tokens: int = 0
     counted_events: bool = False  # the server gave no count, so `output_tokens` is the number of events
+    counted_locally: bool = False  # the server gave no count, so `output_tokens` is a tokenizer's
 
     @property
     def e2e_s(self) -> float | None:
@@ -33,6 +40,12 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, k
         if not any(self.gaps_us) or self.output_tokens < 2:
             return None
         return sum(self.gaps_us) / 1e6 / (self.output_tokens - 1)
+
+    @property
+    def first_answer_s(self) -> float | None:
+        if self.ttft_s is None or self.reasoning_events > len(self.gaps_us):
+            return None
+        return self.ttft_s + sum(self.gaps_us[: self.reasoning_events]) / 1e6
 
     @property
     def prompt_tokens(self) -> int:

@@ -4,13 +4,18 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")  # in a header's value
 _SECRET_NAME = re.compile(r"(^|[_-])(api[_-]?)?(key|token|secret|password|credentials?)$", re.IGNORECASE)
-_HARMLESS_PARAMETERS = ("api-version",)
+HARMLESS_PARAMETERS = ("api-version",)
 _SHORTEST_SECRET = 4  # replacing anything shorter would garble messages and protect nothing
 
 
 def names_a_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
+
+
+def is_secret_header(name: str) -> bool:
+    return names_a_secret(name) or any(word in name.lower() for word in ("auth", "cookie"))
 
 
 def public_url(url: str) -> str:
@@ -26,7 +31,7 @@ def with_public_urls(text: str) -> str:
 
 def secrets_in_url(url: str) -> list[str]:
     parts = urlsplit(url)
-    found = [value for name, value in parse_qsl(parts.query) if name not in _HARMLESS_PARAMETERS]
+    found = [value for name, value in parse_qsl(parts.query) if name not in HARMLESS_PARAMETERS]
     return [*found, parts.query, unquote(parts.password or parts.username or "")]
 
 

@@ -14,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -22,6 +23,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.sla import Rule, parse_rule
 from tokenplan.scenarios.text import read_text
 
 MAX_FILE_MB = 1
@@ -85,6 +87,12 @@ def _without_a_point(given: Any) -> Any:
     return given
 
 
+def _as_list(given: Any) -> Any:
+    if given == []:
+        raise ValueError("must not be empty")
+    return [given] if isinstance(given, str) else given
+
+
 Whole = BeforeValidator(_without_a_point)
 Positive = AfterValidator(units.positive)
 Duration = Annotated[float, BeforeValidator(units.seconds), PlainSerializer(units.write_duration, return_type=str)]
@@ -94,6 +102,8 @@ Kilowatts = Annotated[float, BeforeValidator(units.kilowatts), _written("kW")]
 Amount = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, le=10**9), Whole]
 FilePath = Annotated[Path, AfterValidator(beside_the_file)]
+OneOrMore = BeforeValidator(_as_list)
+Rules = Annotated[tuple[Annotated[Rule, PlainValidator(parse_rule), PlainSerializer(str)], ...], OneOrMore]
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
@@ -105,6 +115,21 @@ def parse_option(name: str, parse: Callable[[object], T], value: object) -> T:
         return parse(value)
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def parse_options(model: type[S], given: dict[str, Any]) -> S:
+    """Validate a block whose keys were flags, naming the flag if one is wrong."""
+    try:
+        return model.model_validate({key: value for key, value in given.items() if value is not None})
+    except ValidationError as error:
+        detail = error.errors()[0]
+        at = (*detail["loc"], *detail.get("ctx", {}).get("at", ()))
+        flag = f"--{at[0]}: ".replace("_", "-") if at else ""
+        raise InputError(flag + detail["msg"].removeprefix("Value error, ").replace("Input should", "should")) from None
+
+
+class Unquoted(str):
+    """A scalar written without quotes, for blocks that have no field to give it a type."""
 
 
 class Document:
@@ -141,7 +166,11 @@ class Document:
             return [self._build(item, (*at, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._build_mapping(node, at)
-        return None if node.tag.endswith(":null") else node.value.strip()
+        if node.tag.endswith(":null"):
+            return None
+        if "extra_body" in at:  # sent to a server as it stands, spaces included
+            return node.value if getattr(node, "style", None) else Unquoted(node.value)
+        return node.value.strip()
 
     def _build_mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:
         own: dict[str, Any] = {}

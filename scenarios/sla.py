@@ -10,6 +10,7 @@ Metric = Literal["ttft", "tpot", "itl", "e2e"]
 Verdict = Literal["pass", "fail", "unproven"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
 
+CLASS_NAME = r"[\w.-]{1,40}"
 _RULE = re.compile(r"(\w+?)[\s_]*p(\d+(?:\.\d+)?)\s*(?:<=|≤|<)\s*(.+)")
 
 
@@ -18,6 +19,7 @@ class Rule:
     metric: Metric
     percentile: float
     limit_s: float
+    scope: str | None = None  # the class of a mix that it applies to
 
     @property
     def tolerance(self) -> float:
@@ -25,11 +27,13 @@ class Rule:
         return round(1 - self.percentile / 100, 12)
 
     def __str__(self) -> str:
-        return f"{self.metric} p{self.percentile:g} <= {units.write_duration(self.limit_s)}"
+        scope = f" for {self.scope}" if self.scope else ""
+        return f"{self.metric} p{self.percentile:g} <= {units.write_duration(self.limit_s)}{scope}"
 
 
 def parse_rule(text: object) -> Rule:
-    match = _RULE.fullmatch(str(text).strip().lower())
+    scoped = re.fullmatch(rf"(.*\S)\s+for\s+({CLASS_NAME})", str(text).strip())
+    match = _RULE.fullmatch((scoped[1] if scoped else str(text).strip()).lower())
     if not match:
         raise ValueError(f'"{text}" is not an SLA rule; write it like "ttft p99 <= 500ms"')
     metric = next((metric for metric in METRICS if metric == match[1]), None)
@@ -40,4 +44,4 @@ def parse_rule(text: object) -> Rule:
     limit_s = units.seconds(match[3])
     if limit_s == 0:
         raise ValueError(f'the limit in "{text}" must be more than zero')
-    return Rule(metric, float(match[2]), limit_s)
+    return Rule(metric, float(match[2]), limit_s, scoped[2] if scoped else None)

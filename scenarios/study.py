@@ -1,16 +1,29 @@
 """The study: one model, workload, SLA and traffic forecast, tried on several candidates."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
+from tokenplan.scenarios.access_settings import Body, Headers
 from tokenplan.scenarios.fleet import Fleet
 from tokenplan.scenarios.prices import Price
 from tokenplan.scenarios.secrets import public_url
-from tokenplan.scenarios.settings import Count, Duration, FilePath, Positive, Settings, format_version, refuse
-from tokenplan.scenarios.sla import Rule, parse_rule
+from tokenplan.scenarios.settings import (
+    Count,
+    Duration,
+    FilePath,
+    OneOrMore,
+    Positive,
+    Rules,
+    Settings,
+    Whole,
+    format_version,
+    refuse,
+)
+from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.traffic import Traffic
 from tokenplan.scenarios.workload import Workload
 
@@ -45,34 +58,65 @@ def _printable(name: str) -> str:
     return name
 
 
-def _as_list(given: Any) -> Any:
-    if given == []:
-        raise ValueError("must not be empty")
-    return [given] if isinstance(given, str) else given
+def parse_address(value: object) -> tuple[str, int]:
+    match = re.fullmatch(r"([A-Za-z0-9.-]+):(\d{1,5})", str(value).strip())
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise ValueError("not an address; write it like 10.0.0.5:5557")
+    return match[1], int(match[2])
 
 
 Name = Annotated[str, AfterValidator(_printable)]
-Rules = Annotated[
-    tuple[Annotated[Rule, PlainValidator(parse_rule), PlainSerializer(str)], ...], BeforeValidator(_as_list)
-]
+Address = Annotated[tuple[str, int], PlainValidator(parse_address), PlainSerializer(lambda at: f"{at[0]}:{at[1]}")]
+
+
+class Limits(Settings):
+    """The most that one command may send to one server, its probe included."""
+
+    requests: Count | None = None
+    tokens: Annotated[int, Field(ge=1, le=10**15), Whole] | None = None  # in and out together
+    time_s: Annotated[Duration, Positive] | None = Field(None, alias="time")
 
 
 class Search(Settings):
     max_concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] = 512
     time_budget_s: Annotated[Duration, Positive] = Field(1800, alias="time_budget")
     request_timeout_s: Annotated[Duration, Positive] = Field(300, alias="request_timeout")
+    arrival_rate: bool = True
+    prefill_decode: bool = True
     workers: Annotated[int, Field(ge=1, le=64)] = 1
+    remote_workers: Annotated[int, Field(ge=0, le=256)] = 0
+    listen: Address | None = None
+    web_port: Annotated[int, Field(ge=1, lt=2**16)] | None = None
+
+    @model_validator(mode="after")
+    def _a_way_in(self) -> Self:
+        if bool(self.remote_workers) != (self.listen is not None):
+            needs = (
+                "needs an address to listen at" if self.remote_workers else "must be given with an address to listen at"
+            )
+            raise refuse(f"{needs}, like 10.0.0.5:5557", "remote_workers")
+        return self
+
+    def timeout_s(self, rules: Sequence[Rule]) -> float:
+        """The default timeout gives way to a longer deadline."""
+        if "request_timeout_s" in self.model_fields_set:
+            return self.request_timeout_s
+        return max([self.request_timeout_s, *(2 * rule.limit_s for rule in rules)])
 
 
 class Candidate(Settings):
     url: Annotated[str, PlainValidator(parse_url), PlainSerializer(public_url)] | None = Field(None, repr=False)
     launch: dict[str, Any] | None = None  # `servers.launch` validates this block
-    results: Annotated[tuple[FilePath, ...], BeforeValidator(_as_list)] | None = None
+    results: Annotated[tuple[FilePath, ...], OneOrMore] | None = None
     profile: FilePath | None = None
     model: Name | None = None
     protocol: Literal["openai-chat", "openai-completions"] | None = None
     api_key_env: Annotated[str, PlainValidator(parse_variable_name)] | None = None
+    headers: Headers = Field(default_factory=dict, repr=False)
+    extra_body: Body = Field(default_factory=dict, repr=False)
+    ca_file: FilePath | None = None
     force_length: bool = True
+    limits: Limits = Limits()
     devices_per_replica: Count = 1
     price: Price
     fleet: Fleet | None = None
@@ -104,7 +148,7 @@ class Study(Settings):
     currency: Name | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     workload: Workload
-    sla: Rules
+    general_sla: Rules = Field((), alias="sla")
     traffic: Traffic
     fleet: Fleet = Fleet()
     search: Search = Search()
@@ -118,6 +162,27 @@ class Study(Settings):
                 at = ("candidates", name, "fleet") if candidate.fleet else ("fleet", "survive")
                 raise refuse(f"surviving {fleet.survive} needs more zones than that, and zones is {fleet.zones}", *at)
         return self
+
+    @model_validator(mode="after")
+    def _has_rules(self) -> Self:
+        try:
+            rules = self.sla
+        except ValueError as error:
+            raise refuse(str(error), "sla") from None
+        if not rules:
+            raise refuse("this key is required", "sla")
+        return self
+
+    @model_validator(mode="after")
+    def _workers_can_reach_it(self) -> Self:
+        for name, candidate in self.candidates.items():
+            if candidate.launch and self.search.remote_workers:
+                raise refuse("listens on loopback, which remote workers cannot reach", "candidates", name, "launch")
+        return self
+
+    @property
+    def sla(self) -> tuple[Rule, ...]:
+        return self.workload.rules(self.general_sla)
 
     def fleet_of(self, name: str) -> Fleet:
         return self.fleet.overridden_by(self.candidates[name].fleet)

@@ -6,7 +6,7 @@ from pathlib import Path
 from tokenplan.scenarios.errors import InputError
 
 
-def read_text(path: Path, limit_mb: int) -> str:
+def read_bytes(path: Path, limit_mb: int) -> bytes:
     limit = limit_mb * 2**20
     try:
         if path.is_file() and path.stat().st_size > limit:
@@ -18,6 +18,10 @@ def read_text(path: Path, limit_mb: int) -> str:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
     if data is None or len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {limit_mb} MB")
+    return data
+
+
+def decode_text(path: Path, data: bytes) -> str:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
@@ -25,4 +29,9 @@ def read_text(path: Path, limit_mb: int) -> str:
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:
         raise InputError(f"{path}: not a text file; save it as UTF-8 text")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").removesuffix("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    """For settings and tables, where a no-break space is meant as a space."""
+    return decode_text(path, read_bytes(path, limit_mb)).replace("\xa0", " ")

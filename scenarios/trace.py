@@ -26,15 +26,26 @@ class Lengths:
 
     input_tokens: NDArray[np.int64]
     output_tokens: NDArray[np.int64]
+    kinds: NDArray[np.int64] | None = None  # each pair's class, in a mix
 
     def __len__(self) -> int:
         return len(self.input_tokens)
 
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Lengths":
+        return Lengths(
+            self.input_tokens[rows], self.output_tokens[rows], None if self.kinds is None else self.kinds[rows]
+        )
+
+    def pair(self, row: int) -> tuple[int, int]:
+        return int(self.input_tokens[row]), int(self.output_tokens[row])
+
     def draw(self, count: int, rng: np.random.Generator) -> "Lengths":
-        """`count` pairs in random order, using each once before any is used again."""
-        passes = [rng.permutation(len(self)) for _ in range(count // len(self) + 1)]
-        rows = np.concatenate(passes)[:count]
-        return Lengths(self.input_tokens[rows], self.output_tokens[rows])
+        return self[shuffled_rows(len(self), count, rng)]
+
+
+def shuffled_rows(size: int, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """`count` rows in random order, using each once before any is used again."""
+    return np.concatenate([rng.permutation(size) for _ in range(count // size + 1)])[:count]
 
 
 def _read_numbers(cells: list[str], decimal_mark: str) -> NDArray[np.float64]:
@@ -88,12 +99,23 @@ def read_lengths(path: Path) -> Lengths:
     return Lengths(_tokens(table, "input_tokens"), _tokens(table, "output_tokens"))
 
 
-def read_arrivals(path: Path) -> NDArray[np.float64]:
-    """Sorted seconds since the trace's first request."""
-    # Asking for the lengths too keeps a table of rates from being read as one request a row.
-    table = read_table(path, _TIME | _LENGTHS)
+def _starts_s(table: Table) -> NDArray[np.float64]:
     if plain_name(table.headers["start_s"]) == "starts":
         moments = _numbers(table, "start_s", "a number of seconds", most=_MAX_START_S, whole=False)
     else:
         moments = np.array([_moment(table, row) for row in range(len(table.lines))])
-    return np.asarray(np.sort(moments) - moments.min(), dtype=np.float64)
+    return np.asarray(moments - moments.min(), dtype=np.float64)
+
+
+def read_arrivals(path: Path) -> NDArray[np.float64]:
+    """Sorted seconds since the trace's first request."""
+    # Asking for the lengths too keeps a table of rates from being read as one request a row.
+    return np.sort(_starts_s(read_table(path, _TIME | _LENGTHS)))
+
+
+def read_requests(path: Path) -> tuple[NDArray[np.float64], Lengths]:
+    """Every request's time and lengths, in order of time. A length of 0 becomes 1, since it was still a request."""
+    table = read_table(path, _TIME | _LENGTHS)
+    starts_s = _starts_s(table)
+    order = np.argsort(starts_s, kind="stable")
+    return starts_s[order], Lengths(*(np.maximum(_tokens(table, column), 1) for column in _LENGTHS))[order]

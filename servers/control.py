@@ -16,9 +16,12 @@ _MAX_PAGE_BYTES = 16 * 2**20
 
 
 @functools.cache
-def tls_context() -> ssl.SSLContext:
-    """Verifies certificates, against SSL_CERT_FILE or SSL_CERT_DIR where they are set."""
-    return httpx.create_ssl_context()
+def tls_context(ca_pem: str | None) -> ssl.SSLContext:
+    """Verifies certificates, against `ca_pem` and the usual authorities, or SSL_CERT_FILE where that is set."""
+    context = httpx.create_ssl_context()
+    if ca_pem:
+        context.load_verify_locations(cadata=ca_pem)
+    return context
 
 
 def proxy_for(url: str) -> str | None:
@@ -39,7 +42,7 @@ def http_client(endpoint: Endpoint, timeout: httpx.Timeout | float) -> httpx.Cli
     return httpx.Client(
         headers=endpoint.headers(),
         timeout=timeout,
-        verify=tls_context(),
+        verify=tls_context(endpoint.ca_pem),
         proxy=proxy_for(endpoint.base_url),
         trust_env=False,
     )

@@ -14,11 +14,11 @@ import numpy as np
 from scipy.optimize import least_squares, nnls
 
 from tokenplan.loadgen.results.folder import Facts
-from tokenplan.loadgen.results.summary import Recorded
-from tokenplan.loadgen.results.verdict import latencies_s, percentile
+from tokenplan.loadgen.results.recorded import OK, Recorded, Rows, defined, percentile
+from tokenplan.loadgen.results.verdict import observed_s
 from tokenplan.scenarios.profile import Fit, Profile, Step
-from tokenplan.scenarios.records import RequestRecord
 from tokenplan.scenarios.sla import Metric, Rule
+from tokenplan.scenarios.stages import STEADY
 from tokenplan.scenarios.trace import Lengths
 from tokenplan.simulator.simulation import Floats, Simulated, closed_loop
 
@@ -36,41 +36,43 @@ class _Replay:
     """A closed-loop stage as the kernel can run it again."""
 
     users: int
-    records: list[RequestRecord]  # every successful one, in order
+    rows: Rows  # every successful request, in order
     lengths: Lengths
     judged: slice
 
     @classmethod
     def of(cls, recorded: Recorded) -> "_Replay | None":
         stage = recorded.stage
-        if (
-            stage.invalid
-            or not stage.concurrency
-            or len(recorded.successful) < (1 - _MOST_FAILED) * len(recorded.judged)
-        ):
+        if stage.invalid or stage.thinks or not stage.concurrency or stage.purpose not in (*STEADY, "counted"):
+            return None
+        if len(recorded.successful) < (1 - _MOST_FAILED) * len(recorded.judged):
             return None
         most = max(_MAX_REQUESTS, 10 * stage.concurrency)
-        records = sorted((r for r in recorded.records if r.outcome == "ok"), key=lambda r: r.start_s)[:most]
-        first, end = np.searchsorted([record.start_s for record in records], [stage.opens_s, stage.closes_s]).tolist()
-        if len(records) == most or stage.cut_short:
-            end = min(end, len(records) - stage.concurrency)  # the replay's load falls away after these
-        counts = np.array([(max(r.prompt_tokens, 1), r.output_tokens) for r in records], dtype=np.int64).reshape(-1, 2)
-        return cls(stage.concurrency, records, Lengths(*counts.T), slice(first, end)) if end - first >= 3 else None
+        rows = recorded.rows[recorded.rows["outcome"] == OK][:most]
+        first, end = np.searchsorted(rows["start_s"], [stage.opens_s, stage.closes_s]).tolist()
+        if len(rows) == most or stage.cut_short:
+            end = min(end, len(rows) - stage.concurrency)  # the replay's load falls away after these
+        lengths = Lengths(
+            *(
+                np.maximum(rows[name], least).astype(np.int64)
+                for name, least in (("input", 1), ("output", 1), ("kind", 0))
+            )
+        )
+        return cls(stage.concurrency, rows, lengths, slice(first, end)) if end - first >= 3 else None
 
     def part(self, *, held_out: bool) -> slice:
         split = self.judged.start + math.ceil((self.judged.stop - self.judged.start) * _FITTED_SHARE)
         return slice(split, self.judged.stop) if held_out else slice(self.judged.start, split)
 
     def measured_s(self, metric: Metric, rows: slice) -> Floats:
-        return np.array([value for record in self.records[rows] for value in latencies_s(record, metric)])
+        return defined(self.rows[f"{metric}_s"][rows])
 
     def run(self, profile: Profile, stall_s: float = math.inf) -> Simulated:
-        starts_s = np.array([max(record.start_s, 0) for record in self.records[: self.users]])
+        starts_s = np.maximum(self.rows["start_s"][: self.users], 0)
         return closed_loop(profile.engine, starts_s, self.lengths, stall_s=stall_s)
 
     def decoding_spans_s(self) -> tuple[Floats, Floats]:
-        firsts_s = np.array([record.start_s + (record.ttft_s or 0) for record in self.records])
-        return firsts_s, np.array([record.start_s + (record.e2e_s or 0) for record in self.records])
+        return self.rows["start_s"] + self.rows["ttft_s"], self.rows["start_s"] + self.rows["e2e_s"]
 
 
 def _span_rows(replay: _Replay) -> tuple[Floats, Floats]:
@@ -175,29 +177,30 @@ def _held_out_error(replays: Sequence[_Replay], profile: Profile) -> dict[str, f
     return {name: round(sum(e * n for e, n in pairs) / sum(n for _, n in pairs), 4) for name, pairs in errors.items()}
 
 
-def _simulated_percentile_s(replay: _Replay, profile: Profile, rule: Rule) -> float:
+def _simulated_percentile_s(replay: _Replay, profile: Profile, rule: Rule, kind: int | None) -> float | None:
     if rule.metric != "itl":
-        return percentile(replay.run(profile)[replay.judged].latencies_s(rule.metric), rule.percentile)
+        latencies_s = replay.run(profile)[replay.judged].of_kind(kind).latencies_s(rule.metric)
+        return percentile(latencies_s, rule.percentile) if len(latencies_s) else None
     low_s, high_s = 0.0, rule.limit_s
     for _ in range(14):
         middle_s = (low_s + high_s) / 2
-        stalls, gaps = replay.run(profile, middle_s)[replay.judged].misses(rule)
+        stalls, gaps = replay.run(profile, middle_s)[replay.judged].of_kind(kind).misses(rule)
         low_s, high_s = (low_s, middle_s) if stalls <= rule.tolerance * gaps else (middle_s, high_s)
     return high_s
 
 
-def _tail_gap(replay: _Replay | None, profile: Profile, rules: Sequence[Rule]) -> dict[str, float]:
+def _tail_gap(operating: Recorded, profile: Profile, rules: Sequence[Rule]) -> dict[str, float]:
     """How far the real tail lay above the kernel's, which has no noise."""
-    gaps_s = {}
+    replay, gaps_s = _Replay.of(operating), {}
     for rule in rules:
-        if replay and len(measured_s := replay.measured_s(rule.metric, replay.judged)):
-            gap_s = percentile(measured_s, rule.percentile) - _simulated_percentile_s(replay, profile, rule)
-            gaps_s[tail_name(rule)] = float(f"{max(gap_s, 0):.6g}")
+        simulated_s = replay and _simulated_percentile_s(replay, profile, rule, operating.kind_of(rule.scope))
+        if simulated_s and (measured_s := observed_s(operating, rule)):
+            gaps_s[tail_name(rule)] = float(f"{max(measured_s - simulated_s, 0):.6g}")
     return gaps_s
 
 
 def tail_name(rule: Rule) -> str:
-    return f"{rule.metric}_p{rule.percentile:g}"
+    return f"{rule.metric}_p{rule.percentile:g}" + (f"_{rule.scope}" if rule.scope else "")
 
 
 def fit_profile(stages: Sequence[Recorded], operating: Recorded, rules: Sequence[Rule], facts: Facts) -> Profile | None:
@@ -239,7 +242,7 @@ def fit_profile(stages: Sequence[Recorded], operating: Recorded, rules: Sequence
         mean_input_tokens=round(float(inputs.mean()), 1),
         mean_output_tokens=round(float(outputs.mean()), 1),
         held_out_error=_held_out_error(replays, profile),
-        tail_gap=_tail_gap(_Replay.of(operating), profile, rules),
+        tail_gap=_tail_gap(operating, profile, rules),
         undetermined=tuple(name for name, unknown in undetermined.items() if unknown),
     )
     return profile.model_copy(update={"fit": fit})

@@ -30,7 +30,7 @@ ENGINE = _record(
     "stall_ns"  # a gap between tokens longer than this is counted as a stall
 )
 REQUEST = _record(
-    "arrival_ns input_tokens output_tokens "  # given
+    "arrival_ns input_tokens output_tokens kind "  # given
     "first_ns last_ns stalls "  # results
     "older newer generated to_prefill finish_step"
 )

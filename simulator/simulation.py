@@ -23,6 +23,9 @@ class Simulated:
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.int64]) -> "Simulated":
         return Simulated(self.requests[rows])
 
+    def of_kind(self, kind: int | None) -> "Simulated":
+        return self if kind is None else self[self.requests["kind"] == kind]
+
     def seconds(self, field: str) -> Floats:
         return np.asarray(self.requests[field] / 1e9, dtype=np.float64)
 
@@ -62,6 +65,7 @@ def _prepare(
     requests = np.zeros(len(lengths), kernel.REQUEST)
     requests["arrival_ns"][: len(arrivals_s)] = np.rint(arrivals_s * 1e9)
     requests["input_tokens"], requests["output_tokens"] = lengths.input_tokens, lengths.output_tokens
+    requests["kind"] = 0 if lengths.kinds is None else lengths.kinds
     return engines, fleet, requests
 
 

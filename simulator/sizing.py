@@ -11,7 +11,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from tokenplan.loadgen.results.verdict import percentile
+from tokenplan.loadgen.results.recorded import percentile
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.fleet import Fleet
 from tokenplan.scenarios.profile import Profile
@@ -29,6 +29,8 @@ _MOST_REQUESTS = 1_000_000
 _REFUSED_REQUESTS = 20_000_000
 _LEVEL_TOKENS = 15_000_000
 _CLEAR_MISS = 3  # times the tolerance, over a tenth of the sample
+_SELDOM = 0.2  # of the tolerance; more would take too long to prove
+_LEAST_GUESS = 5
 _LEAD_IN_S = 120.0
 _MOST_OVER_FLOOR = 1024
 
@@ -54,6 +56,10 @@ class Model:
     lengths: Lengths
     rules: Sequence[Rule]
     seed: int
+    kinds: tuple[str, ...] = ()  # the classes of a mix
+
+    def judged_by(self, rule: Rule, run: Simulated) -> Simulated:
+        return run.of_kind(None if rule.scope is None else self.kinds.index(rule.scope))
 
     def misses(self, run: Callable[[float], Simulated]) -> list[tuple[int, int]]:
         """Misses and samples for each rule, with its limit tightened by the tail that the kernel lacks."""
@@ -61,7 +67,7 @@ class Model:
         rules = [replace(rule, limit_s=rule.limit_s - gaps_s.get(tail_name(rule), 0)) for rule in self.rules]
         stalls_s = {rule.limit_s for rule in rules if rule.metric == "itl"} or {math.inf}
         runs = {stall_s: run(stall_s) for stall_s in stalls_s}
-        return [runs[rule.limit_s if rule.metric == "itl" else min(stalls_s)].misses(rule) for rule in rules]
+        return [self.judged_by(r, runs[r.limit_s if r.metric == "itl" else min(stalls_s)]).misses(r) for r in rules]
 
     def attainment(self, counts: Sequence[Sequence[int]]) -> list[Attainment]:
         return [
@@ -103,7 +109,7 @@ def simulate_level(model: Model, concurrency: int) -> Level:
     engine, steady, rng = model.profile.engine, slice(3 * concurrency, -concurrency), np.random.default_rng(model.seed)
     size = max(400, 14 * concurrency)
     drawn = model.lengths.draw(math.ceil(_level_requests(model) / size) * size, rng)
-    samples = list(map(Lengths, drawn.input_tokens.reshape(-1, size), drawn.output_tokens.reshape(-1, size)))
+    samples = [drawn[first : first + size] for first in range(0, len(drawn), size)]
     # As in a load test, users start evenly over the time of one request.
     round_s = closed_loop(engine, np.zeros(concurrency), samples[0])[steady].latencies_s("e2e").mean()
     starts_s = np.arange(concurrency) * round_s / concurrency
@@ -114,7 +120,9 @@ def simulate_level(model: Model, concurrency: int) -> Level:
         return Simulated(np.concatenate([run.requests for run in runs]))
 
     run, counts = pooled(math.inf), model.misses(pooled)
-    observed_s = [() if rule.metric == "itl" else run.latencies_s(rule.metric) for rule in model.rules]
+    observed_s = [
+        () if rule.metric == "itl" else model.judged_by(rule, run).latencies_s(rule.metric) for rule in model.rules
+    ]
     return Level(
         concurrency,
         concurrency / float(run.latencies_s("e2e").mean()),  # Little's law
@@ -136,6 +144,21 @@ def simulate_limit(model: Model, top: int) -> tuple[Level | None, list[Level]]:
 
     first_miss = _smallest(misses, 1, top)
     return tried.get(top if first_miss is None else first_miss - 1), [tried[level] for level in sorted(tried)]
+
+
+def provable_rate_step(model: Model, step_rate: float, top: int) -> int:
+    """A guess for the load test: the most steps of Poisson rate at which one replica seldom misses."""
+    rng = np.random.default_rng(model.seed)
+    lengths = model.lengths.draw(_level_requests(model) // 3, rng)
+    points = np.cumsum(rng.exponential(size=len(lengths)))
+
+    def misses_often(steps: int) -> bool:
+        run = partial(open_loop, model.profile.engine, points / (steps * step_rate), lengths)
+        attainment = model.attainment(model.misses(lambda stall_s: run(stall_s=stall_s)))
+        return any((rule.miss_share or 0) > _SELDOM * rule.tolerance for rule in attainment)
+
+    first = _smallest(misses_often, _LEAST_GUESS, top)
+    return top if first is None else first - 1
 
 
 @dataclass(frozen=True)

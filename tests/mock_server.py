@@ -2,31 +2,51 @@
 
 import contextlib
 import json
+import os
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 TEMPLATE_TOKENS = 7
+PROBES = 5  # requests that come before the load
+
+
+def after_the_probe(fault):
+    return lambda server: fault(server) if len(server.prompts) > PROBES else None
 
 
 class MockServer(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, tls=None, **behaviour):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls=None, host="127.0.0.1", **behaviour):
+        super().__init__((host, 0), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}/v1"
+        self.url = f"http{'s' if tls else ''}://{host}:{self.server_port}/v1"
         self.key = self.context = self.cut_prompts_at = self.stop_at = None
         self.unknown_fields = ()
-        self.first_token_s = lambda server: 0.002
-        self.gap_s = 0.001
-        self.fault = lambda server: None  # or a status, "error", "cut" or "hang"
+        self.gives_usage = True
+        self.caches = False
+        self.word = " x"
+        self.first_token_s = lambda server: 0.02
+        self.gap_s = 0.004
+        self.fault = lambda server: None  # or a status, "error", "cut", "hang", or bytes to repeat for ever
         vars(self).update(behaviour)
         self.lock = threading.Lock()
         self.closing = threading.Event()
-        self.prompts, self.connections, self.in_flight, self.peak = [], 0, 0, 0
+        self.prompts, self.requests, self.connections, self.in_flight, self.peak = [], [], 0, 0, 0
+
+    def server_bind(self):
+        TCPServer.server_bind(self)  # without the name lookup
+        self.server_port = self.server_address[1]
+
+    @property
+    def load(self):
+        return self.requests[PROBES:]
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -73,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if not self.refused_key():
-            found = self.path.partition("?")[0] == "/v1/models"
+            found = urlsplit(self.path).path == "/v1/models"
             self.reply(*((200, {"data": [{"id": "mock"}]}) if found else (404, "Not Found")))
 
     def event(self, data):
@@ -83,11 +103,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         chat = "messages" in body
-        prompt = body["messages"][0]["content"] if chat else body["prompt"]
+        prompt = " ".join(message["content"] for message in body["messages"]) if chat else body["prompt"]
         tokens = len(prompt.split()) + TEMPLATE_TOKENS * chat
         if self.refused_key():
             return None
-        if self.path.partition("?")[0] != ("/v1/chat/completions" if chat else "/v1/completions"):
+        if urlsplit(self.path).path != ("/v1/chat/completions" if chat else "/v1/completions"):
             return self.reply(404, "Not Found")
         if body["model"] != "mock":
             return self.reply(404, "No such model")
@@ -96,7 +116,14 @@ class _Handler(BaseHTTPRequestHandler):
         if server.context and tokens > server.context:
             return self.reply(400, f"The maximum context length is {server.context} tokens")
         with server.lock:
+            seen = (os.path.commonprefix([prompt, old]) for old in server.prompts if server.caches)
+            cached = max((len(text.split()) for text in seen), default=0)
             server.prompts.append(prompt)
+            server.requests.append(
+                SimpleNamespace(
+                    at=time.monotonic(), body=body, headers=self.headers, peer=self.client_address[0], tokens=tokens
+                )
+            )
             server.in_flight += 1
             server.peak = max(server.peak, server.in_flight)
             fault, wait_s = server.fault(server), server.first_token_s(server)
@@ -106,6 +133,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.stream(chat, wait_s, 2 if fault else count)
             if fault == "hang":
                 server.closing.wait()
+            while isinstance(fault, bytes):
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(fault), fault))
         finally:
             with server.lock:
                 server.in_flight -= 1
@@ -114,7 +143,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = fault in ("cut", "hang")
         if not self.close_connection:
             usage = {"prompt_tokens": min(tokens, server.cut_prompts_at or tokens), "completion_tokens": count}
-            self.event({"error": {"message": "out of memory"}} if fault else {"choices": [], "usage": usage})
+            usage |= {"prompt_tokens_details": {"cached_tokens": cached}} if server.caches else {}
+            last = {"choices": [], "usage": usage if server.gives_usage else None}
+            self.event({"error": {"message": "out of memory"}} if fault else last)
             self.event("[DONE]")
             with contextlib.suppress(OSError):
                 self.wfile.write(b"0\r\n\r\n")
@@ -127,4 +158,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.event({"choices": [{"delta": {"role": "assistant"}}]})
         for number in range(count):
             time.sleep(self.server.gap_s if number else wait_s)
-            self.event({"choices": [{"delta": {"content": " x"}} if chat else {"text": " x"}]})
+            self.event({"choices": [{"delta": {"content": self.server.word}} if chat else {"text": self.server.word}]})

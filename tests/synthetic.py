@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokenplan.loadgen.results.folder import Facts
-from tokenplan.loadgen.results.summary import Recorded
+from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.scenarios.records import RequestRecord
 from tokenplan.scenarios.stages import Stage
 from tokenplan.scenarios.workload import Workload
@@ -43,9 +43,9 @@ def record(start_s=0.0, ttft_s=0.1, gap_s=0.01, tokens=5, **more):
     return RequestRecord(**fields | more)
 
 
-def recorded(records, opens_s=0.0, closes_s=1e6, **more):
+def recorded(records, opens_s=0.0, closes_s=1e6, rules=(), **more):
     fields = {"purpose": "timed", "concurrency": 1, "opens_s": opens_s, "closes_s": closes_s, "duration_s": closes_s}
-    return Recorded(Stage(**fields | more), records)
+    return Recorded.of(Stage(**fields | more), [records], rules)
 
 
 def closed_stage(profile, lengths, users, requests, seed=0, **more):

@@ -1,6 +1,6 @@
 """tokenplan: an LLM serving load tester and cost simulator.
 
-This module is the whole public Python API. Every other module may change between releases.
+This module and `tokenplan.locust` are the whole public Python API. Every other module may change between releases.
 Names load on first use, so that importing the package costs nothing.
 """
 

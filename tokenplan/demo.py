@@ -9,6 +9,7 @@ from string import Template
 from msgspec.structs import replace
 
 from tokenplan.documents import Plan
+from tokenplan.loadgen.allowance import Allowance
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import open_run, write_json
 from tokenplan.measuring import probe_endpoint
@@ -49,7 +50,9 @@ def _time_alone_s(file: StudyFile, name: str, log: Path, progress: Progress) -> 
     progress.begin(name)
     with launched(file.launches[name], file.study.model, file.study.model, None, log, progress.say) as running:
         progress.tick("timing single requests")
-        alone_s = statistics.median(probe_endpoint(file, name, running.endpoint).e2e_s for _ in range(_PROBES))
+        alone_s = statistics.median(
+            probe_endpoint(file, name, running.endpoint, Allowance()).e2e_s for _ in range(_PROBES)
+        )
     progress.say(f"one request alone takes {alone_s * 1000:,.0f} ms")
     return alone_s
 

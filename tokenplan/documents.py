@@ -7,6 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from tokenplan.loadgen.grid import DecodePoint, PrefillPoint
+from tokenplan.loadgen.results.folder import ColdStart
 from tokenplan.scenarios.errors import Exit
 from tokenplan.scenarios.sla import Verdict
 from tokenplan.scenarios.stages import Evidence, StageSummary
@@ -33,6 +35,7 @@ class Bench(Versioned, frozen=True, kw_only=True):
     sla: list[str]
     verdict: Verdict | None
     exit_status: int
+    cold_start: ColdStart | None
     warnings: list[str]
     stages: list[StageSummary]
 
@@ -43,6 +46,9 @@ class SearchResult(Bench, frozen=True, kw_only=True):
     max_observed_concurrency: int | None
     engine_batch: int | None
     limit_found: bool
+    max_rate: float | None  # with --arrival-rate
+    rate_verdict: Verdict | None
+    rate_reason: str | None
 
 
 class Priced(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,7 +105,15 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     max_observed_concurrency: int | None = None
     limit_found: bool | None = None
     engine_batch: int | None = None
+    max_rate: float | None = None  # of Poisson arrivals; proven only if `rate_verdict` is pass
+    rate_verdict: Verdict | None = None  # None if it was not tested
+    rate_reason: str | None = None
     requests_per_s: float | None = None  # of one replica, within the SLA
+    goodput_requests_per_s: float | None = None
+    goodput_output_tokens_per_s: float | None = None
+    cold_start: ColdStart | None = None
+    prefill: list[PrefillPoint] = []
+    decode: list[DecodePoint] = []
     survive: str | None = None
     replicas_for_mean_load: int | None = None
     simulated_misses: list[MissShare] = []
@@ -136,13 +150,17 @@ class Plan(Versioned, frozen=True, kw_only=True):
 
 
 class Estimate(msgspec.Struct, frozen=True, kw_only=True):
-    """A search's size, from a limit of 1 to a limit at the top level, unless the time budget ends it sooner."""
+    """The size of a load, each figure as a range. What depends on a server not yet probed is unknown."""
 
-    requests: tuple[int, int]
-    input_tokens: tuple[int, int]
-    output_tokens: tuple[int, int]
+    requests: tuple[int, int] | None
+    input_tokens: tuple[int, int] | None
+    output_tokens: tuple[int, int] | None
     least_s: float | None
-    most_s: float
+    most_s: float | None
+
+
+class DryRun(Versioned, frozen=True, kw_only=True):
+    estimate: Estimate
 
 
 class CandidateCheck(msgspec.Struct, frozen=True, kw_only=True):

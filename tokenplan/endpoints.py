@@ -1,35 +1,41 @@
 """`tokenplan bench` and `tokenplan search`: one endpoint, with no study."""
 
+import dataclasses
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from tokenplan.documents import EXIT_OF, Bench, SearchResult
-from tokenplan.loadgen.probe import check_still_up, probe
+from tokenplan.documents import EXIT_OF, Bench, Estimate, SearchResult
+from tokenplan.estimates import bench_estimate, describe_estimate, search_estimate
+from tokenplan.loadgen.allowance import Allowance
+from tokenplan.loadgen.history import History, run_load, search, settled
+from tokenplan.loadgen.load import Load, Rig
+from tokenplan.loadgen.probe import check_still_up, facts_of, probe
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import open_run, write_json
-from tokenplan.loadgen.results.limit import conclude
+from tokenplan.loadgen.results.recorded import Recorded
+from tokenplan.loadgen.results.summary import summarize
 from tokenplan.loadgen.results.verdict import overall
-from tokenplan.loadgen.search import History, expected_e2e_s, search
-from tokenplan.loadgen.stage import Load, Rig, hold
 from tokenplan.loadgen.swarm import Swarm
-from tokenplan.measuring import facts_of
-from tokenplan.scenarios.errors import Exit
+from tokenplan.scenarios.errors import Exit, InputError
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.study import Search
+from tokenplan.scenarios.stages import StageSummary
+from tokenplan.scenarios.study import Limits, Search
 from tokenplan.scenarios.workload import Workload
 from tokenplan.servers.endpoint import Endpoint
 
+DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
+_RAMP_SLICES = 5
 
-@dataclass(frozen=True, kw_only=True)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Subject:
     """What both commands are given."""
 
@@ -37,32 +43,69 @@ class Subject:
     workload: Workload
     rules: Sequence[Rule]
     settings: Search
+    limits: Limits
     force_length: bool = True
     seed: int = 0
     out: Path | None = None
 
 
+def replayed(workload: Workload, trace: Path, load: Load) -> Workload:
+    """The workload of a replay, which is the part of the trace that is played."""
+    assert load.lengths
+    if str(workload) != str(Workload.model_validate(DEFAULT_LENGTHS)):
+        raise InputError("--trace gives the lengths, so it takes no other workload")
+    return Workload.of_trace(trace, load.lengths, workload.tokenizer)
+
+
 @contextmanager
-def _rigged(subject: Subject, progress: Progress) -> Iterator[Rig]:
-    """Always a new measurement: the point of these commands is to see the server as it is now."""
+def _rigged(
+    subject: Subject, progress: Progress, estimate: Callable[[float], Estimate], *, exact: bool
+) -> Iterator[tuple[Rig, History]]:
+    """Always a new measurement: the point of these commands is to see the server as it is now.
+
+    A load of an `exact` size that the limits would cut short is refused.
+    """
+    workload, allowance, timeout_s = (
+        subject.workload,
+        Allowance(subject.limits),
+        subject.settings.timeout_s(subject.rules),
+    )
+
+    def check_size(size: Estimate) -> None:
+        if exact and size.requests and size.input_tokens and size.output_tokens:
+            allowance.require(size.requests[0], size.input_tokens[0] + size.output_tokens[0], "this load")
+
+    check_size(estimate(0))
     with ExitStack() as stack:
         folder = stack.enter_context(open_run(subject.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))))
-        lengths, timeout_s = subject.workload.lengths, subject.settings.request_timeout_s
         progress.tick("probing")
-        target = probe(subject.endpoint, lengths, force_length=subject.force_length, timeout_s=timeout_s)
+        target = probe(
+            subject.endpoint, workload, force_length=subject.force_length, timeout_s=timeout_s, allowance=allowance
+        )
+        check_size(size := estimate(target.e2e_s))
+        progress.say(describe_estimate(size, allowance))
         name = urlsplit(repr(target.endpoint)).netloc
         measurement = folder.measurement(name, str(time.time_ns()))
-        measurement.save_facts(facts_of(name, target, subject.workload))
-        swarm = stack.enter_context(Swarm(subject.settings.workers))
-        check_server = partial(check_still_up, target.endpoint)
-        yield Rig(swarm, target, lengths, subject.rules, subject.seed, measurement, progress, check_server)
+        measurement.save_facts(facts_of(name, target, workload))
+        rig = Rig(
+            swarm=stack.enter_context(Swarm(subject.settings, progress)),
+            target=target,
+            workload=workload,
+            rules=subject.rules,
+            seed=subject.seed,
+            timeout_s=timeout_s,
+            measurement=measurement,
+            progress=progress,
+            check_server=partial(check_still_up, target.endpoint),
+            allowance=allowance,
+        )
+        yield rig, History((), subject.rules, subject.settings, target.evidence, workload.lengths)
 
 
-def _bench_of(subject: Subject, rig: Rig, history: History) -> Bench:
-    stages = [trial.summary for trial in history.trials]
+def _bench_of(subject: Subject, rig: Rig, stages: list[StageSummary]) -> Bench:
     verdict = overall([rule for stage in stages for rule in stage.rules if stage.valid])
     status = EXIT_OF[verdict]
-    if verdict != "fail" and not all(stage.valid for stage in stages):
+    if verdict != "fail" and (rig.allowance.is_spent or not all(stage.valid for stage in stages)):
         verdict, status = "unproven" if subject.rules else None, Exit.UNPROVEN
     elif verdict is None and not any(stage.requests.ok for stage in stages):
         status = Exit.SERVER_UNUSABLE if any(stage.requests.failed for stage in stages) else Exit.UNPROVEN
@@ -75,52 +118,57 @@ def _bench_of(subject: Subject, rig: Rig, history: History) -> Bench:
         sla=list(map(str, subject.rules)),
         verdict=verdict,
         exit_status=status,
-        warnings=list(rig.target.warnings),
+        cold_start=rig.target.cold_start,
+        warnings=[*rig.allowance.warnings, *rig.target.warnings, *subject.workload.warnings],
         stages=stages,
     )
 
 
-def bench(
-    subject: Subject,
-    progress: Progress,
-    *,
-    concurrencies: Sequence[int] = (),
-    rates: Sequence[float] = (),
-    requests: int | None = None,
-    duration_s: float | None = None,
-) -> Bench:
-    """Hold each level for `requests` or for `duration_s`."""
-    timeout_s = subject.settings.request_timeout_s
-    with _rigged(subject, progress) as rig:
-        history = History((), subject.rules, subject.settings, rig.target.evidence)
-        for users, rate in [*((users, None) for users in concurrencies), *((None, rate) for rate in rates)]:
-            ramp_s = 0 if requests or users == 1 else expected_e2e_s(history.trials, users or 1, rig.target.e2e_s)
-            load = Load(
-                purpose="counted" if requests else "timed",
-                concurrency=users,
-                rate=rate,
-                ramp_s=ramp_s,
-                timeout_s=timeout_s,
-                # The warm-up and the drain each end with their slowest request.
-                time_limit_s=ramp_s + duration_s + 2 * timeout_s if duration_s else math.inf,
-                requests=requests,
-                duration_s=duration_s,
-            )
-            history.add(hold(rig, load, len(history.trials)))
-            progress.stage_ended(history.trials[-1].summary)
-        result = _bench_of(subject, rig, history)
+def _slices(rig: Rig, whole: Recorded, duration_s: float) -> Iterator[StageSummary]:
+    """A ramp has no one level, so it is reported in parts, each at the level of its middle."""
+    stage, log = whole.stage, rig.measurement.stage_logs()[-1]
+    first, last = stage.ramp_from or 0, stage.rate or (stage.concurrency or 0) + 1
+    for part in range(_RAMP_SLICES):
+        opens_s, closes_s = (
+            duration_s * part / _RAMP_SLICES,
+            min(duration_s * (part + 1) / _RAMP_SLICES, stage.closes_s),
+        )
+        middle = first + (last - first) * (part + 0.5) / _RAMP_SLICES
+        rate, users = (middle, None) if stage.rate else (None, int(middle))
+        if closes_s > opens_s:
+            sliced = replace(stage, opens_s=opens_s, closes_s=closes_s, rate=rate, concurrency=users)
+            yield summarize(Recorded.of(sliced, log.batches(), rig.rules), rig.rules, rig.target.evidence)
+
+
+def bench(subject: Subject, loads: Sequence[Load], progress: Progress) -> Bench:
+    estimate = partial(bench_estimate, subject.workload, loads)
+    stages: list[StageSummary] = []
+    with _rigged(subject, progress, estimate, exact=all(load.requests for load in loads)) as (rig, history):
+        for asked in loads:
+            if rig.allowance.is_spent:
+                break
+            load, before = settled(rig, history, asked), len(history.trials)
+            # The warm-up and the drain each end with their slowest request.
+            limit_s = load.settle_s + load.duration_s + 2 * rig.timeout_s if load.duration_s else math.inf
+            run_load(rig, history, dataclasses.replace(load, time_limit_s=limit_s))
+            *earlier, last = (trial.summary for trial in history.trials[before:])
+            last.warnings.extend(f"An earlier attempt is left out. {summary.warnings[0]}" for summary in earlier)
+            stages += [last] if load.purpose != "ramp" else _slices(rig, history.stages[-1], load.duration_s or 0)
+        result = _bench_of(subject, rig, stages)
         if subject.out:
             write_json(subject.out / "bench.json", result)
     return result
 
 
 def search_endpoint(subject: Subject, progress: Progress) -> SearchResult:
-    with _rigged(subject, progress) as rig:
-        history = History((), subject.rules, subject.settings, rig.target.evidence)
-        search(rig, history, subject.settings)
-        limit, common = conclude(history.trials), asdict(_bench_of(subject, rig, history))
+    estimate = partial(search_estimate, subject.workload, subject.rules, subject.settings)
+    with _rigged(subject, progress, estimate, exact=False) as (rig, history):
+        search(rig, history)
+        limit, rate, common = history.limit, history.rate_limit, asdict(_bench_of(subject, rig, history.summaries))
         common["warnings"] += history.warnings("--time-budget", "--max-concurrency")
         common.update(verdict=limit.verdict, exit_status=EXIT_OF[limit.verdict])
+        if subject.settings.arrival_rate and limit.verdict == "pass" and not (rate and rate.verdict == "pass"):
+            common.update(exit_status=Exit.UNPROVEN)
         result = SearchResult(
             **common,
             reason=limit.reason,
@@ -128,6 +176,9 @@ def search_endpoint(subject: Subject, progress: Progress) -> SearchResult:
             max_observed_concurrency=limit.max_observed_concurrency,
             engine_batch=limit.operating.engine_batch if limit.operating else None,
             limit_found=limit.limit_found,
+            max_rate=rate.rate if rate and rate.stage else None,
+            rate_verdict=rate.verdict if rate else None,
+            rate_reason=rate.reason if rate else None,
         )
         if subject.out:
             write_json(subject.out / "search.json", result)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenplan.loadgen.results.folder import Facts, Measurement, RunFolder
-from tokenplan.loadgen.results.summary import Recorded
+from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.study_file import StudyFile
 
 
@@ -35,7 +35,7 @@ def _chosen(file: StudyFile, name: str, path: Path) -> Stored:
     if len(fitting) > 1:
         choices = ", ".join(str(measurement.path) for measurement in fitting)
         raise file.document.error(at, f"{path} holds several measurements; name the ones to use: {choices}")
-    return Stored(found[fitting[0]], fitting[0].stages())
+    return Stored(found[fitting[0]], fitting[0].stages(study.sla))
 
 
 def named_results(file: StudyFile, name: str) -> Stored:
@@ -54,4 +54,4 @@ def stored_for(file: StudyFile, name: str, folder: RunFolder) -> Stored | None:
         return named_results(file, name)
     measurement = file.measurement(folder, name)
     facts = measurement.facts()
-    return Stored(facts, measurement.stages()) if facts else None
+    return Stored(facts, measurement.stages(file.study.sla)) if facts else None

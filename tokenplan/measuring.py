@@ -2,53 +2,47 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
 
-from tokenplan import __version__
-from tokenplan.loadgen.probe import Target, check_still_up, probe
+from tokenplan.estimates import describe_estimate, search_estimate
+from tokenplan.loadgen.allowance import Allowance
+from tokenplan.loadgen.history import History, search
+from tokenplan.loadgen.load import Rig
+from tokenplan.loadgen.probe import Target, check_still_up, facts_of, probe
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import Facts, Measurement, RunFolder
-from tokenplan.loadgen.search import History, search
-from tokenplan.loadgen.stage import Rig
 from tokenplan.loadgen.swarm import Swarm
+from tokenplan.modelling import guess_rate_step
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.workload import Workload
 from tokenplan.servers.endpoint import Endpoint, endpoint_at
 from tokenplan.servers.launch.engines import describe, launched, locate_weights
 from tokenplan.study_file import StudyFile
 
 
-def facts_of(candidate: str, target: Target, workload: Workload) -> Facts:
-    return Facts(
-        candidate=candidate,
-        model=target.endpoint.model,
-        url=repr(target.endpoint),
-        protocol=target.endpoint.protocol,
-        engine=target.engine,
-        evidence="emulated" if target.evidence == "emulated" else "measured",
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
-        tokenplan=__version__,
-        workload=str(workload),
-        workload_signature=workload.signature,
-        request_fields=target.endpoint.dialect.fields,
-        warnings=target.warnings,
-    )
-
-
-def probe_endpoint(file: StudyFile, name: str, endpoint: Endpoint) -> Target:
+def probe_endpoint(file: StudyFile, name: str, endpoint: Endpoint, allowance: Allowance) -> Target:
     study = file.study
-    forced, timeout_s = study.candidates[name].force_length, study.search.request_timeout_s
-    return probe(endpoint, study.workload.lengths, force_length=forced, timeout_s=timeout_s)
+    forced, timeout_s = study.candidates[name].force_length, study.search.timeout_s(study.sla)
+    return probe(endpoint, study.workload, force_length=forced, timeout_s=timeout_s, allowance=allowance)
 
 
-def probe_url(file: StudyFile, name: str) -> Target:
-    candidate, model = file.study.candidates[name], file.study.model_of(name)
-    assert candidate.url
-    endpoint = endpoint_at(candidate.url, protocol=candidate.protocol, model=model, api_key_env=candidate.api_key_env)
-    return probe_endpoint(file, name, endpoint)
+def _endpoint(file: StudyFile, name: str, launched_at: Endpoint | None = None) -> Endpoint:
+    candidate = file.study.candidates[name]
+    endpoint = endpoint_at(
+        launched_at.base_url if launched_at else candidate.url or "",
+        protocol=candidate.protocol,
+        model=launched_at.model if launched_at else file.study.model_of(name),
+        api_key_env=None if launched_at else candidate.api_key_env,
+        headers=candidate.headers.items(),
+        extra_body=candidate.extra_body,
+        ca_file=candidate.ca_file,
+    )
+    return msgspec.structs.replace(endpoint, api_key_env=None) if launched_at else endpoint
+
+
+def probe_url(file: StudyFile, name: str, allowance: Allowance) -> Target:
+    return probe_endpoint(file, name, _endpoint(file, name), allowance)
 
 
 def _weights(file: StudyFile, name: str) -> str:
@@ -67,24 +61,26 @@ class Job:
         self.name = name
         self._file, self._progress = file, progress
         self._measurement: Measurement = file.measurement(folder, name)
-        self._stages = self._measurement.stages()
+        self._stages = self._measurement.stages(file.study.sla)
         self._earlier = self._measurement.facts() if self._stages else None
         self._target: Target | None = None
+        self.allowance = Allowance(file.study.candidates[name].limits)
 
     def _history(self, facts: Facts) -> History:
-        return History(self._stages, self._file.study.sla, self._file.study.search, facts.evidence)
+        study = self._file.study
+        return History(self._stages, study.sla, study.search, facts.evidence, study.workload.lengths)
 
     def prepare(self) -> bool:
         """Find in seconds whatever can be found without launching. Returns whether there is anything to measure."""
         if self._earlier:
             self._progress.say(f"reusing {len(self._stages)} stages measured from {self._earlier.started}")
-            if self._history(self._earlier).next_step() is None:
+            if self._history(self._earlier).is_over:
                 return False
         if self.name in self._file.launches:
             launch_command(self._file, self.name)
         else:
             self._progress.tick("probing")
-            self._target = probe_url(self._file, self.name)
+            self._target = probe_url(self._file, self.name, self.allowance)
         return True
 
     def _launch(self, stack: ExitStack) -> tuple[Target, Facts, Callable[[], None]]:
@@ -94,7 +90,8 @@ class Job:
         log = self._measurement.path / "engine.log"
         running = stack.enter_context(launched(launch, model, _weights(file, name), protocol, log, self._progress.say))
         self._progress.tick("probing")
-        target = probe_endpoint(file, name, running.endpoint)
+        self.allowance.restart_clock()
+        target = probe_endpoint(file, name, _endpoint(file, name, running.endpoint), self.allowance)
 
         def check_server() -> None:
             running.process.check_alive()
@@ -121,16 +118,34 @@ class Job:
                 f"{facts.engine or 'an unknown engine'}, so its stages cannot be continued; choose another folder"
             )
 
-    def measure(self) -> None:
+    def measure(self, swarm: Swarm) -> None:
         study = self._file.study
+        swarm.start()
         with ExitStack() as stack:
-            swarm = stack.enter_context(Swarm(study.search.workers))
             if (target := self._target) is None:
                 target, facts, check_server = self._launch(stack)
             else:
                 facts = facts_of(self.name, target, study.workload)
                 check_server = partial(check_still_up, target.endpoint)
+                swarm.wait_until_ready()
+                self.allowance.restart_clock()
             self._record(facts)
-            lengths = study.workload.lengths
-            rig = Rig(swarm, target, lengths, study.sla, study.seed, self._measurement, self._progress, check_server)
-            search(rig, self._history(facts), study.search)
+            self._progress.say(
+                describe_estimate(
+                    search_estimate(study.workload, study.sla, study.search, target.e2e_s), self.allowance
+                )
+            )
+            rig = Rig(
+                swarm=swarm,
+                target=target,
+                workload=study.workload,
+                rules=study.sla,
+                seed=study.seed,
+                timeout_s=study.search.timeout_s(study.sla),
+                measurement=self._measurement,
+                progress=self._progress,
+                check_server=check_server,
+                allowance=self.allowance,
+            )
+            history = self._history(facts)
+            search(rig, history, partial(guess_rate_step, study, history, facts))

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from tokenplan.documents import Plan
 from tokenplan.evidence import named_results
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import RunFolder, open_run, write_file, write_json
+from tokenplan.loadgen.swarm import Swarm
 from tokenplan.measuring import Job
 from tokenplan.planning import make_plan
 from tokenplan.report.page import render_page
@@ -38,15 +40,18 @@ def _measure(file: StudyFile, names: Sequence[str], folder: RunFolder, progress:
         try:
             return action()
         except (ServerError, MeasurementError) as error:
-            if len(file.study.candidates) == 1 and not file.measurement(folder, job.name).stages():
+            if len(file.study.candidates) == 1 and not file.measurement(folder, job.name).stage_logs():
                 raise
             progress.say(f"error: {error}")
             failures[job.name] = error
             return False
 
     jobs = [Job(file, name, folder, progress) for name in names]
-    for job in [job for job in jobs if attempt(job, job.prepare)]:
-        attempt(job, job.measure)
+    with Swarm(file.study.search, progress) as swarm:
+        for job in [job for job in jobs if attempt(job, job.prepare)]:
+            attempt(job, partial(job.measure, swarm))
+            if job.allowance.is_spent:
+                failures.setdefault(job.name, MeasurementError(job.allowance.warnings[0]))
     return failures
 
 

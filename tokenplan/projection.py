@@ -7,13 +7,13 @@ from msgspec.structs import asdict, replace
 
 from tokenplan.documents import EXIT_OF, CandidatePlan, LoadPoint, MissShare
 from tokenplan.evidence import Stored
-from tokenplan.loadgen.results.limit import Levels, conclude
+from tokenplan.loadgen.history import History
+from tokenplan.loadgen.results.limit import Levels
 from tokenplan.loadgen.results.summary import LENGTH_TOLERANCE
-from tokenplan.loadgen.search import History
+from tokenplan.modelling import fitted_model, model_of
 from tokenplan.pricing import cost_by_utilization, price_api, price_fleet
 from tokenplan.scenarios.errors import Exit
 from tokenplan.scenarios.profile import POOR_FIT_ERROR, Profile
-from tokenplan.simulator.calibration import fit_profile
 from tokenplan.simulator.layout import lay_out
 from tokenplan.simulator.sizing import Attainment, Model, simulate_limit, size_fleet
 from tokenplan.study_file import StudyFile
@@ -25,10 +25,6 @@ def _warned(plan: CandidatePlan, *warnings: str) -> CandidatePlan:
     return replace(plan, warnings=list(dict.fromkeys([*plan.warnings, *warnings])))
 
 
-def _model(file: StudyFile, profile: Profile) -> Model:
-    return Model(profile, file.study.workload.lengths, file.study.sla, file.study.seed)
-
-
 def _missed(attainment: list[Attainment]) -> str:
     return " and ".join(f'"{rule.rule}" ({rule.miss_share:.1%} miss)' for rule in attainment if not rule.holds)
 
@@ -38,10 +34,10 @@ def unplanned(file: StudyFile, name: str, reason: str, status: int | None) -> Ca
     return CandidatePlan(name=name, source=source, model=model, verdict="unproven", reason=reason, exit_status=status)
 
 
-def _with_fleet(file: StudyFile, plan: CandidatePlan, profile: Profile, limit_rate: float) -> CandidatePlan:
+def _with_fleet(file: StudyFile, plan: CandidatePlan, model: Model, limit_rate: float) -> CandidatePlan:
     study, candidate = file.study, file.study.candidates[plan.name]
     fleet, price = study.fleet_of(plan.name), candidate.price
-    sizing = size_fleet(_model(file, profile), file.demand, fleet, limit_rate)
+    profile, sizing = model.profile, size_fleet(model, file.demand, fleet, limit_rate)
     plan = replace(
         plan,
         requests_per_s=limit_rate,
@@ -59,7 +55,7 @@ def _with_fleet(file: StudyFile, plan: CandidatePlan, profile: Profile, limit_ra
             return replace(plan, verdict="fail", reason=reason, exit_status=Exit.SLA_MISSED)
         return replace(plan, verdict="unproven", reason=f"{plan.reason}; yet {reason}", exit_status=Exit.UNPROVEN)
     layout = lay_out(sizing.replicas, fleet.survive, fleet.zones, candidate.devices_per_replica, price.devices_per_node)
-    tokens_per_s = limit_rate * float(study.workload.lengths.output_tokens.mean())
+    tokens_per_s = limit_rate * float(model.lengths.output_tokens.mean())
     utilization = study.traffic.mean_rate / (sizing.replicas * limit_rate)
     return replace(
         plan,
@@ -71,8 +67,8 @@ def _with_fleet(file: StudyFile, plan: CandidatePlan, profile: Profile, limit_ra
 
 def from_stages(file: StudyFile, name: str, stored: Stored) -> tuple[CandidatePlan, Profile | None]:
     study, facts = file.study, stored.facts
-    history = History(stored.stages, study.sla, study.search, facts.evidence)
-    limit = conclude(history.trials)
+    history = History(stored.stages, study.sla, study.search, facts.evidence, study.workload.lengths)
+    limit, rate = history.limit, history.rate_limit
     plan = replace(
         unplanned(file, name, limit.reason, EXIT_OF[limit.verdict]),
         verdict=limit.verdict,
@@ -91,7 +87,10 @@ def from_stages(file: StudyFile, name: str, stored: Stored) -> tuple[CandidatePl
             )
             for level, trial in sorted(Levels(history.trials).by_level.items())
         ],
-        stages=[trial.summary for trial in history.trials],
+        stages=history.summaries,
+        cold_start=facts.cold_start,
+        prefill=history.prefill,
+        decode=history.decode,
     )
     operating = limit.operating
     plan = _warned(plan, *(operating.warnings if operating else ()), *facts.warnings)
@@ -100,15 +99,35 @@ def from_stages(file: StudyFile, name: str, stored: Stored) -> tuple[CandidatePl
     if operating is None or not operating.requests_per_s:
         return _warned(plan, *(plan.stages[-1].warnings if plan.stages else ())), None
     plan = replace(plan, max_concurrency=operating.concurrency, engine_batch=operating.engine_batch)
-    recorded = next(stage for stage, summary in zip(stored.stages, plan.stages, strict=True) if summary is operating)
-    if (profile := fit_profile(stored.stages, recorded, study.sla, facts)) is None:
+    if (model := fitted_model(study, history, facts)) is None:
         reason = f"{plan.reason}; but too few requests succeeded to fit a profile"
         return replace(plan, verdict="unproven", reason=reason, exit_status=Exit.UNPROVEN), None
+    serving = rate.stage if rate and rate.stage else operating
+    plan = replace(
+        plan,
+        goodput_requests_per_s=serving.goodput_requests_per_s,
+        goodput_output_tokens_per_s=serving.goodput_output_tokens_per_s,
+    )
+    if rate is None:
+        plan = _warned(
+            plan, "No arrival rate was confirmed open-loop, so the rate at the batch limit stands in for it."
+        )
+    else:
+        plan = replace(
+            plan, max_rate=rate.rate if rate.stage else None, rate_verdict=rate.verdict, rate_reason=rate.reason
+        )
+        if rate.rate is None:
+            return replace(plan, verdict="unproven", exit_status=Exit.UNPROVEN), model.profile
+        if rate.verdict != "pass":
+            plan = _warned(
+                plan, f"The fleet rests on an arrival rate of {rate.rate:.3g}/s a replica, which is unproven."
+            )
     # Short answers or prompts would otherwise pass for a faster server.
     delivered = min(operating.delivered_share or 1, 1)
     if delivered < 1 - LENGTH_TOLERANCE:
         plan = _warned(plan, f"The plan takes {delivered:.0%} of the measured request rate, for full-length requests.")
-    return _with_fleet(file, plan, profile, operating.requests_per_s * delivered), profile
+    limit_rate = rate.rate if rate and rate.rate else operating.requests_per_s
+    return _with_fleet(file, plan, model, limit_rate * delivered), model.profile
 
 
 def _out_of_range(file: StudyFile, name: str, profile: Profile) -> list[str]:
@@ -126,18 +145,25 @@ def _out_of_range(file: StudyFile, name: str, profile: Profile) -> list[str]:
     return warnings
 
 
+def _estimated(file: StudyFile) -> list[str]:
+    workload = file.study.workload
+    guessed = workload.population.texts and not workload.tokenizer
+    return ["Your prompts are taken as four bytes a token; name workload.tokenizer to count them."] if guessed else []
+
+
 def from_profile(file: StudyFile, name: str) -> CandidatePlan:
     profile, top = file.profiles[name], file.study.search.max_concurrency
     fit = profile.fit
     top = min(top, fit.max_concurrency) if fit else top
-    best, tried = simulate_limit(_model(file, profile), top)
+    model = model_of(file.study, profile, file.study.workload.lengths)
+    best, tried = simulate_limit(model, top)
     plan = replace(
         unplanned(file, name, "", Exit.DONE),
         evidence=fit.evidence if fit else "assumed",
         engine=fit.engine if fit else None,
         measured_on=fit.measured_on if fit else None,
         limit_found=best is None or best.concurrency < top,
-        warnings=_out_of_range(file, name, profile),
+        warnings=_out_of_range(file, name, profile) + _estimated(file),
         levels=[
             LoadPoint(
                 concurrency=t.concurrency, verdict=None, observed_ms=t.observed_ms, requests_per_s=t.requests_per_s
@@ -153,9 +179,7 @@ def from_profile(file: StudyFile, name: str) -> CandidatePlan:
     reason = f"concurrency {best.concurrency} is within the SLA in a simulation of the profile, which proves nothing"
     if not plan.limit_found:
         reason += f"; no level above {top} was tried"
-    return _with_fleet(
-        file, replace(plan, reason=reason, max_concurrency=best.concurrency), profile, best.requests_per_s
-    )
+    return _with_fleet(file, replace(plan, reason=reason, max_concurrency=best.concurrency), model, best.requests_per_s)
 
 
 def from_price_list(file: StudyFile, name: str) -> CandidatePlan:
@@ -163,4 +187,6 @@ def from_price_list(file: StudyFile, name: str) -> CandidatePlan:
     rates = (study.traffic.mean_rate * float(tokens.mean()) for tokens in (lengths.input_tokens, lengths.output_tokens))
     reason = "a per-token API is priced on uncached prompts and not load-tested; `bench --rate` tests its latency"
     plan = unplanned(file, name, reason, Exit.UNPROVEN)
-    return replace(plan, evidence="assumed", **asdict(price_api(study.candidates[name].price, *rates)))
+    return replace(
+        plan, evidence="assumed", warnings=_estimated(file), **asdict(price_api(study.candidates[name].price, *rates))
+    )

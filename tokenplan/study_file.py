@@ -50,6 +50,7 @@ class StudyFile:
             "protocol": candidate.protocol,
             "force_length": candidate.force_length,
         }
+        identity |= {key: value for key in ("headers", "extra_body") if (value := getattr(candidate, key))}
         return folder.measurement(name, json.dumps(identity, sort_keys=True))
 
     def launch_settings(self, name: str) -> dict[str, Any] | None:
@@ -94,7 +95,7 @@ def _public(value: Any) -> Any:
 def load_study(path: Path) -> StudyFile:
     document = Document(path)
     study = document.parse(Study)
-    lengths = study.workload.lengths
+    study.workload.population  # noqa: B018  # reads its files now
     launches, profiles = {}, {}
     for name, candidate in study.candidates.items():
         profile_path = candidate.profile
@@ -105,9 +106,9 @@ def load_study(path: Path) -> StudyFile:
                     ("candidates", name, "launch", "tensor_parallel_size"),
                     f"uses more devices than the {candidate.devices_per_replica} priced; set devices_per_replica",
                 )
-            check_context(lengths, launch.max_model_len, f'"{name}" (launch.max_model_len)')
+            check_context(study.workload, launch.max_model_len, f'"{name}" (launch.max_model_len)')
             profile_path = launch.profile
         if profile_path:
             profiles[name] = load_profile(profile_path)
-            check_context(lengths, profiles[name].kv_tokens, f"{profile_path} (kv_tokens)")
+            check_context(study.workload, profiles[name].kv_tokens, f"{profile_path} (kv_tokens)")
     return StudyFile(document, study, Demand.of(study.traffic), launches, profiles)

@@ -12,12 +12,14 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from tokenplan.loadgen.results.summary import Recorded
+from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.stages import Stage
 
 FORMAT = 1
+_BATCH_BYTES = 2**19
 _MARKER = "run.json"
 _FACTS = "measurement.json"
 _OUTPUTS = ("plan.json", "report.html", "study.json", "bench.json", "search.json", "measurements")
@@ -28,6 +30,13 @@ T = TypeVar("T")
 class _Marker(msgspec.Struct):
     format: int
     kind: Literal["tokenplan run"]
+
+
+class ColdStart(msgspec.Struct, frozen=True):
+    """The first request that we sent, and the same request again."""
+
+    first_ttft_ms: float
+    warm_ttft_ms: float
 
 
 class Facts(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,6 +53,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     workload: str
     workload_signature: str
     request_fields: tuple[str, ...]
+    cold_start: ColdStart | None = None
     launch: dict[str, Any] | None = None
     max_batch: int | None = None  # limits that the launch settings made known
     token_budget: int | None = None
@@ -79,30 +89,46 @@ def _read_json(path: Path, kind: type[T]) -> T:
         raise InputError(f"{path}: damaged: {error}") from None
 
 
-def _read_records(path: Path) -> list[RequestRecord]:
-    try:
-        return msgspec.json.Decoder(RequestRecord).decode_lines(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: damaged ({error}); remove it and its .json file to do without this stage") from None
-
-
 class _StageFile(msgspec.Struct):
     stage: Stage
-    records: int
+    records: int | None  # None until the stage has ended
 
 
 @dataclass(frozen=True)
 class StageLog:
-    """A stage's records go to NAME.jsonl as they come. NAME.json follows, and marks the stage as whole."""
+    """A stage's records go to NAME.jsonl as they come. NAME.json is written before them, and again after."""
 
     path: Path
+
+    def describe(self, stage: Stage, records: int | None = None) -> None:
+        write_json(self.path.with_suffix(".json"), _StageFile(stage, records))
 
     def append(self, records: Sequence[RequestRecord]) -> None:
         with _writing(self.path), self.path.open("ab") as file:
             file.write(msgspec.json.Encoder().encode_lines(records))
 
-    def finish(self, recorded: Recorded) -> None:
-        write_json(self.path.with_suffix(".json"), _StageFile(recorded.stage, len(recorded.records)))
+    def batches(self, *, torn: bool = False) -> Iterator[list[RequestRecord]]:
+        """With `torn`, the last line may have been cut off."""
+        try:
+            with self.path.open("rb") as file:
+                while lines := file.readlines(_BATCH_BYTES):
+                    whole = (line for line in lines if not torn or line.endswith(b"\n"))
+                    yield msgspec.json.Decoder(RequestRecord).decode_lines(b"".join(whole))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.path}: damaged ({error}); remove it and its .json file to do without it") from None
+
+    def read(self, rules: Sequence[Rule]) -> Recorded:
+        saved = _read_json(self.path.with_suffix(".json"), _StageFile)
+        stage = saved.stage
+        if saved.records is None:
+            # The requests still in flight are missing, and they were the slowest, so this proves nothing.
+            end_s = max((r.start_s + r.ended_s for batch in self.batches(torn=True) for r in batch), default=0)
+            cause = "the run was killed, or could not write, during this stage"
+            stage = msgspec.structs.replace(stage, closes_s=end_s, duration_s=end_s, cut_short=True, invalid=cause)
+        recorded = Recorded.of(stage, self.batches(torn=saved.records is None), rules)
+        if saved.records not in (None, len(recorded.rows)):
+            raise InputError(f"{self.path}: damaged: it holds {len(recorded.rows):,} of its {saved.records:,} records")
+        return recorded
 
 
 @dataclass(frozen=True)
@@ -131,15 +157,11 @@ class Measurement:
         log.append([])
         return log
 
-    def stages(self) -> list[Recorded]:
-        stages = []
-        for _, log in sorted(self._logs().items()):
-            if log.with_suffix(".json").exists():
-                whole, records = _read_json(log.with_suffix(".json"), _StageFile), _read_records(log)
-                if len(records) != whole.records:
-                    raise InputError(f"{log}: damaged: it holds {len(records):,} of its {whole.records:,} records")
-                stages.append(Recorded(whole.stage, records))
-        return stages
+    def stage_logs(self) -> list[StageLog]:
+        return [StageLog(log) for _, log in sorted(self._logs().items()) if log.with_suffix(".json").exists()]
+
+    def stages(self, rules: Sequence[Rule]) -> list[Recorded]:
+        return [log.read(rules) for log in self.stage_logs()]
 
 
 @dataclass(frozen=True)
@@ -182,7 +204,8 @@ def open_run(path: Path) -> Iterator[RunFolder]:
             folder.check_format()
         elif foreign := [name for name in _OUTPUTS if (path / name).exists()]:
             raise InputError(f"{path}: is not a run folder, and its {foreign[0]} would be overwritten; choose another")
-        write_json(path / _MARKER, _Marker(FORMAT, "tokenplan run"))
+        else:
+            write_json(path / _MARKER, _Marker(FORMAT, "tokenplan run"))
         yield folder
     finally:
         os.close(handle)

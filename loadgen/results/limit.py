@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tokenplan.loadgen.results.verdict import is_undefined
 from tokenplan.scenarios.sla import Verdict, parse_rule
-from tokenplan.scenarios.stages import Stage, StageSummary
+from tokenplan.scenarios.stages import STEADY, Stage, StageSummary
 
 CLOSE_ENOUGH = 0.10
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One closed-loop stage, judged by today's rules."""
+    """One stage, judged by today's rules."""
 
     summary: StageSummary
     complete: bool  # it ended when those rules said so, not by the clock or under other terms
-
-    @property
-    def level(self) -> int:
-        return self.summary.concurrency or 0
+    level: int  # a batch, or a step of arrival rate; 0 for a stage that is neither
 
     @property
     def holds(self) -> bool:
@@ -47,12 +45,13 @@ class Trial:
 
     @property
     def undefined(self) -> bool:
-        return self.summary.requests.ok > 0 and any(rule.samples == 0 for rule in self.summary.rules)
+        return any(map(is_undefined, self.summary.rules))
 
 
-def trial_of(stage: Stage, summary: StageSummary, workers: int | None = None) -> Trial:
-    same_terms = stage.sla == tuple(rule.rule for rule in summary.rules) and workers in (None, stage.workers)
-    return Trial(summary, complete=same_terms and not stage.cut_short)
+def trial_of(stage: Stage, summary: StageSummary) -> Trial:
+    complete = stage.sla == tuple(rule.rule for rule in summary.rules) and not stage.cut_short
+    is_batch = stage.purpose in (*STEADY, "counted") and not stage.thinks
+    return Trial(summary, complete, (stage.concurrency or 0) if is_batch else 0)
 
 
 def first_look(level: int) -> int:
@@ -93,7 +92,7 @@ class Limit:
     reason: str
 
 
-def _shortfall(trial: Trial) -> str:
+def shortfall(trial: Trial) -> str:
     rules = trial.summary.rules
     missed = [rule for rule in rules if rule.verdict == "fail"] or [rule for rule in rules if not rule.holds]
     texts = []
@@ -113,17 +112,17 @@ def conclude(trials: Sequence[Trial]) -> Limit:
             return Limit("unproven", None, None, False, None, "no valid stage had enough requests to judge")
         lowest = levels.by_level[bound or min(levels.by_level)]
         if lowest.summary.verdict == "fail" and lowest.level == 1:
-            return Limit("fail", None, None, True, None, f"even one request at a time fails {_shortfall(lowest)}")
+            return Limit("fail", None, None, True, None, f"even one request at a time fails {shortfall(lowest)}")
         return Limit(
-            "unproven", None, None, False, None, f"concurrency {lowest.level} does not show {_shortfall(lowest)}"
+            "unproven", None, None, False, None, f"concurrency {lowest.level} does not show {shortfall(lowest)}"
         )
     if bound is None:
         above = f"no level tried misses it, so the limit is at least {observed}"
     else:
-        above = f"{bound} misses {_shortfall(levels.by_level[bound])}"
+        above = f"{bound} misses {shortfall(levels.by_level[bound])}"
     if proven and observed - proven <= max(1, CLOSE_ENOUGH * observed):
         reason = f"concurrency {proven} is proven within the SLA; {above}"
         return Limit("pass", proven, observed, bound is not None, levels.by_level[proven].summary, reason)
     best = levels.by_level[observed]
-    reason = f"concurrency {observed} was within the SLA, but that does not prove {_shortfall(best)}; {above}"
+    reason = f"concurrency {observed} was within the SLA, but that does not prove {shortfall(best)}; {above}"
     return Limit("unproven", proven or None, observed, bound is not None, best.summary, reason)

@@ -4,7 +4,12 @@
 
 Requests of one batch miss together, so the sample is first shrunk to the independent requests it is worth.
 The shrinkage is the variance of misses between rounds of consecutive requests, over the variance that
-independent ones would have. Misses are rare, so near misses are looked at too, and the larger ratio is taken.
+independent ones would have. Misses are rare, so near misses are looked at too; a slow spell may outlast a
+round, so longer blocks are too. The largest ratio is taken.
+
+A sample may also lie wholly inside a fast spell, and show no near miss. So a pass needs headroom as well: the
+observed percentile must stay within the limit if the rounds' mean latency rises to its upper tolerance bound,
+which is the higher the fewer independent rounds there are.
 
 A stage of fixed length is looked at once, and gets the exact binomial bound (Clopper-Pearson). A search
 looks again and again, so its stages need a likelihood ratio of 20, which by Ville's inequality a false
@@ -18,87 +23,98 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv
+from scipy.special import betaincinv, nctdtrit, ndtri
 
-from tokenplan.scenarios.records import RequestRecord
+from tokenplan.loadgen.results.recorded import FAILED, OK, UNFINISHED, Floats, Recorded, Rows, defined, percentile
 from tokenplan.scenarios.sla import Metric, Rule, Verdict
-from tokenplan.scenarios.stages import RuleResult
+from tokenplan.scenarios.stages import STEADY, WATCHED, RuleResult
 
 RISK = 0.05
+UNDEFINED = "is undefined for answers that come in one piece"
 MIN_ROUNDS = 10  # fewer cannot show how much requests depend on each other
 _MIN_ROUND = 4
+_BLOCK_GROWTH = 3
+_LEAST_SPELLS = 3
+_WATCHED_DRIFT_RISK = 0.01  # below RISK, for the many looks
 # The alternatives to a miss share equal to the tolerance, with their weights. Those below it are
 # multiples of it; those above it lie this part of the way from it to every request missing.
 _BELOW = ((0.1, 0.7), (0.5, 0.2), (0.8, 0.1))
 _ABOVE = ((0.01, 0.25), (0.05, 0.25), (0.3, 0.25), (0.9, 0.25))
 
 
-def latencies_s(record: RequestRecord, metric: Metric) -> Sequence[float]:
-    """One request's samples of a metric: none where it is undefined, many for ITL."""
-    if metric == "itl":
-        return [gap / 1e6 for gap in record.gaps_us]
-    value = record.ttft_s if metric == "ttft" else record.tpot_s if metric == "tpot" else record.e2e_s
-    return () if value is None else (value,)
-
-
-def percentile(values: NDArray[np.float64], rank: float) -> float:
-    """Nearest rank: always a value that was seen, and within a limit exactly when the rule holds."""
-    return float(np.sort(values)[max(math.ceil(round(len(values) * rank / 100, 9)), 1) - 1])
-
-
-def _least_latencies_s(record: RequestRecord, metric: Metric) -> Sequence[float]:
-    """What an unfinished request would have had, at best."""
-    if metric == "e2e" or (metric == "ttft" and record.ttft_s is None):
-        return (record.ended_s,)
-    if record.ttft_s is None or record.e2e_s is None:
-        return ()
-    if metric == "tpot":
-        return ((record.ended_s - record.ttft_s) / max(record.asked_output_tokens - 1, 1),)
-    return (*latencies_s(record, metric), *((record.ended_s - record.e2e_s,) if metric == "itl" else ()))
-
-
 @dataclass(frozen=True)
-class _Sample:
-    values: NDArray[np.float64]  # infinite for a failed request
-    owners: NDArray[np.int64]  # the index of each value's request
-    successful: NDArray[np.float64]
+class Sample:
+    """Counts for each request. It has one sample of most metrics, none where one is undefined, and many of ITL."""
+
+    samples: NDArray[np.int64]
+    misses: NDArray[np.int64]
+    near_misses: NDArray[np.int64]
     pending: int  # unfinished, and not yet past the limit
 
 
-def _sample(records: Sequence[RequestRecord], rule: Rule) -> _Sample:
-    values: list[float] = []
-    successful: list[float] = []
-    counts, pending = [], 0
-    for record in records:
-        if record.outcome == "ok":
-            own = latencies_s(record, rule.metric)
-            successful += own
-        elif record.outcome == "failed":
-            own = [math.inf] * (max(record.asked_output_tokens - 1, 1) if rule.metric == "itl" else 1)
-        else:
-            own = _least_latencies_s(record, rule.metric)
-            if max(own, default=0) <= rule.limit_s:
-                own, pending = (), pending + 1
-        values += own
-        counts.append(len(own))
-    return _Sample(np.array(values), np.repeat(np.arange(len(counts)), counts), np.array(successful), pending)
+def _least_latencies_s(rows: Rows, metric: Metric) -> Floats:
+    """What unfinished requests would have had, at best."""
+    if metric == "tpot":
+        return np.asarray((rows["ended_s"] - rows["ttft_s"]) / np.maximum(rows["asked_output"] - 1, 1))
+    return np.asarray(np.fmin(rows["ttft_s"], rows["ended_s"]) if metric == "ttft" else rows["ended_s"])
 
 
-def _clustering(marked: NDArray[np.bool_], rounds: NDArray[np.int64]) -> float:
+def sample_of(recorded: Recorded, rows: Rows, rule: Rule) -> Sample:
+    failed, unfinished = rows["outcome"] == FAILED, rows["outcome"] == UNFINISHED
+    if rule.metric == "itl":
+        stalls = rows["stalls"][:, list(recorded.stall_limits_s).index(rule.limit_s)]
+        samples = np.where(failed, np.maximum(rows["asked_output"] - 1, 1), rows["gaps"] + unfinished)
+        # Events that all came in one read were never seen apart, so they show no gap.
+        samples = samples * ((rows["outcome"] != OK) | (rows["merged"] < rows["gaps"]))
+        misses, near = (np.where(failed, samples, stalls[:, column]) for column in (0, 1))
+    else:
+        values = np.where(unfinished, _least_latencies_s(rows, rule.metric), rows[f"{rule.metric}_s"])
+        values[failed] = math.inf
+        samples, misses, known = ~np.isnan(values), values > rule.limit_s, defined(values)
+        near_s = max(percentile(known, 95), (percentile(known, 50) + rule.limit_s) / 2) if len(known) else 0
+        near = values > min(near_s, rule.limit_s)
+    # An unfinished request counts once it has missed, or once the metric is past changing.
+    settled = ~np.isnan(rows["ttft_s"]) if rule.metric == "ttft" else False
+    pending = unfinished & (misses == 0) & ~np.asarray(settled)
+    known_counts = [np.where(pending, 0, counts).astype(np.int64) for counts in (samples, misses, near)]
+    return Sample(known_counts[0], known_counts[1], known_counts[2], int(pending.sum()))
+
+
+def _clustering(marked: NDArray[np.int64], samples: NDArray[np.int64], block: int) -> float:
     """How many samples are worth one independent sample."""
-    sizes, hits, share = np.bincount(rounds), np.bincount(rounds, marked), marked.mean()
-    if share == 0:
-        return 1
-    if share == 1:
-        return float(sizes.max())
-    return float(np.clip(((hits - share * sizes) ** 2).sum() / (len(marked) * share * (1 - share)), 1, sizes.max()))
+    starts = np.arange(0, len(samples), block)
+    sizes, hits, share = np.add.reduceat(samples, starts), np.add.reduceat(marked, starts), marked.sum() / samples.sum()
+    if share in (0, 1):
+        return float(sizes.max()) if share else 1
+    return float(np.clip(((hits - share * sizes) ** 2).sum() / (sizes.sum() * share * (1 - share)), 1, sizes.max()))
 
 
-def _effective_samples(sample: _Sample, rule: Rule, round_size: int) -> float:
-    rounds = sample.owners // max(round_size, _MIN_ROUND)
-    near_s = max(percentile(sample.values, 95), (percentile(sample.values, 50) + rule.limit_s) / 2)
-    worth = max(_clustering(sample.values > limit_s, rounds) for limit_s in (rule.limit_s, min(near_s, rule.limit_s)))
-    return min(len(sample.values) / worth, len(np.unique(sample.owners)))
+def _effective_samples(sample: Sample, round_size: int) -> float:
+    blocks = [max(round_size, _MIN_ROUND)]
+    while blocks[-1] * _BLOCK_GROWTH * MIN_ROUNDS <= len(sample.samples):
+        blocks.append(blocks[-1] * _BLOCK_GROWTH)
+    marks = (sample.misses, sample.near_misses)
+    worth = max(_clustering(marked, sample.samples, block) for marked in marks for block in blocks)
+    return min(float(sample.samples.sum()) / worth, int(np.count_nonzero(sample.samples)))
+
+
+def _drift_s(rows: Rows, rule: Rule, round_size: int, *, watched: bool) -> float:
+    """How much higher the rule's percentile could be in a long run, for all that these rounds show."""
+    if rule.metric == "itl":
+        return 0  # its gaps are pooled only once a stage has ended, and each answer is worth one sample at most
+    values_s = np.minimum(defined(rows[f"{rule.metric}_s"]), rule.limit_s)
+    size = max(round_size, _MIN_ROUND)
+    if (count := len(values_s) // size) < _LEAST_SPELLS:
+        return 0
+    means_s = values_s[: count * size].reshape(count, size).mean(axis=1)
+    if (spread_s := float(means_s.std(ddof=1))) < 1e-9:
+        return 0
+    apart = (means_s - means_s.mean()) / spread_s
+    memory = float(apart[1:] @ apart[:-1]) / (count - 1)
+    memory = min(max(memory + (1 + 3 * memory) / count, 0), 1)  # a short series understates it
+    spells, score = max(count * (1 - memory) / (1 + memory), _LEAST_SPELLS), float(ndtri(1 - rule.tolerance))
+    confidence = 1 - (_WATCHED_DRIFT_RISK if watched else RISK)
+    return (float(nctdtrit(spells - 1, score * math.sqrt(spells), confidence)) / math.sqrt(spells) - score) * spread_s
 
 
 def _ratio_is_decisive(misses: float, samples: float, tolerance: float, shares: list[tuple[float, float]]) -> bool:
@@ -132,26 +148,53 @@ def samples_to_prove(rule: Rule, *, watched: bool) -> int:
     return count
 
 
-def judge(records: Sequence[RequestRecord], rule: Rule, *, round_size: int, watched: bool, warm: bool) -> RuleResult:
-    """`records` are the requests due in the window, in order. `round_size` is how many run at once."""
-    sample = _sample(records, rule)
-    samples, misses = len(sample.values), int((sample.values > rule.limit_s).sum())
-    effective = _effective_samples(sample, rule, round_size) if samples else 0
-    verdict = (
-        decide(effective * misses / samples, effective, rule.tolerance, watched=watched) if samples else "unproven"
+def least_requests(recorded: Recorded) -> int:
+    """For a proof. Near saturation, one swell of a queue up to the batch limit outlasts many rounds."""
+    stage, swell = recorded.stage, 0.0
+    if stage.beside and stage.rate:
+        batch, closed_rate = stage.beside
+        swell = (batch - recorded.round_size) / max(1 - stage.rate / closed_rate, 0.01)
+    return MIN_ROUNDS * max(recorded.round_size, round(swell))
+
+
+def observed_s(recorded: Recorded, rule: Rule) -> float | None:
+    kind = recorded.kind_of(rule.scope)
+    if rule.metric == "itl":
+        return gaps.percentile_s(rule.percentile) if (gaps := recorded.gaps_of(kind)) else None
+    rows = recorded.judged_of(kind)
+    values_s = defined(rows[f"{rule.metric}_s"][rows["outcome"] == OK])
+    return percentile(values_s, rule.percentile) if len(values_s) else None
+
+
+def judge(recorded: Recorded, rule: Rule) -> RuleResult:
+    rows, watched = recorded.judged_of(recorded.kind_of(rule.scope)), recorded.stage.purpose in WATCHED
+    sample = sample_of(recorded, rows, rule)
+    samples, misses = int(sample.samples.sum()), int(sample.misses.sum())
+    round_size, seen_s = (
+        math.ceil(recorded.round_size * len(rows) / max(len(recorded.judged), 1)),
+        observed_s(recorded, rule),
     )
-    reason = f"{misses:,} of {samples:,} missed"
+    verdict: Verdict = "unproven"
+    effective, reason = 0.0, f"{misses:,} of {samples:,} missed"
+    if samples:
+        effective = _effective_samples(sample, round_size)
+        verdict = decide(effective * misses / samples, effective, rule.tolerance, watched=watched)
     if not samples:
-        undefined = any(record.outcome == "ok" for record in records)
-        reason = f"{rule.metric} is undefined for answers that come in one piece" if undefined else "no request ended"
+        undefined = (rows["outcome"] == OK).any()
+        reason = f"{rule.metric} {UNDEFINED}" if undefined else "no request ended"
     elif verdict == "unproven":
         reason += f", worth {effective:,.0f} independent samples"
         reason += f"; a proof takes {samples_to_prove(rule, watched=watched):,} with no miss"
     elif verdict == "pass":
+        drift_s = _drift_s(rows, rule, round_size, watched=watched)
         obstacles = (
-            (not warm, "a counted stage has no warm-up"),
+            (recorded.stage.purpose not in STEADY, f"a {recorded.stage.purpose} stage is not a warm, steady load"),
             (sample.pending > 0, f"{sample.pending:,} are unfinished"),
-            (len(records) < MIN_ROUNDS * round_size, f"a proof takes {MIN_ROUNDS} rounds of requests"),
+            (
+                len(recorded.judged) < (least := least_requests(recorded)),
+                f"a proof at this load takes {least:,} requests",
+            ),
+            ((seen_s or 0) + drift_s > rule.limit_s, f"latency drifts, and could be {drift_s * 1000:,.1f} ms higher"),
         )
         if obstacle := next((text for applies, text in obstacles if applies), None):
             verdict, reason = "unproven", f"{reason}, but {obstacle}"
@@ -159,12 +202,16 @@ def judge(records: Sequence[RequestRecord], rule: Rule, *, round_size: int, watc
         rule=str(rule),
         verdict=verdict,
         holds=samples > 0 and misses <= rule.tolerance * samples + 1e-9,
-        observed_ms=percentile(sample.successful, rule.percentile) * 1000 if len(sample.successful) else None,
+        observed_ms=None if seen_s is None else seen_s * 1000,
         samples=samples,
         misses=misses,
         effective_samples=int(effective),
         reason=reason,
     )
+
+
+def is_undefined(result: RuleResult) -> bool:
+    return result.reason.endswith(UNDEFINED)
 
 
 def overall(results: Sequence[RuleResult]) -> Verdict | None:

@@ -1,88 +1,151 @@
 """A child process: Locust's master, or one of its workers. Each ends when its standard input closes.
 
-runner master COUNT   writes its port, then relays lines between its parent and COUNT workers
-runner worker INDEX   reads the master's port, and runs the users that it is ordered to
+master HOST PORT WEB_PORT   writes its port, then relays lines between its parent and the workers
+worker WAIT_S               reads the master's address, and runs the users that it is ordered to
 """
 
 import locust  # noqa: F401  # isort: skip  # first, since it patches sockets and TLS for gevent
 
 import gc
 import os
+import socket
 import sys
-from typing import Any
+import time
+from typing import Any, NoReturn
 
 import gevent
+from flask import request
 from gevent.fileobject import FileObjectPosix
 from locust.env import Environment
+from locust.exception import RPCError
 from locust.rpc.protocol import Message
+from locust.runners import STATE_RUNNING, WorkerRunner
 
-from tokenplan.loadgen.messages import CHANNEL, Ready, Stop, decode_command, encode
-from tokenplan.loadgen.worker.users import Shift, StreamUser
+from tokenplan import __version__
+from tokenplan.loadgen.messages import CHANNEL, Go, Joined, Stop, decode_command, encode
+from tokenplan.loadgen.worker.shift import REPORT_EVERY_S, Shift, StreamUser
 from tokenplan.servers.limits import allow_many_connections
 
-_LOOPBACK = "127.0.0.1"
-_REPORT_EVERY_S = 0.1
+_LEASE_S = 15.0  # a worker that has not heard from its master for this long ends
+_LAST_WORD_S = 0.05
 
 
-def _master(count: int, parent: Any) -> None:
-    runner = Environment(user_classes=[StreamUser]).create_master_runner(_LOOPBACK, 0)
-    clients: dict[int, str] = {}
+def _end(status: int, message: str = "") -> NoReturn:
+    print(message, file=sys.stderr, flush=True)
+    os._exit(status)
+
+
+def _show_web_page(environment: Environment, port: int) -> None:
+    """To watch only: tokenplan decides the load."""
+    with socket.create_server(("127.0.0.1", port)):
+        pass  # Locust would swallow this error
+    page = environment.create_web_ui("127.0.0.1", port, delayed_start=True)
+    refusal = ({"success": False, "message": "tokenplan controls this load"}, 403)
+    assert page.app
+    page.app.before_request(lambda: refusal if request.method != "GET" or request.path == "/stop" else None)
+    gevent.spawn(page.start)
+    assert environment.runner
+    environment.runner.state = STATE_RUNNING
+
+
+def _master(parent: Any, host: str, port: str, web_port: str) -> None:
+    environment = Environment(user_classes=[StreamUser])
+    try:
+        runner = environment.create_master_runner(host, int(port))
+        if int(web_port):
+            host, port = "127.0.0.1", web_port
+            _show_web_page(environment, int(web_port))
+    except (RPCError, OSError, SystemExit):
+        _end(1, f"It cannot listen at {host}:{port}: the port is taken, or the address is not this host's.")
+    clients: list[str] = []
 
     def tell_parent(line: bytes) -> None:
         sys.stdout.buffer.write(line + b"\n")
         sys.stdout.buffer.flush()
 
     def on_message(msg: Message, **_: object) -> None:
-        if "line" in msg.data:
-            tell_parent(msg.data["line"])
-        elif len(clients) < count:
-            clients[msg.data["index"]] = msg.node_id
-            if len(clients) == count:
-                tell_parent(encode(Ready()))
+        if msg.node_id not in clients:
+            clients.append(msg.node_id)
+        tell_parent(msg.data)
 
     runner.register_message(CHANNEL, on_message)
     tell_parent(b"%d" % runner.server.port)
     for line in parent:
-        runner.send_message(CHANNEL, {"line": line}, clients[decode_command(line).worker])
+        worker, _, command = line.partition(b" ")
+        runner.send_message(CHANNEL, command, clients[int(worker)])
+    for client in clients:
+        runner.send_message(CHANNEL, None, client)
+    gevent.sleep(_LAST_WORD_S)
 
 
-def _worker(index: int, parent: Any) -> None:
-    allow_many_connections()
-    if not (port := parent.readline()):
-        return
-    gevent.spawn(lambda: (parent.read(), os._exit(0)))
-    environment = Environment(user_classes=[StreamUser])
-    runner = environment.create_worker_runner(_LOOPBACK, int(port))
+class _Worker:
+    def __init__(self, runner: WorkerRunner) -> None:
+        self._runner = runner
+        self._shift: Shift | None = None
+        self._heard = time.monotonic()
+        runner.environment.events.user_error.add_listener(self._on_error)  # type: ignore[no-untyped-call]
+        runner.environment.events.heartbeat_received.add_listener(self._on_heartbeat)  # type: ignore[no-untyped-call]
+        runner.register_message(CHANNEL, self._on_message)
 
-    def work(shift: Shift) -> None:
+    def _tell(self, news: object) -> None:
+        self._runner.send_message(CHANNEL, encode(news))  # type: ignore[arg-type]
+
+    def _work(self, shift: Shift) -> None:
         running = gevent.spawn(shift.run)
-        done = False
-        while not done:
-            running.join(_REPORT_EVERY_S)
+        running.link(lambda _: shift.armed.set())
+        shift.armed.wait()
+        while True:
             if running.exception:
-                on_error(running.exception)
-            done = running.ready()
-            runner.send_message(CHANNEL, {"line": encode(shift.report(done=done))})
+                self._on_error(running.exception)
+            self._tell(shift.report(done=(done := running.ready())))
+            if done:
+                return
+            running.join(REPORT_EVERY_S)
 
-    def on_message(msg: Message, **_: object) -> None:
-        command = decode_command(msg.data["line"])
-        if isinstance(command, Stop):
-            StreamUser.shift.stop(abandon=command.abandon)
-        else:
-            StreamUser.shift = Shift(command, runner)
-            gevent.spawn(work, StreamUser.shift)
+    def _on_message(self, msg: Message, **_: object) -> None:
+        if not msg.data:
+            _end(0)
+        try:
+            command = decode_command(msg.data)
+        except ValueError:
+            _end(1, "The master speaks another version of tokenplan.")
+        if not isinstance(command, Go | Stop):
+            self._shift = Shift(command, self._runner)
+            gevent.spawn(self._work, self._shift)
+        elif self._shift and isinstance(command, Stop):
+            self._shift.stop(abandon=command.abandon)
+        elif self._shift:
+            self._shift.go()
 
-    def on_error(exception: BaseException, **_: object) -> None:
-        StreamUser.shift.fault = StreamUser.shift.order.endpoint.quote(f"{type(exception).__name__}: {exception}")
-        StreamUser.shift.stop(abandon=False)
+    def _on_error(self, exception: BaseException, **_: object) -> None:
+        if shift := self._shift:
+            cause = str(exception) if type(exception) is LookupError else f"{type(exception).__name__}: {exception}"
+            shift.fault = shift.order.endpoint.quote(cause)
+            shift.stop(abandon=False)
 
-    environment.events.user_error.add_listener(on_error)  # type: ignore[no-untyped-call]
-    runner.register_message(CHANNEL, on_message)
-    gc.freeze()
-    runner.send_message(CHANNEL, {"index": index})
-    runner.greenlet.join()
+    def _on_heartbeat(self, **_: object) -> None:
+        self._heard = time.monotonic()
+
+    def serve(self) -> None:
+        gc.freeze()
+        self._tell(Joined(socket.gethostname(), __version__))
+        while time.monotonic() - self._heard < _LEASE_S:
+            gevent.sleep(1)
+        _end(1, f"The master has been silent for {_LEASE_S:g} s.")
+
+
+def _worker(parent: Any, wait_s: str) -> None:
+    allow_many_connections()
+    if not (address := parent.readline().decode().strip()):
+        return
+    gevent.spawn(lambda: (parent.read(), _end(0)))
+    host, _, port = address.rpartition(":")
+    giving_up = gevent.spawn_later(float(wait_s), _end, 1, f"No master answered at {address} within {wait_s} s.")
+    runner = Environment(user_classes=[StreamUser]).create_worker_runner(host, int(port))
+    giving_up.kill()
+    _Worker(runner).serve()
 
 
 if __name__ == "__main__":
-    {"master": _master, "worker": _worker}[sys.argv[1]](int(sys.argv[2]), FileObjectPosix(0, "rb"))
-    os._exit(0)
+    (_master if sys.argv[1] == "master" else _worker)(FileObjectPosix(0, "rb"), *sys.argv[2:])
+    _end(0)

@@ -8,6 +8,7 @@ workload:
   input_tokens: {median: 1000, p99: 4000}   # or one number
   output_tokens: 250
   # trace: requests.csv                     # or take both lengths from real requests
+  # prompts: prompts.jsonl                  # or send your own prompts
 
 sla: [ttft p99 <= 500ms, tpot p99 <= 30ms]  # ttft, tpot, itl or e2e
 
@@ -29,6 +30,7 @@ candidates:
   my-server:
     url: http://127.0.0.1:8000/v1   # one replica, with no other traffic on it
     # api_key_env: MY_API_KEY       # the key's variable; OPENAI_API_KEY by default
+    # limits: {tokens: 5000000}     # for a paid endpoint; also requests and time
     devices_per_replica: 1
     price:
       rent: 3.20/h per device

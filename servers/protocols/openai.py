@@ -1,14 +1,17 @@
 """OpenAI's chat and completions streams, as the compatible servers really speak them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from tokenplan.scenarios.scripts import Message
 from tokenplan.servers.protocols.sse import EventDecoder, OversizedEventError
 from tokenplan.servers.protocols.wire import Dialect
 
 _FORCING = ("min_tokens", "ignore_eos")
+_MAX_COUNT = 2**31
 _CUT_SHORT = "the stream was cut short"
 _NOT_A_CHUNK = "an event is not an OpenAI chunk"
 
@@ -21,10 +24,6 @@ class _Delta(msgspec.Struct, gc=False):
     tool_calls: Any = None
     function_call: Any = None
 
-    def has_output(self) -> bool:
-        text = self.content or self.reasoning or self.reasoning_content or self.refusal
-        return bool(text or self.tool_calls or self.function_call)
-
 
 class _Choice(msgspec.Struct, gc=False):
     delta: _Delta | None = None
@@ -32,7 +31,12 @@ class _Choice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
 
 
+class _PromptDetails(msgspec.Struct, gc=False):
+    cached_tokens: int | None = None
+
+
 class _Usage(msgspec.Struct, gc=False):
+    prompt_tokens_details: _PromptDetails | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
@@ -44,7 +48,12 @@ class _Chunk(msgspec.Struct, gc=False):
     object: str | None = None
 
 
+_NO_DELTA = _Delta()
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
+
+
+def _count(given: int | None) -> int | None:
+    return given if given is not None and 0 <= given < _MAX_COUNT else None
 
 
 def _message(body: bytes) -> str:
@@ -59,7 +68,12 @@ def _message(body: bytes) -> str:
 
 
 class OpenAIAnswer:
-    def __init__(self) -> None:
+    def __init__(self, keep_text: bool = False) -> None:
+        self.cached_tokens: int | None = None
+        self.reasoning_events = 0
+        self.said: list[tuple[str, bool]] = []
+        self._keep_text = keep_text
+        self._answering = False
         self.error: str | None = None
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
@@ -93,9 +107,9 @@ class OpenAIAnswer:
                 break
             if is_error:
                 self.error = f"error in the stream: {_message(data)}"
-            elif data.strip() == b"[DONE]":
+            elif (data := data.strip()) == b"[DONE]":
                 self._ended = True
-            elif data.strip():
+            elif data:
                 outputs += self._read_chunk(data)
         return outputs
 
@@ -110,15 +124,28 @@ class OpenAIAnswer:
             return False
         if chunk.usage:
             # Ollama sends zeros until the last chunk.
-            self.input_tokens = chunk.usage.prompt_tokens or self.input_tokens
-            self.output_tokens = chunk.usage.completion_tokens or self.output_tokens
+            self.input_tokens = _count(chunk.usage.prompt_tokens) or self.input_tokens
+            self.output_tokens = _count(chunk.usage.completion_tokens) or self.output_tokens
+            if chunk.usage.prompt_tokens_details:
+                self.cached_tokens = _count(chunk.usage.prompt_tokens_details.cached_tokens)
         if not chunk.choices:
             return False
         choice = chunk.choices[0]
-        if choice.finish_reason in ("abort", "error", "content_filter"):
-            self.error = f"the server ended the answer with {choice.finish_reason}"
-        self._ended = self._ended or bool(choice.finish_reason)
-        return bool(choice.text) or (choice.delta is not None and choice.delta.has_output())
+        if choice.finish_reason:
+            self._ended = True
+            if choice.finish_reason in ("abort", "error", "content_filter"):
+                self.error = f"the server ended the answer with {choice.finish_reason}"
+        delta = choice.delta or _NO_DELTA
+        if output := delta.content or choice.text or delta.refusal or delta.tool_calls or delta.function_call:
+            self._answering, is_reasoning = True, False
+        elif output := delta.reasoning or delta.reasoning_content:
+            self.reasoning_events += not self._answering
+            is_reasoning = True
+        else:
+            return False
+        if self._keep_text and isinstance(output, str):
+            self.said.append((output, is_reasoning))
+        return True
 
 
 @dataclass(frozen=True)
@@ -140,7 +167,15 @@ class OpenAI:
         dropped = [name for name in optional if name in complaint] or optional[:1]
         return Dialect(tuple(name for name in refused.fields if name not in dropped)) if dropped else None
 
-    def request(self, model: str, prompt: str, output_tokens: int, dialect: Dialect) -> bytes:
+    def request(
+        self,
+        model: str,
+        prompt: str | Sequence[Message],
+        output_tokens: int,
+        dialect: Dialect,
+        extra: Mapping[str, Any] | None = None,
+    ) -> bytes:
+        messages = [("user", prompt)] if isinstance(prompt, str) else prompt
         optional = {
             "max_tokens": output_tokens,
             "max_completion_tokens": output_tokens,
@@ -148,12 +183,15 @@ class OpenAI:
             "ignore_eos": True,
             "stream_options": {"include_usage": True},
         }
-        text = {"messages": [{"role": "user", "content": prompt}]} if self.chat else {"prompt": prompt}
-        fields = {name: optional[name] for name in dialect.fields}
-        return msgspec.json.encode({"model": model, "stream": True, **fields, **text})
+        fields = {"model": model, "stream": True, **{name: optional[name] for name in dialect.fields}, **(extra or {})}
+        if self.chat:
+            fields["messages"] = [{"role": role, "content": text} for role, text in messages]
+        else:
+            fields["prompt"] = "\n".join(text for _, text in messages)
+        return msgspec.json.encode({name: value for name, value in fields.items() if value is not None})
 
-    def answer(self) -> OpenAIAnswer:
-        return OpenAIAnswer()
+    def answer(self, keep_text: bool = False) -> OpenAIAnswer:
+        return OpenAIAnswer(keep_text)
 
     def complaint(self, body: bytes) -> str:
         return _message(body)

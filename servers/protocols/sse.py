@@ -5,6 +5,7 @@ an `error:` field is kept (older llama.cpp), and an event cut off by the end of 
 """
 
 MAX_EVENT_BYTES = 4 * 2**20
+_CR = ord("\r")
 
 
 class OversizedEventError(ValueError):
@@ -18,9 +19,14 @@ class EventDecoder:
         self._size = 0
         self._is_error = False
         self._after_cr = False
+        self._idle = True  # between events
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bool]]:
         """The events that `chunk` completes, each as (data, whether the server marked it an error)."""
+        if self._idle and chunk.startswith(b"data: ") and len(chunk) <= MAX_EVENT_BYTES:
+            data, _, rest = chunk[6:].partition(b"\n")
+            if rest == b"\n" and _CR not in data:  # nearly every read: one whole, plain event
+                return [(data, False)]
         if not chunk:
             return []
         after_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
@@ -38,6 +44,7 @@ class EventDecoder:
                 events.append((b"\n".join(self._data), self._is_error))
             self._data, self._size, self._is_error = [], 0, False
         self._check_size(len(self._partial))
+        self._idle = not (self._partial or self._data or self._is_error or self._after_cr)
         return events
 
     def finish(self) -> list[tuple[bytes, bool]]:

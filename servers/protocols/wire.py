@@ -1,8 +1,11 @@
 """What every wire protocol offers to the transports."""
 
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import msgspec
+
+from tokenplan.scenarios.scripts import Message
 
 
 class Dialect(msgspec.Struct, frozen=True):
@@ -16,7 +19,10 @@ class Answer(Protocol):
 
     error: str | None
     input_tokens: int | None
+    cached_tokens: int | None
     output_tokens: int | None
+    reasoning_events: int  # before the first event of the answer itself
+    said: list[tuple[str, bool]]  # each piece of text, and whether it was reasoning; only if asked to keep it
 
     def feed(self, chunk: bytes) -> int:
         """Take body bytes, and return how many output events they completed."""
@@ -36,9 +42,17 @@ class Wire(Protocol):
     def plainer_dialect(self, refused: Dialect, complaint: str) -> Dialect | None:
         """What to try after a server refused a request, or None when nothing is left to drop."""
 
-    def request(self, model: str, prompt: str, output_tokens: int, dialect: Dialect) -> bytes: ...
+    def request(
+        self,
+        model: str,
+        prompt: str | Sequence[Message],
+        output_tokens: int,
+        dialect: Dialect,
+        extra: Mapping[str, Any],
+    ) -> bytes:
+        """`extra` are the user's own fields, where None removes one of ours."""
 
-    def answer(self) -> Answer: ...
+    def answer(self, keep_text: bool = False) -> Answer: ...
 
     def complaint(self, body: bytes) -> str:
         """The message in an error reply."""

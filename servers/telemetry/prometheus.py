@@ -13,6 +13,9 @@ from tokenplan.servers.endpoint import Endpoint
 _RUNNING = ("vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing")
 _INPUT = ("vllm:prompt_tokens_total",)
 _OUTPUT = ("vllm:generation_tokens_total",)
+_CACHE_HITS = ("vllm:prefix_cache_hits_total",)
+_CACHE_QUERIES = ("vllm:prefix_cache_queries_total",)
+_SERIES = (_RUNNING, _INPUT, _OUTPUT, _CACHE_HITS, _CACHE_QUERIES)
 _POLL_EVERY_S = 1.0
 
 
@@ -21,11 +24,13 @@ class EngineState:
     running: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cache_hits: int | None = None
+    cache_queries: int | None = None
 
 
 def parse_page(page: str) -> EngineState:
     """Sums each series over its labels, since one endpoint may hide several engines."""
-    wanted = "\n".join(line for line in page.splitlines() if line.startswith(_RUNNING + _INPUT + _OUTPUT))
+    wanted = "\n".join(line for line in page.splitlines() if line.startswith(sum(_SERIES, ())))
     try:
         samples = [sample for family in text_string_to_metric_families(wanted) for sample in family.samples]
     except ValueError:
@@ -35,7 +40,7 @@ def parse_page(page: str) -> EngineState:
         values = [sample.value for sample in samples if sample.name in names]
         return round(sum(values)) if values and math.isfinite(sum(values)) else None
 
-    return EngineState(total(_RUNNING), total(_INPUT), total(_OUTPUT))
+    return EngineState(*map(total, _SERIES))
 
 
 class EngineWatch:
@@ -44,6 +49,7 @@ class EngineWatch:
     def __init__(self, endpoint: Endpoint) -> None:
         self.peak_running: int | None = None
         self.totals: TokenTotals | None = None
+        self.cache_share: float | None = None
         self._url = endpoint.url("/metrics", from_root=True)
         self._client = http_client(endpoint, timeout=2)
         self._stop = threading.Event()
@@ -69,4 +75,7 @@ class EngineWatch:
                 rise = (after.input_tokens - before.input_tokens, after.output_tokens - before.output_tokens)
                 # Counters fall when an engine restarts, and then say nothing about the stage.
                 self.totals = TokenTotals(*rise) if min(rise) >= 0 else None
+            if before.cache_hits is not None and after.cache_hits is not None:
+                queries = (after.cache_queries or 0) - (before.cache_queries or 0)
+                self.cache_share = (after.cache_hits - before.cache_hits) / queries if queries > 0 else None
         self._client.close()

@@ -6,13 +6,14 @@ import yaml
 
 from tokenplan.cli.main import execute
 
+SMALL = ("--input-tokens", 40, "--output-tokens", 5)
 STUDY = {
     "model": "mock",
     "workload": {"input_tokens": 30, "output_tokens": 4},
     "sla": ["ttft p99 <= 1s"],
     "traffic": {"mean_rate": "20/s", "bursts": {"height": 2, "length": "20s", "every": "5min"}},
     "fleet": {"survive": "1 replica", "window": "5min"},
-    "search": {"max_concurrency": 8},
+    "search": {"max_concurrency": 8, "arrival_rate": False, "prefill_decode": False},
 }
 
 
@@ -49,6 +50,11 @@ def cli(capfd):
         return Outcome(status, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture
+def bench(cli):
+    return lambda server, *flags: cli("bench", "--url", server.url, *SMALL, "--json", *flags)
 
 
 @pytest.fixture

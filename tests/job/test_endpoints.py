@@ -1,27 +1,13 @@
 """bench and search, with real Locust processes, against a server that keeps its own counts."""
 
 import json
-import ssl
 import threading
 from pathlib import Path
 
 import pytest
-import trustme
 
-from tests.mock_server import TEMPLATE_TOKENS, MockServer, slow_above
-from tokenplan.servers.control import tls_context
-
-SMALL = ("--input-tokens", 40, "--output-tokens", 5)
-PROBES = 4
-
-
-@pytest.fixture
-def bench(cli):
-    return lambda server, *flags: cli("bench", "--url", server.url, *SMALL, "--json", *flags)
-
-
-def after_the_probe(fault):
-    return lambda server: fault(server) if len(server.prompts) > PROBES else None
+from tests.job.conftest import SMALL
+from tests.mock_server import PROBES, TEMPLATE_TOKENS, MockServer, after_the_probe, slow_above
 
 
 @pytest.mark.parametrize(("protocol", "overhead"), [("openai-chat", TEMPLATE_TOKENS), ("openai-completions", 0)])
@@ -88,20 +74,6 @@ def test_a_strict_gateway_gets_plain_requests_and_short_answers_are_reported(ben
         result = bench(server, "--requests", 3).json
     assert "ignore_eos" in result["warnings"][0]
     assert result["stages"][0]["warnings"][0].startswith("Answers were 40%")
-
-
-def test_tls_is_verified_and_connections_are_reused(bench, monkeypatch):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path("ca.pem")
-    with MockServer(tls=context) as server:
-        assert "CERTIFICATE_VERIFY_FAILED" in bench(server).message(4)
-        monkeypatch.setenv("SSL_CERT_FILE", str(Path("ca.pem").absolute()))
-        tls_context.cache_clear()
-        result = bench(server, "--concurrency", 2, "--requests", 40)
-        tls_context.cache_clear()
-    assert result.json["stages"][0]["requests"]["ok"] == 40
-    assert server.connections < 10
 
 
 def test_search_returns_a_known_limit(cli):

@@ -56,7 +56,13 @@ def test_secrets_reach_no_output_of_a_run(cli, study, monkeypatch):
     monkeypatch.setenv("MY_KEY", SECRET)
     with MockServer(key=SECRET) as server:
         candidates = {"a": {"url": f"{server.url}?key={SECRET}", "api_key_env": "MY_KEY"}}
-        result = cli("run", study(candidates, sla=["ttft p50 <= 5s"], search={"max_concurrency": 1}), "-o", "out")
+        candidates["a"] |= {"headers": {"X-Odd": SECRET}, "extra_body": {"auth": {"api_key": SECRET}}}
+        result = cli(
+            "run",
+            study(candidates, sla=["ttft p50 <= 5s"], search={"max_concurrency": 1, "time_budget": "5s"}),
+            "-o",
+            "out",
+        )
     assert result.status == 0
     saved = [path.read_text() for path in Path("out").rglob("*") if path.is_file()]
     assert not any(SECRET in text for text in [result.out, result.err, *saved])

@@ -1,7 +1,9 @@
 import json
+import resource
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -12,7 +14,7 @@ import tokenplan
 from tests.mock_server import MockServer, slow_above
 from tests.waiting import eventually
 
-QUICK = {"sla": ["ttft p90 <= 1s"], "search": {"max_concurrency": 2}}
+QUICK = {"sla": ["ttft p90 <= 1s"], "search": {"max_concurrency": 2, "arrival_rate": False, "prefill_decode": False}}
 
 
 def emulated(base="2ms"):
@@ -109,7 +111,7 @@ def test_a_stopped_run_leaves_no_process_and_keeps_its_stages(cli, study, stop, 
     eventually(lambda: all(map(gone, children)))
     [a] = cli("plan", "study.yaml", "-o", "out", "--json").json["candidates"]
     assert a["verdict"] == "unproven"
-    assert len(a["stages"]) >= (1 if stop == signal.SIGKILL else 2)
+    assert (len(a["stages"]) >= 2, a["stages"][0]["valid"]) == (True, True)
 
 
 @pytest.mark.parametrize(("victim", "status"), [("emulate", 4), ("worker", 3)])
@@ -120,3 +122,71 @@ def test_a_process_that_dies_under_load_invalidates_its_stage(study, victim, sta
     [a] = json.loads(Path("out/plan.json").read_text())["candidates"]
     assert (process.returncode, a["verdict"], a["stages"][-1]["valid"]) == (status, "unproven", False)
     assert a["warnings"][0].startswith("The search ended early")
+
+
+def test_run_measures_prefill_and_decode_apart_and_confirms_a_rate(cli, study):
+    Path("profile.yaml").write_text(
+        "step: {base: 6ms, per_prefill_token: 100us, per_decode_sequence: 2ms}\nmax_batch: 4\ntoken_budget: 4096"
+    )
+    path = study(
+        {"a": {"launch": {"engine": "emulator", "profile": "profile.yaml"}}},
+        workload={"input_tokens": 400, "output_tokens": 12},
+        sla=["ttft p90 <= 2s"],
+        search={"max_concurrency": 4, "time_budget": "5min"},
+    )
+    result = cli("run", path, "-o", "out")
+    [a] = json.loads(Path("out/plan.json").read_text())["candidates"]
+    assert [point["input_tokens"] for point in a["prefill"]] == [100, 200, 400]
+    for point in a["prefill"]:
+        assert point["ttft_ms"] == pytest.approx(6 + point["input_tokens"] / 10, abs=15)
+    steps_ms = {point["batch"]: point["step_ms"] for point in a["decode"] if point["context_tokens"] == 100}
+    assert steps_ms == pytest.approx({1: 8, 4: 14}, rel=0.2)
+    assert (a["rate_verdict"], a["requests_per_s"]) == ("pass", a["max_rate"])
+    assert 0.5 < a["max_rate"] / a["levels"][-1]["requests_per_s"] <= 0.951
+    assert a["goodput_requests_per_s"] > 0 < a["cold_start"]["first_ttft_ms"]
+    assert all(text in result.out for text in ("Prefill alone", "A decode step", "proven open-loop", "Goodput"))
+    assert "Decode: by batch and context" in Path("out/report.html").read_text()
+
+
+def test_a_mix_is_searched_and_sized_by_each_classs_own_rules(cli, study):
+    mix = {
+        "chat": {"weight": 3, "input_tokens": 20, "output_tokens": 3},
+        "batch": {"input_tokens": 60, "output_tokens": 11, "sla": "e2e p50 <= 10min"},
+    }
+    with MockServer() as server:
+        path = study({"a": {"url": server.url}}, workload={"mix": mix}, **QUICK)
+        plan = cli("run", path, "-o", "out", "--json").json
+    [a] = plan["candidates"]
+    assert plan["sla"] == [share["rule"] for share in a["simulated_misses"]]
+    assert plan["sla"] == ["ttft p90 <= 1s for chat", "e2e p50 <= 10min for batch"]
+    assert a["output_tokens_per_month"] == pytest.approx(20 * 5 * 3600 * 730)
+
+
+def test_a_kill_loses_at_most_the_last_second_and_the_run_resumes_at_its_stage(cli, study):
+    with MockServer() as server:
+        path = study({"a": {"url": server.url}}, search=QUICK["search"])
+        with subprocess.Popen([sys.executable, "-m", "tokenplan", "run", path, "-o", "out"]) as process:
+            eventually(lambda: len(server.load) > 150)
+            process.kill()
+        killed_at = time.monotonic()
+        saved = sum(len(log.read_bytes().splitlines()) for log in Path("out").glob("measurements/*/*.jsonl"))
+        assert saved >= sum(request.at < killed_at - 1 for request in server.load) > 0
+        [a] = cli("run", path, "-o", "out", "--json").json["candidates"]
+    steps = [(stage["purpose"], stage["concurrency"], stage["valid"]) for stage in a["stages"]]
+    assert steps == [("bracket", 1, True), ("bracket", 2, True), ("confirm", 2, False), ("confirm", 2, True)]
+    assert a["verdict"] == "pass"
+
+
+def test_a_full_disk_ends_the_run_clearly_and_it_resumes(cli, study):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    with MockServer() as server:
+        path = study({"a": {"url": server.url}}, search=QUICK["search"])
+        command = [sys.executable, "-B", "-m", "tokenplan", "run", path, "-o", "out"]
+        full = subprocess.run(command, preexec_fn=small_files, capture_output=True, text=True)
+        assert (full.returncode, server.in_flight < 3) == (2, True)
+        assert "stage-003.jsonl: cannot write there" in full.stderr.splitlines()[-1]
+        [a] = cli("run", path, "-o", "out", "--json").json["candidates"]
+    assert [stage["valid"] for stage in a["stages"]] == [True, True, False, True]
+    assert a["stages"][2]["requests"]["ok"] > 50

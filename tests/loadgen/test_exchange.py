@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tokenplan.loadgen.exchange import Exchange
+from tokenplan.loadgen.prompts import Ask
 from tokenplan.servers.endpoint import Endpoint
 
 DONE = "[DONE]"
@@ -17,7 +18,7 @@ def usage(tokens):
 
 
 def play(*timed_events):
-    exchange = Exchange(Endpoint(base_url="http://127.0.0.1:1/v1"), 100.0, 9, 30)
+    exchange = Exchange(Endpoint(base_url="http://127.0.0.1:1/v1"), 100.0, Ask(9, 30))
     exchange.status = 200
     for after_s, event in timed_events:
         exchange.receive(f"data: {event if event == DONE else json.dumps(event)}\n\n".encode(), 100 + after_s)
@@ -31,7 +32,9 @@ def test_a_role_chunk_is_not_output():
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
 def test_reasoning_is_output(field):
-    assert play((0.1, delta(**{field: "hm"})), (5, delta(content="a")), (5, DONE)).ttft_s == 0.1
+    record = play((0.1, delta(**{field: "hm"})), (2, delta(**{field: "so"})), (5, delta(content="a")), (5, DONE))
+    assert (record.ttft_s, record.first_answer_s) == (0.1, 5)
+    assert play((0.1, delta(**{field: "hm"})), (1, DONE)).first_answer_s is None
 
 
 def test_three_tokens_a_chunk_part_itl_from_tpot():

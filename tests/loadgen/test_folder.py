@@ -12,15 +12,21 @@ def measurement(tmp_path):
         measurement.save_facts(FACTS)
         log = measurement.new_stage()
         log.append(records := [record(), record(start_s=1, outcome="failed", error="naïve\nerror")])
-        log.finish(recorded(records))
+        log.describe(recorded(records).stage, 2)
     assert measurement.path.parent == tmp_path / "measurements"
     return measurement
 
 
-def test_a_stage_that_a_kill_left_open_is_kept_but_not_used(measurement):
-    measurement.new_stage().path.write_text('{"start_s": 0.1, "end')
-    [whole] = measurement.stages()
-    assert [item.error for item in whole.records] == [None, "naïve\nerror"]
+def test_a_stage_that_a_kill_left_open_is_read_but_proves_nothing(measurement):
+    log = measurement.new_stage()
+    log.describe(recorded([], closes_s=0).stage)
+    log.append([record(start_s=3)] * 400)
+    with log.path.open("a") as file:
+        file.write('{"start_s": 0.1, "end')
+    whole, killed = measurement.stages([])
+    assert [whole.causes[cause] for cause in whole.rows["cause"]] == ["", "naïve\nerror"]
+    assert (len(killed.judged), killed.stage.cut_short) == (400, True)
+    assert "killed" in killed.stage.invalid
     assert measurement.new_stage().path.name == "stage-003.jsonl"
 
 
@@ -28,7 +34,7 @@ def test_lost_records_are_noticed(measurement):
     log = measurement.path / "stage-001.jsonl"
     log.write_text(log.read_text().splitlines()[0])
     with pytest.raises(InputError, match="1 of its 2 records"):
-        measurement.stages()
+        measurement.stages([])
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.synthetic import record, recorded
-from tokenplan.loadgen.results.limit import conclude
-from tokenplan.loadgen.search import History, seen_enough, typical_requests
+from tests.synthetic import lengths_of, record, recorded
+from tokenplan.loadgen.history import History
+from tokenplan.loadgen.search import typical_requests
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.scenarios.study import Search
 
@@ -15,21 +15,22 @@ RULES = [parse_rule("ttft p99 <= 500ms")]
 def search(ttft_s, stages=None, rules=RULES, **settings):
     """`ttft_s(level, purpose, n)` is the latency of a stage's nth request. A round of requests takes a second."""
     stages = [] if stages is None else stages
-    history = History(stages, rules, Search.model_validate({"time_budget": "10h"} | settings), "emulated")
-    while step := history.next_step():
-        (purpose, level), records = step, []
+    plain = {"time_budget": "10h", "arrival_rate": False, "prefill_decode": False}
+    history = History(stages, rules, Search.model_validate(plain | settings), "emulated", lengths_of(10, 5))
+    while load := history.next_load():
+        level, records = load.concurrency or load.rate, []
         while True:
             more = range(len(records), len(records) + max(len(records) // 10, 4))
-            records += [record(start_s=n / level, ttft_s=ttft_s(level, purpose, n)) for n in more]
-            late = len(records) / level > history.time_left_s
-            terms = {"purpose": purpose, "concurrency": level, "sla": tuple(map(str, rules)), "cut_short": late}
-            stage = recorded(records, closes_s=len(records) / level, **terms)
-            if late or seen_enough(rules, stage):
+            records += [record(start_s=n / level, ttft_s=ttft_s(level, load.purpose, n)) for n in more]
+            late = len(records) / level > load.time_limit_s
+            terms = {"purpose": load.purpose, "concurrency": load.concurrency, "rate": load.rate, "cut_short": late}
+            stage = recorded(records, closes_s=len(records) / level, sla=tuple(map(str, rules)), **terms)
+            if late or load.enough(stage):
                 break
         stages.append(stage)
         history.add(stage)
         assert len(stages) < 60
-    return conclude(history.trials), history
+    return history.limit, history
 
 
 def knee_at(limit):
@@ -93,3 +94,18 @@ def test_a_finished_search_needs_no_more_load_until_the_sla_changes():
     search(ttft_s, stages)
     assert search(None, stages)[0].max_concurrency == 6
     assert search(ttft_s, stages, rules=[parse_rule("ttft p99 <= 3s")])[0].max_concurrency == 11
+
+
+@pytest.mark.parametrize(("highest", "expected"), [(3.3, 3), (11.2, 11), (14.2, 14), (17.5, 17), (99, 19)])
+def test_the_arrival_rate_is_found_to_a_twentieth_of_the_batchs_throughput(highest, expected):
+    def ttft_s(level, *_):
+        return 0.1 if level <= (20 if isinstance(level, int) else highest) else 2.0
+
+    found, history = search(ttft_s, arrival_rate=True)
+    assert (found.max_concurrency, history.rate_limit.verdict) == (20, "pass")
+    assert history.rate_limit.rate == pytest.approx(expected, rel=0.01)
+
+
+def test_a_server_that_takes_no_random_arrivals_has_no_rate():
+    _, history = search(lambda level, *_: 0.1 if level in range(5) and isinstance(level, int) else 2, arrival_rate=True)
+    assert (history.rate_limit.verdict, history.rate_limit.rate) == ("fail", None)

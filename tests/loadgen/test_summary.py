@@ -7,7 +7,7 @@ from tokenplan.scenarios.stages import Latency, Requests, TokenTotals
 
 
 def summary(*args, rules=(), **more):
-    return summarize(recorded(*args, **more), rules, "measured")
+    return summarize(recorded(*args, rules=rules, **more), rules, "measured")
 
 
 def test_only_tokens_inside_the_window_count():
@@ -52,3 +52,22 @@ def test_other_traffic_on_the_server_is_noticed():
 def test_an_invalid_stage_has_no_pass():
     result = summary([record()] * 500, rules=[parse_rule("ttft p99 <= 1s")], invalid="the client was the limit")
     assert (result.valid, result.verdict) == (False, "unproven")
+
+
+def test_goodput_counts_requests_that_meet_every_rule():
+    rules = [parse_rule("ttft p99 <= 1s"), parse_rule("tpot p99 <= 50ms")]
+    result = summary([record(), record(), record(ttft_s=2), record(gap_s=0.1)], closes_s=10, rules=rules)
+    assert (result.goodput_requests_per_s, result.goodput_output_tokens_per_s) == pytest.approx((0.2, 1))
+
+
+def test_a_level_that_sheds_its_load_has_no_goodput():
+    refused = record(ttft_s=None, tokens=1, outcome="failed", error="HTTP 429")
+    result = summary([refused] * 88 + [record()] * 12, closes_s=10, rules=[parse_rule("ttft p99 <= 1s")])
+    assert (result.verdict, result.goodput_requests_per_s) == ("fail", None)
+
+
+def test_a_cache_that_hits_more_than_was_meant_is_warned_of():
+    long = {"input_tokens": 1000, "asked_input_tokens": 1000}
+    assert "90% of prompt tokens" in summary([record(cached_tokens=900, **long)]).warnings[0]
+    assert "0% of prompt tokens" in summary([record(shared_tokens=900, **long)], server_cache_share=0).warnings[0]
+    assert summary([record(shared_tokens=900, **long)]).prefix_hit_share is None

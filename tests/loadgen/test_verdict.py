@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
 
-from tests.synthetic import record
-from tokenplan.loadgen.results.verdict import decide, judge, percentile
+from tests.synthetic import record, recorded
+from tokenplan.loadgen.results.recorded import percentile
+from tokenplan.loadgen.results.verdict import decide, judge
 from tokenplan.scenarios.sla import parse_rule
 
 RULE = parse_rule("ttft p99 <= 500ms")
 
 
 def verdict(records, rule=RULE, round_size=1, warm=True):
-    return judge(records, rule, round_size=round_size, watched=False, warm=warm).verdict
+    stage = recorded(records, rules=[rule], concurrency=round_size, purpose="timed" if warm else "counted")
+    return judge(stage, rule).verdict
 
 
 @pytest.mark.parametrize(("misses", "needed"), [(0, 299), (1, 473)])
@@ -65,3 +67,10 @@ def test_batches_that_miss_together_rarely_pass_falsely():
         latencies_s = np.repeat(0.5 * np.exp(0.3 * (rng.normal(size=30) - 2.054)), 16)
         verdicts.append(verdict([record(ttft_s=float(value)) for value in latencies_s], round_size=16))
     assert verdicts.count("pass") <= 5
+
+
+def test_a_sample_that_drifts_towards_the_limit_is_no_proof():
+    def rising(to_s):
+        return [record(ttft_s=float(value)) for value in np.linspace(0.3, to_s, 400)]
+
+    assert (verdict(rising(0.31)), verdict(rising(0.42))) == ("pass", "unproven")

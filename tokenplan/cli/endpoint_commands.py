@@ -1,187 +1,127 @@
 """The commands that load one endpoint."""
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from tokenplan.cli.options import Json, OptionalOut
-from tokenplan.scenarios import units
-from tokenplan.scenarios.errors import InputError
+from tokenplan.cli.options import Json, duration_s
+from tokenplan.cli.subject import with_subject
+from tokenplan.scenarios.errors import Exit, InputError
 
 if TYPE_CHECKING:
+    from tokenplan.documents import Estimate
     from tokenplan.endpoints import Subject
 
 _MAX_USERS = 16_384
-_MAX_RATE = 100_000
-_MAX_TOKENS = 10_000_000
 
-Url = Annotated[str, Option("--url", metavar="URL", help="An OpenAI-compatible server, like http://127.0.0.1:8000/v1.")]
-Model = Annotated[str | None, Option(metavar="NAME", help="The model to ask for. Default: the one served.")]
-Sla = Annotated[list[str] | None, Option(metavar="RULE...", help='Rules like "ttft p99 <= 500ms".')]
-MoreRules = Annotated[list[str] | None, Argument(hidden=True, metavar="RULE")]
-InputTokens = Annotated[int, Option(min=1, max=_MAX_TOKENS, metavar="N", help="Prompt length, as the server counts.")]
-OutputTokens = Annotated[int, Option(min=1, max=_MAX_TOKENS, metavar="N", help="Answer length.")]
-Workers = Annotated[int, Option(min=1, max=64, metavar="N", help="Locust worker processes.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="For arrivals. Prompts are always fresh.")]
-Protocol = Annotated[str | None, Option(metavar="NAME", help="openai-chat (the default) or openai-completions.")]
-KeyEnv = Annotated[str | None, Option(metavar="NAME", help="The variable that holds the key. Default: OPENAI_API_KEY.")]
-Force = Annotated[bool, Option(help="Ask the server to ignore the end of text.")]
-Timeout = Annotated[str, Option(metavar="TIME", help="A request fails after this long.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the estimate, and send nothing.")]
 
 
-def _duration_s(flag: str, text: str) -> float:
-    from tokenplan.scenarios.settings import parse_option
+def _only_estimate(estimate: "Estimate", as_json: bool) -> int:
+    from tokenplan import documents
+    from tokenplan.cli.output import show
+    from tokenplan.estimates import describe_estimate
 
-    return parse_option(flag, lambda value: units.positive(units.seconds(value)), text)
-
-
-def _users(text: object) -> int:
-    if not str(text).strip().isdecimal() or not 1 <= int(str(text)) <= _MAX_USERS:
-        raise ValueError(f'"{text}" is not a whole number from 1 to {_MAX_USERS:,}; write it like 8 or 1,8,64')
-    return int(str(text))
+    show(documents.DryRun(estimate=estimate), as_json, lambda _, run: print(describe_estimate(run.estimate)))
+    return Exit.DONE
 
 
-def _rate(text: object) -> float:
-    if not 0 < (rate := units.per_second(text)) <= _MAX_RATE:
-        raise ValueError(f'"{text}" must be above 0 and at most {_MAX_RATE:,}/s')
-    return rate
-
-
-def _subject(
-    *,
-    url: str,
-    model: str | None,
-    protocol: str | None,
-    api_key_env: str | None,
-    sla: list[str] | None,
-    more_rules: list[str] | None,
-    tokens: tuple[int, int],
-    force_length: bool,
-    seed: int,
-    out: Path | None,
-    **settings: float,
-) -> "Subject":
-    from tokenplan.endpoints import Subject
-    from tokenplan.scenarios.settings import parse_option
-    from tokenplan.scenarios.sla import parse_rule
-    from tokenplan.scenarios.study import Search, parse_url, parse_variable_name
-    from tokenplan.scenarios.workload import Workload
-    from tokenplan.servers.endpoint import endpoint_at
-
-    if more_rules and not sla:
-        raise InputError("a value has no flag before it; lists take commas and no spaces, like --concurrency 1,8")
-    rules = [rule for text in [*(sla or ()), *(more_rules or ())] for rule in text.split(",")]
-    variable = parse_option("--api-key-env", parse_variable_name, api_key_env) if api_key_env else None
-    return Subject(
-        endpoint=endpoint_at(
-            parse_option("--url", parse_url, url), protocol=protocol, model=model, api_key_env=variable
-        ),
-        workload=Workload.model_validate({"input_tokens": tokens[0], "output_tokens": tokens[1]}),
-        rules=[parse_option("--sla", parse_rule, rule) for rule in rules],
-        settings=Search().model_copy(update=settings),
-        force_length=force_length,
-        seed=seed,
-        out=out,
-    )
-
-
+@with_subject
 def bench(
-    url: Url,
-    more_rules: MoreRules = None,
-    concurrency: Annotated[str | None, Option(metavar="N,...", help="Users in a closed loop. Default: 1.")] = None,
-    rate: Annotated[str | None, Option(metavar="RATE,...", help="Poisson arrivals, like 5/s.")] = None,
+    subject: "Subject",
+    concurrency: Annotated[
+        str | None, Option(metavar="N,...", help="Closed-loop users: 8, 1,8,64 or a ramp, 1..64.")
+    ] = None,
+    rate: Annotated[
+        str | None, Option(metavar="RATE,...", help="Open-loop arrivals: 5/s or a ramp, 1/s..20/s.")
+    ] = None,
+    arrivals: Annotated[str | None, Option(metavar="KIND", help="poisson (the default), constant or gamma.")] = None,
+    gap_cv: Annotated[
+        float | None, Option(metavar="X", help="Of gamma gaps; above 1 is burstier than Poisson.")
+    ] = None,
+    trace: Annotated[Path | None, Option(metavar="FILE", help="Replay these requests' times and lengths.")] = None,
+    speed: Annotated[float | None, Option(metavar="X", help="Play the trace this many times as fast.")] = None,
+    max_in_flight: Annotated[
+        int | None, Option(min=1, max=_MAX_USERS, metavar="N", help="Arrivals wait beyond this.")
+    ] = None,
     requests: Annotated[int | None, Option(min=1, max=10**7, metavar="N", help="Exactly N, with no warm-up.")] = None,
     duration: Annotated[str | None, Option(metavar="TIME", help="A window after warm-up. Default: 30s.")] = None,
-    sla: Sla = None,
-    model: Model = None,
-    input_tokens: InputTokens = 256,
-    output_tokens: OutputTokens = 128,
-    workers: Workers = 1,
-    seed: Seed = 0,
-    protocol: Protocol = None,
-    api_key_env: KeyEnv = None,
-    force_length: Force = True,
-    request_timeout: Timeout = "300s",
-    out: OptionalOut = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
-    """Hold fixed loads on one endpoint."""
+    """Hold given loads on one endpoint."""
     from tokenplan import endpoints
+    from tokenplan.cli.loads import gap_cv_of, level_loads, replay_load
     from tokenplan.cli.output import TerminalProgress, show
+    from tokenplan.estimates import bench_estimate
     from tokenplan.report.terminal import show_bench
-    from tokenplan.scenarios.settings import parse_option
 
-    if concurrency is not None and rate is not None:
-        raise InputError("give --concurrency or --rate, not both")
-    if requests is not None and duration is not None:
-        raise InputError("give --requests or --duration, not both")
-    rates = [] if rate is None else [parse_option("--rate", _rate, part) for part in rate.split(",")]
-    levels = "1" if concurrency is None else concurrency
-    users = [] if rates else [parse_option("--concurrency", _users, part) for part in levels.split(",")]
-    duration_s = None if requests else _duration_s("--duration", "30s" if duration is None else duration)
-    subject = _subject(
-        url=url,
-        model=model,
-        protocol=protocol,
-        api_key_env=api_key_env,
-        sla=sla,
-        more_rules=more_rules,
-        tokens=(input_tokens, output_tokens),
-        force_length=force_length,
-        seed=seed,
-        out=out,
-        workers=workers,
-        request_timeout_s=_duration_s("--request-timeout", request_timeout),
-    )
+    if sum(given is not None for given in (concurrency, rate, trace)) > 1:
+        raise InputError("give one of --concurrency, --rate and --trace, not both")
+    needs = {"--arrivals": (arrivals, rate), "--gap-cv": (gap_cv, rate), "--speed": (speed, trace)}
+    for flag, (value, basis) in (needs | {"--max-in-flight": (max_in_flight, rate or trace)}).items():
+        if value is not None and basis is None:
+            raise InputError(f"{flag}: goes with {'--trace' if flag == '--speed' else '--rate'}")
+    if trace is None:
+        loads = level_loads(concurrency, rate, requests, duration, gap_cv_of(arrivals, gap_cv), max_in_flight)
+    else:
+        loads = [replay_load(trace, 1 if speed is None else speed, requests, duration, max_in_flight)]
+        subject = dataclasses.replace(subject, workload=endpoints.replayed(subject.workload, trace, loads[0]))
+    if dry_run:
+        return _only_estimate(bench_estimate(subject.workload, loads, None), as_json)
     with TerminalProgress() as progress:
-        result = endpoints.bench(
-            subject, progress, concurrencies=users, rates=rates, requests=requests, duration_s=duration_s
-        )
+        result = endpoints.bench(subject, loads, progress)
     show(result, as_json, show_bench)
     return result.exit_status
 
 
+@with_subject
 def search(
-    url: Url,
-    sla: Sla,
-    more_rules: MoreRules = None,
+    subject: "Subject",
     max_concurrency: Annotated[int, Option(min=1, max=_MAX_USERS, metavar="N", help="The top level to try.")] = 512,
     time_budget: Annotated[str, Option(metavar="TIME", help="Stop after this much load, proven or not.")] = "30min",
-    model: Model = None,
-    input_tokens: InputTokens = 256,
-    output_tokens: OutputTokens = 128,
-    workers: Workers = 1,
-    seed: Seed = 0,
-    protocol: Protocol = None,
-    api_key_env: KeyEnv = None,
-    force_length: Force = True,
-    request_timeout: Timeout = "300s",
-    out: OptionalOut = None,
+    arrival_rate: Annotated[bool, Option("--arrival-rate", help="Then find the highest Poisson rate too.")] = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
     """Find one endpoint's largest concurrency within an SLA."""
     from tokenplan.cli.output import TerminalProgress, show
     from tokenplan.endpoints import search_endpoint
+    from tokenplan.estimates import search_estimate
     from tokenplan.report.terminal import show_bench
 
-    subject = _subject(
-        url=url,
-        model=model,
-        protocol=protocol,
-        api_key_env=api_key_env,
-        sla=sla,
-        more_rules=more_rules,
-        tokens=(input_tokens, output_tokens),
-        force_length=force_length,
-        seed=seed,
-        out=out,
-        workers=workers,
-        request_timeout_s=_duration_s("--request-timeout", request_timeout),
-        max_concurrency=max_concurrency,
-        time_budget_s=_duration_s("--time-budget", time_budget),
-    )
+    if not subject.rules:
+        raise InputError('give --sla, like --sla "ttft p99 <= 500ms"')
+    budget_s = duration_s("--time-budget", time_budget)
+    changes = {"max_concurrency": max_concurrency, "time_budget_s": budget_s, "arrival_rate": arrival_rate}
+    subject = dataclasses.replace(subject, settings=subject.settings.model_copy(update=changes))
+    if dry_run:
+        return _only_estimate(search_estimate(subject.workload, subject.rules, subject.settings, None), as_json)
     with TerminalProgress() as progress:
         result = search_endpoint(subject, progress)
     show(result, as_json, show_bench)
     return result.exit_status
+
+
+def worker(
+    master: Annotated[str, Option(metavar="HOST:PORT", help="The run's --listen address.")],
+    wait: Annotated[str, Option(metavar="TIME", help="How long to wait for the run to start, up to 5min.")] = "5min",
+    as_json: Json = False,
+) -> int:
+    """Send load for a run on another host, until it ends."""
+    import sys
+
+    from tokenplan.cli.output import print_json
+    from tokenplan.loadgen.swarm import work_for
+    from tokenplan.scenarios.settings import parse_option
+    from tokenplan.scenarios.study import parse_address
+
+    host, port = parse_option("--master", parse_address, master)
+    wait_s = min(duration_s("--wait", wait), 300)
+    print(f"Working for {host}:{port}, with the keys in this environment.", file=sys.stderr)
+    work_for(host, port, wait_s)
+    if as_json:
+        print_json({"format": 1, "master": f"{host}:{port}", "exit_status": Exit.DONE})
+    return Exit.DONE

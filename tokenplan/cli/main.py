@@ -28,6 +28,7 @@ for command in (
     study_commands.plan,
     endpoint_commands.bench,
     endpoint_commands.search,
+    endpoint_commands.worker,
     tool_commands.cost,
     tool_commands.emulate,
     study_commands.demo,

@@ -1,5 +1,6 @@
 """Results on stdout, progress on stderr."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from rich.text import Text
 from tokenplan.documents import Plan
 from tokenplan.loadgen.progress import Progress
 from tokenplan.report import terminal, wording
-from tokenplan.scenarios.stages import StageSummary
+from tokenplan.scenarios.stages import GRID, StageSummary
 
 T = TypeVar("T")
 
@@ -60,13 +61,15 @@ class TerminalProgress(Progress):
     def stage_ended(self, summary: StageSummary) -> None:
         parts = [f"{summary.requests.ok:,} of {summary.requests.sent:,} ok"]
         parts.append(f"{wording.figure(summary.output_tokens_per_s)} tokens/s")
-        parts += [f"{r.rule.partition(' <=')[0]} {wording.figure(r.observed_ms)} ms" for r in summary.rules]
+        parts += [f"{re.sub(r' <= [^ ]+', '', r.rule)} {wording.figure(r.observed_ms)} ms" for r in summary.rules]
         if not summary.valid:
             parts.append("invalid")
         elif summary.verdict == "unproven":
             parts.append("within the SLA so far" if all(r.holds for r in summary.rules) else "misses so far")
         elif summary.verdict:
             parts.append(summary.verdict)
+        if summary.purpose in GRID:
+            parts[1:] = [f"{wording.figure(summary.mean_input_tokens, 1)} tokens in"]
         emulated = " (emulated)" if summary.evidence == "emulated" else ""
         self.say(f"{summary.purpose} at {wording.level(summary)}: {', '.join(parts)}{emulated}")
 

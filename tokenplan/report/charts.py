@@ -1,6 +1,7 @@
 """The report's charts, as Plotly figures in plain data."""
 
 import html
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ _INK = "#333333"
 @dataclass(frozen=True)
 class Charts:
     latency: list[tuple[str, Figure]]  # one for each rule
+    phases: list[tuple[str, Figure]]
     fleet: Figure | None
     cost: Figure | None
 
@@ -94,6 +96,32 @@ def _latency(plan: Plan, number: int, colours: dict[str, str]) -> Figure | None:
     return _figure([*traces, sla, *stars], x, _log_axis(f"{rule.metric.upper()} P{rule.percentile:g}, ms", values))
 
 
+def _phases(plan: Plan, colours: dict[str, str]) -> list[tuple[str, Figure]]:
+    def line(candidate: CandidatePlan, note: str, points: list[tuple[float | None, float | None]], dash: str) -> Figure:
+        x, y = zip(*points, strict=True)
+        style = {"mode": "lines+markers", "line": {"color": colours[candidate.name], "dash": dash}}
+        return {"name": _label(candidate) + note, "x": x, "y": y, "hovertemplate": "%{x:,.0f}: %{y:,.1f} ms"} | style
+
+    def titled(text: str) -> Figure:
+        return {"title": {"text": text}, "rangemode": "tozero"}
+
+    prefill = [
+        line(c, "", [(p.input_tokens, p.ttft_ms) for p in c.prefill], "solid") for c in plan.candidates if c.prefill
+    ]
+    decode = []
+    for candidate in plan.candidates:
+        contexts = itertools.groupby(
+            (p for p in candidate.decode if p.step_ms), lambda point: point.asked_context_tokens
+        )
+        for (context, points), dash in zip(contexts, itertools.cycle(("dot", "solid"))):
+            decode.append(line(candidate, f", {context:,} tokens", [(p.batch, p.step_ms) for p in points], dash))
+    charts = (
+        ("Prefill: one request alone", prefill, titled("Prompt tokens"), titled("Median TTFT, ms")),
+        ("Decode: by batch and context", decode, titled("Sequences decoding together"), titled("Mean step, ms")),
+    )
+    return [(title, _figure(traces, x, y)) for title, traces, x, y in charts if traces]
+
+
 def _fleet(fleets: list[CandidatePlan]) -> Figure:
     def totals(plan: CandidatePlan) -> list[int]:
         serving = plan.replicas or 0
@@ -142,6 +170,7 @@ def charts_of(plan: Plan) -> Charts:
     fleets = [candidate for candidate in plan.candidates if candidate.replicas]
     return Charts(
         latency=[(rule, figure) for number, rule in enumerate(plan.sla) if (figure := _latency(plan, number, colours))],
+        phases=_phases(plan, colours),
         fleet=_fleet(fleets) if fleets else None,
         cost=_cost(plan, colours) if fleets else None,
     )

@@ -3,6 +3,7 @@
 import math
 
 from tokenplan.documents import CandidatePlan, Forecast, Plan, Priced
+from tokenplan.loadgen.results.folder import ColdStart
 from tokenplan.scenarios.stages import StageSummary
 
 UNKNOWN = "–"
@@ -30,11 +31,17 @@ def percent(share: float | None) -> str:
 
 
 def level(stage: StageSummary) -> str:
-    return count(stage.concurrency) if stage.concurrency else f"{stage.rate:g}/s"
+    return count(stage.concurrency) if stage.concurrency else f"{figure(stage.rate)}/s"
 
 
 def batch(plan: CandidatePlan) -> str:
     return ("≥ " if plan.max_concurrency and not plan.limit_found else "") + count(plan.max_concurrency)
+
+
+def rate(plan: CandidatePlan) -> str:
+    if plan.max_rate is None:
+        return UNKNOWN
+    return f"{figure(plan.max_rate)}/s" + ("" if plan.rate_verdict == "pass" else ", unproven")
 
 
 def evidence(plan: CandidatePlan) -> str:
@@ -84,6 +91,20 @@ def price(plan: Plan) -> str | None:
 def applies(priced: Priced, line: str) -> bool:
     """A per-token API has no nodes, so their lines are in its bill."""
     return priced.nodes is not None or line not in ("hardware", "software", "energy")
+
+
+def cold_start(cold: ColdStart | None) -> str | None:
+    if cold is None:
+        return None
+    first, warm = figure(cold.first_ttft_ms), figure(cold.warm_ttft_ms)
+    return f"The first request's TTFT was {first} ms, and {warm} ms once warm; it is in no other figure."
+
+
+def goodput(plan: CandidatePlan) -> str | None:
+    if plan.goodput_requests_per_s is None:
+        return None
+    requests, tokens = figure(plan.goodput_requests_per_s), figure(plan.goodput_output_tokens_per_s)
+    return f"Goodput of one replica: {requests} requests/s and {tokens} output tokens/s within every rule."
 
 
 def unstated(priced: Priced) -> str | None:

@@ -1,0 +1,42 @@
+"""tokenplan's latencies against the truth, and its memory over a long run."""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.trial import p99_ms, run_trial, tokenplan_command
+
+
+def _accuracy(streams: int, rounds: int, itl_ms: float, target_ms: float) -> float:
+    """Returns the peak memory."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = partial(tokenplan_command, streams=streams, requests=rounds * streams)
+        trial = run_trial(command, Path(scratch), itl_ms, 256)
+        [stage] = json.loads(Path(scratch, "out/bench.json").read_text())["stages"]
+        [log] = Path(scratch).glob("out/measurements/*/stage-001.jsonl")
+        with log.open() as lines:
+            # One worker sends in order of start, so the nth request sent is the nth to arrive.
+            records = sorted(map(json.loads, lines), key=lambda record: record["start_s"])
+    print(f"{streams:,} streams, {itl_ms:g} ms ITL, {len(records):,} requests (target: within {target_ms:g} ms)")
+    pairs = {
+        "ttft": (np.array([record["ttft_s"] for record in records]), trial.truth_s[:, 0]),
+        "itl": (np.array([record["gaps_us"] for record in records]) / 1e6, np.diff(trial.truth_s)),
+    }
+    for metric, (ours_s, true_s) in pairs.items():
+        reported_ms, true_ms = stage[f"{metric}_ms"]["p99"], p99_ms(true_s)
+        print(
+            f"  {metric.upper():4} P99: reported {reported_ms:.2f} ms, true {true_ms:.2f}, off by "
+            f"{reported_ms - true_ms:+.3f}; 99% of single samples within {p99_ms(np.abs(ours_s - true_s)):.3f} ms"
+        )
+    print(f"  peak memory {trial.peak_mb:.0f} MB in all")
+    return trial.peak_mb
+
+
+def main() -> None:
+    _accuracy(256, 6, 20, 1)
+    short_mb = _accuracy(1024, 2, 50, 2)
+    long_mb = _accuracy(1024, 20, 50, 2)
+    print(f"Memory over a run ten times as long: {long_mb / short_mb:.2f} times (target: flat, and under 400 MB)")

@@ -1,0 +1,79 @@
+"""One command against the truth server: what its whole process tree cost, and what really happened."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+TOKENPLAN = str(Path(sys.executable).with_name("tokenplan"))
+INPUT_TOKENS = 128
+
+_TIMEOUT_S = 600
+_SAMPLE_EVERY_S = 0.25
+_QUIET = {
+    "ENABLE_UI": "false",
+    "GUIDELLM__MAX_WORKER_PROCESSES": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    cpu_s: float
+    peak_mb: float  # resident, summed over the processes, so shared pages count more than once
+    truth_s: np.ndarray  # a row for each full answer in order of arrival: the time to each token
+
+
+def _watch(process: subprocess.Popen[bytes]) -> tuple[float, float]:
+    root, cpu_s, peak, deadline = psutil.Process(process.pid), {}, 0, time.monotonic() + _TIMEOUT_S
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        resident = 0
+        for member in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                cpu_s[member.pid] = sum(member.cpu_times()[:2])
+                resident += member.memory_info().rss
+        peak = max(peak, resident)
+        if time.monotonic() > deadline:
+            os.killpg(process.pid, signal.SIGKILL)
+        time.sleep(_SAMPLE_EVERY_S)
+    process.returncode = os.waitstatus_to_exitcode(ended[1])
+    # The kernel's sum is exact, but leaves out children that were never waited for.
+    return max(ended[2].ru_utime + ended[2].ru_stime, sum(cpu_s.values())), peak / 1e6
+
+
+def run_trial(command: Callable[[str], list[str]], folder: Path, itl_ms: float, output_tokens: int) -> Trial:
+    """`command` is given the server's URL, and runs in `folder`."""
+    log, output = folder / "truth.json", folder / "output.txt"
+    serving = [sys.executable, "-m", "benchmarks.truth_server", "100", str(itl_ms), str(log)]
+    with subprocess.Popen(serving, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server, output.open("wb") as sink:
+        assert server.stdout
+        arguments = command(f"http://127.0.0.1:{int(server.stdout.readline())}")
+        process = subprocess.Popen(
+            arguments, cwd=folder, env=os.environ | _QUIET, stdout=sink, stderr=sink, start_new_session=True
+        )
+        cpu_s, peak_mb = _watch(process)
+    if process.returncode:
+        raise RuntimeError(f"{Path(arguments[0]).name} ended with {process.returncode}:\n{output.read_text()[-1500:]}")
+    answers = [times_s for times_s in json.loads(log.read_text()) if len(times_s) == output_tokens]
+    return Trial(cpu_s, peak_mb, np.array(answers))
+
+
+def tokenplan_command(url: str, streams: int, requests: int, output_tokens: int = 256) -> list[str]:
+    load = (
+        f"--concurrency {streams} --requests {requests} --input-tokens {INPUT_TOKENS} --output-tokens {output_tokens}"
+    )
+    return [TOKENPLAN, "bench", "--url", url, *load.split(), "-o", "out"]
+
+
+def p99_ms(values_s: np.ndarray) -> float:
+    return float(np.quantile(values_s, 0.99, method="inverted_cdf")) * 1000

@@ -1,0 +1,139 @@
+"""What a stage is asked to do, and each worker's order for it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tokenplan.loadgen.allowance import Allowance
+from tokenplan.loadgen.messages import Order
+from tokenplan.loadgen.probe import Target
+from tokenplan.loadgen.progress import Progress
+from tokenplan.loadgen.prompts import Kind, PromptWriter
+from tokenplan.loadgen.results.folder import Measurement
+from tokenplan.loadgen.results.recorded import Floats, Recorded
+from tokenplan.loadgen.shapes import Arrivals, Replay, Shape, Users
+from tokenplan.loadgen.swarm import Swarm
+from tokenplan.scenarios.population import Population
+from tokenplan.scenarios.scripts import Script
+from tokenplan.scenarios.sla import Rule
+from tokenplan.scenarios.stages import WATCHED, Purpose
+from tokenplan.scenarios.study import MAX_CONCURRENCY
+from tokenplan.scenarios.trace import Lengths
+from tokenplan.scenarios.workload import Workload
+
+_TURNS_PER_STAGE = 10_000  # then the lengths repeat, with fresh text
+_MOST_USERS_AHEAD = 1024
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What stays the same from stage to stage."""
+
+    swarm: Swarm
+    target: Target
+    workload: Workload
+    rules: Sequence[Rule]
+    seed: int
+    timeout_s: float
+    measurement: Measurement
+    progress: Progress
+    check_server: Callable[[], None]  # raises if the server has gone
+    allowance: Allowance = field(default_factory=Allowance)
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        scale = self.target.scale
+        writer = PromptWriter(0, scale.words)
+
+        def prefix(tokens: int) -> str:
+            return writer.fresh(max(round(tokens / scale.per_word), 1)) + " " if tokens else ""
+
+        return [Kind(prefix(c.shared_prefix), c.shared_prefix, c.think_s, c.verbatim) for c in self.workload.classes]
+
+    def conversation_s(self, e2e_s: float, *, thinks: bool) -> float:
+        """How long the longest kind of conversation takes, and so the load to settle."""
+        return max(part.turns * (e2e_s + thinks * part.think_s) for part in self.workload.classes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    purpose: Purpose
+    concurrency: int | None = None
+    rate: float | None = None
+    gap_cv: float = 1
+    beside: tuple[int, float] | None = None
+    max_in_flight: int | None = None
+    ramp_from: float | None = None  # with it, the load rises from here over the whole duration
+    settle_s: float = 0  # users start evenly over this time, so that they do not move in lockstep
+    arrivals_s: Floats | None = None  # of a replay
+    lengths: Lengths | None = None  # instead of the workload's, in this order
+    time_limit_s: float = math.inf
+    # One of these three ends the stage.
+    requests: int | None = None
+    duration_s: float | None = None
+    enough: Callable[[Recorded], bool] | None = None
+
+    @property
+    def thinks(self) -> bool:
+        """The search is for a batch, so its users never pause."""
+        return self.lengths is None and not (self.concurrency and self.purpose in WATCHED)
+
+    def __str__(self) -> str:
+        start = "" if self.ramp_from is None else f"{self.ramp_from:g} to "
+        return f"concurrency {start}{self.concurrency}" if self.concurrency else f"rate {start}{self.rate:.3g}/s"
+
+
+def _shape(load: Load, mean_turns: float, seed: int) -> Shape:
+    if load.arrivals_s is not None:
+        return Replay(load.arrivals_s.tolist())
+    ramp_s = 0 if load.ramp_from is None else load.duration_s or 0
+    if load.rate:
+        return Arrivals(load.rate / mean_turns, load.gap_cv, seed, (load.ramp_from or 0) / mean_turns, ramp_s)
+    assert load.concurrency
+    if load.ramp_from is None:
+        return Users([load.settle_s * user / load.concurrency for user in range(load.concurrency)])
+    first = int(load.ramp_from)
+    return Users(
+        [ramp_s * max(user + 1 - first, 0) / (load.concurrency + 1 - first) for user in range(load.concurrency)]
+    )
+
+
+def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
+    """Every candidate gets the same lengths in its nth stage, and a repeated level gets a new sample."""
+    most_users = load.concurrency or load.max_in_flight or MAX_CONCURRENCY
+    workers = min(rig.swarm.workers, most_users, load.requests or most_users)
+    rng, population = np.random.default_rng([rig.seed, number]), rig.workload.population
+    scripts: list[Script]
+    if load.lengths is None:
+        count = min(load.requests or _TURNS_PER_STAGE, math.ceil(_TURNS_PER_STAGE / population.mean_turns))
+        scripts, kinds = population.draw(max(count, workers), rng), rig.kinds
+        kinds = kinds if load.thinks else [Kind(kind.prefix, kind.prefix_tokens, 0, kind.verbatim) for kind in kinds]
+    else:
+        population, kinds = Population.of(load.lengths), [Kind()]
+        scripts = population.parts[0].scripts(np.arange(max(len(load.lengths), workers)) % len(load.lengths), 0, 0)
+    shape, target = _shape(load, population.mean_turns, int(rng.integers(2**62))), rig.target
+    expected = 2 * (load.ramp_from or load.rate or 0) * target.e2e_s + 2
+    return [
+        Order(
+            worker=worker,
+            endpoint=target.endpoint,
+            variables=target.endpoint.variables,
+            scale=target.scale,
+            shape=shape,
+            every=(worker, workers),
+            scripts=scripts[worker::workers],
+            kinds=kinds,
+            texts=population.texts,
+            return_text=not target.counts_tokens and rig.workload.tokenizer is not None,
+            users_ahead=len(range(worker, min(math.ceil(expected), most_users, _MOST_USERS_AHEAD), workers)),
+            max_users=len(range(worker, most_users, workers)),
+            requests=len(range(worker, load.requests, workers)) if load.requests else None,
+            allowed_requests=rig.allowance.shares(worker, workers)[0],
+            allowed_tokens=rig.allowance.shares(worker, workers)[1],
+            timeout_s=rig.timeout_s,
+        )
+        for worker in range(workers)
+    ]

@@ -1,0 +1,35 @@
+"""How a worker itself is faring. Locust's CPU warning misses a worker that is starved; its run-queue wait does not."""
+
+import time
+from pathlib import Path
+
+from tokenplan.loadgen.messages import Health
+
+_STALL_ABOVE_S = 0.1
+_LEAST_S = 1.0  # shares of a shorter time are mostly noise
+
+
+def _run_queue_wait_s() -> float | None:
+    try:
+        return int(Path("/proc/self/schedstat").read_bytes().split()[1]) / 1e9
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+class HealthWatch:
+    def __init__(self) -> None:
+        self._began = self._last_beat = time.perf_counter()
+        self._cpu_s, self._wait_s = time.process_time(), _run_queue_wait_s()
+        self._stalled_s = 0.0
+
+    def beat(self, every_s: float, kernel_timestamps: bool | None) -> Health:
+        now, wait_s = time.perf_counter(), _run_queue_wait_s()
+        if (late_s := now - self._last_beat - every_s) > _STALL_ABOVE_S:
+            self._stalled_s += late_s
+        self._last_beat, elapsed_s = now, max(now - self._began, _LEAST_S)
+        return Health(
+            cpu_share=(time.process_time() - self._cpu_s) / elapsed_s,
+            wait_share=None if wait_s is None or self._wait_s is None else (wait_s - self._wait_s) / elapsed_s,
+            stalled_s=self._stalled_s,
+            kernel_timestamps=kernel_timestamps,
+        )

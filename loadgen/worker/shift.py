@@ -1,0 +1,264 @@
+"""A worker's part in one stage: it paces the users, and collects their records.
+
+Locust's own pacing is closed-loop, even its `poisson` wait, so arrivals have a dispatcher here.
+"""
+
+import itertools
+import math
+import os
+from collections import deque
+from collections.abc import Iterator
+from time import perf_counter
+
+import gevent
+from gevent import monkey
+from gevent.event import Event
+from locust import User, task
+from locust.exception import StopUser
+from locust.runners import Runner
+
+from tokenplan.loadgen.exchange import Exchange
+from tokenplan.loadgen.messages import Order, Report
+from tokenplan.loadgen.prompts import Ask, Conversation, PromptWriter
+from tokenplan.loadgen.shapes import Users
+from tokenplan.loadgen.worker.health import HealthWatch
+from tokenplan.loadgen.worker.users import CLOCK, Transport, needs_portable, send_within, tell_locust, transport_for
+from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.scripts import Script
+
+REPORT_EVERY_S = 0.1
+
+_block = monkey.get_original("time", "sleep")
+_TIMER_SLACK_S = 0.0012  # the event loop's timers are good to a millisecond
+_CONNECT_AHEAD_S = 1.0
+# A closed loop would otherwise spin on a server that refuses at once.
+_PAUSE_AFTER_FAILURE_S = 0.1
+# Most of a token's cost is waking up for it. With many streams, a nap lets one waking read many, and the
+# kernel's stamps keep their times.
+_NAP_S = 0.001
+_NAP_FROM_STREAMS = 32
+
+
+class Shift:
+    def __init__(self, order: Order, runner: Runner) -> None:
+        self.order = order
+        self.fault: str | None = None
+        self.armed = Event()
+        self._runner = runner
+        self._portable = needs_portable(order.endpoint)
+        self._open_loop = not isinstance(order.shape, Users)
+        longest = max(
+            (turn.input_tokens for script in order.scripts for turn in script.turns if turn.text is None), default=0
+        )
+        self._writer = PromptWriter(math.ceil(longest / order.scale.per_word) + 8, order.scale.words)
+        self._scripts = itertools.cycle(order.scripts)
+        self._left, self._allowed_requests, self._allowed_tokens = (
+            math.inf if most is None else most
+            for most in (order.requests, order.allowed_requests, order.allowed_tokens)
+        )
+        self._go, self._closing = Event(), Event()
+        self._epoch = math.inf
+        self._health = HealthWatch()
+        self._preparing = 0
+        self._in_flight: set[Exchange] = set()
+        self._records: list[RequestRecord] = []
+        self._answers: list[str] = []
+        self._backlog: deque[tuple[float, Script]] = deque()  # arrivals that no user has taken yet
+        self._idle: list[Event] = []
+        self._next_due = math.inf
+        self._dispatching = self._open_loop
+        self._refused_at = math.inf  # when the first request beyond the allowance was due
+
+    def _hire(self, start_s: float | None) -> None:
+        user = StreamUser(self._runner.environment)
+        user.shift, user.start_s = self, start_s
+        user.start(self._runner.user_greenlets)
+
+    def run(self) -> None:
+        """Returns when every user has ended."""
+        order = self.order
+        for name in order.variables:
+            if not os.environ.get(name):
+                raise LookupError(f"{name} is not set in this worker's environment")
+        times_s = itertools.islice(order.shape.times_s(), order.every[0], None, order.every[1])
+        for start_s in [0] * order.users_ahead if self._open_loop else times_s:
+            self._preparing += 1
+            self._hire(start_s)
+        while self._preparing and not self._closing.wait(0.005):
+            pass
+        self.armed.set()
+        self._go.wait()
+        napper = gevent.get_hub().loop.prepare(ref=False)
+        napper.start(self._nap)
+        try:
+            if self._open_loop:
+                self._dispatch(times_s)
+            self._runner.user_greenlets.join()
+        finally:
+            napper.stop()
+            napper.close()
+
+    def _nap(self) -> None:
+        busy = len(self._in_flight) >= _NAP_FROM_STREAMS and CLOCK.stamped
+        if busy and not self._backlog and self._next_due - perf_counter() > 2 * (_NAP_S + _TIMER_SLACK_S):
+            _block(_NAP_S)
+
+    def go(self) -> None:
+        if not self._go.is_set():
+            self._epoch, self._health = perf_counter(), HealthWatch()
+            self._go.set()
+
+    def _dispatch(self, times_s: Iterator[float]) -> None:
+        for time_s in times_s:
+            self._next_due = self._epoch + time_s
+            if self._wait_until(self._next_due - _TIMER_SLACK_S):
+                break
+            if (left_s := self._next_due - perf_counter()) > 0:
+                _block(left_s)
+            self._backlog.append((self._next_due, next(self._scripts)))
+            if self._idle:
+                self._idle.pop().set()  # the latest, whose connection is still warm
+            elif self._runner.user_count < self.order.max_users:
+                self._hire(None)
+            gevent.sleep(0)
+        self._next_due, self._dispatching = math.inf, False
+        self._wake_all()
+
+    def _wait_until(self, moment: float) -> bool:
+        """Returns whether the shift is closing."""
+        while (left_s := moment - perf_counter()) > 0 and not self._closing.wait(left_s):
+            pass
+        return self._closing.is_set()
+
+    def _wake_all(self) -> None:
+        while self._idle:
+            self._idle.pop().set()
+
+    def stop(self, *, abandon: bool) -> None:
+        self._closing.set()
+        self.go()
+        self._wake_all()
+        if abandon:
+            self._runner.user_greenlets.kill()
+            for due, script in self._backlog:
+                ask = Ask(script.turns[0].input_tokens, script.turns[0].output_tokens, script.kind)
+                self._keep(Exchange(self.order.endpoint, due, ask), abandoned=True)
+        self._backlog.clear()
+
+    def open_transport(self, start_s: float | None) -> Transport:
+        """Returns when the user is to start. One that was hired for a request starts at once."""
+        transport = transport_for(self.order.endpoint, self.order.timeout_s, portable=self._portable)
+        if start_s is not None:
+            if start_s < _CONNECT_AHEAD_S:
+                transport.prepare()
+            self._preparing -= 1
+            self._go.wait()
+            self._rest_until(self._epoch + start_s, transport)
+        return transport
+
+    def _rest_until(self, moment: float, transport: Transport) -> None:
+        if moment - perf_counter() > _CONNECT_AHEAD_S and not self._wait_until(moment - _CONNECT_AHEAD_S):
+            transport.prepare()
+        self._wait_until(moment)
+
+    def next_conversation(self) -> tuple[Conversation, float | None, float] | None:
+        """With the time it is due (None for "when it is ready") and its wait under the cap. None ends the user."""
+        order, due, queued_s = self.order, None, 0.0
+        if self._open_loop:
+            is_full, free_at = self._runner.user_count >= order.max_users, perf_counter()
+            while not self._backlog and self._dispatching and not self._closing.is_set():
+                self._idle.append(called := Event())
+                called.wait()
+            if not self._backlog:
+                return None
+            due, script = self._backlog.popleft()
+            queued_s = max(free_at - due, 0) if is_full else 0
+        else:
+            script = next(self._scripts)
+        if self._closing.is_set():
+            return None
+        return Conversation(script, order.kinds[script.kind], order.scale, self._writer, order.texts), due, queued_s
+
+    def _may_send(self, ask: Ask, due: float) -> bool:
+        if self._closing.is_set():
+            return False
+        self._allowed_requests -= 1
+        self._allowed_tokens -= ask.input_tokens + ask.output_tokens
+        self._left -= 1
+        refused = min(self._allowed_requests, self._allowed_tokens) < 0
+        if refused:
+            self._refused_at = due
+        if refused or self._left <= 0:
+            self.stop(abandon=False)
+        return not refused
+
+    def _keep(self, exchange: Exchange, *, abandoned: bool) -> RequestRecord:
+        self._records.append(record := exchange.record(self._epoch, perf_counter(), abandoned=abandoned))
+        if self.order.return_text:
+            self._answers.append(exchange.text(with_reasoning=True))
+        return record
+
+    def converse(self, user: "StreamUser", conversation: Conversation, due: float | None, queued_s: float) -> None:
+        order = self.order
+        while conversation.turns_left:
+            ask = conversation.next_turn()
+            body = order.endpoint.request(conversation.messages, ask.output_tokens)
+            keep_text = order.return_text or conversation.turns_left > 0
+            exchange = Exchange(order.endpoint, 0, ask, keep_text=keep_text)
+            exchange.due, exchange.queued_s, abandoned = due or perf_counter(), queued_s, True
+            if not self._may_send(ask, exchange.due):
+                return
+            self._in_flight.add(exchange)
+            try:
+                send_within(user.transport, body, exchange, order.timeout_s)
+                abandoned = False
+            finally:
+                self._in_flight.remove(exchange)
+                record = self._keep(exchange, abandoned=abandoned)
+            tell_locust(user, order.endpoint.wire.path, record)
+            if record.error:
+                self._wait_until(perf_counter() + _PAUSE_AFTER_FAILURE_S * (not self._open_loop))
+                return
+            if conversation.turns_left:
+                conversation.hear(exchange.text(with_reasoning=False), record.output_tokens)
+            if conversation.think_s and (conversation.turns_left or not self._open_loop):
+                self._rest_until(perf_counter() + conversation.think_s, user.transport)
+            due, queued_s = None, 0
+
+    def report(self, *, done: bool) -> Report:
+        now = perf_counter()
+        CLOCK.resync()
+        records, answers, self._records, self._answers = self._records, self._answers, [], []
+        waiting = [due for due, _ in itertools.islice(self._backlog, 1)]
+        pending = [now, self._next_due, self._refused_at, *waiting, *(sent.due for sent in self._in_flight)]
+        started = self._go.is_set()
+        return Report(
+            worker=self.order.worker,
+            records=records,
+            answers=answers,
+            now_s=now - self._epoch if started else 0,
+            settled_s=min(pending) - self._epoch if started else 0,
+            in_flight=len(self._in_flight),
+            health=self._health.beat(REPORT_EVERY_S, bool(CLOCK.stamped) and not self._portable) if started else None,
+            exhausted=self._refused_at < math.inf,
+            fault=self.fault,
+            done=done,
+        )
+
+
+class StreamUser(User):
+    shift: Shift
+    start_s: float | None
+
+    def on_start(self) -> None:
+        self.transport = self.shift.open_transport(self.start_s)
+
+    def on_stop(self) -> None:
+        if hasattr(self, "transport"):
+            self.transport.close()
+
+    @task
+    def converse(self) -> None:
+        if (work := self.shift.next_conversation()) is None:
+            raise StopUser
+        self.shift.converse(self, *work)

@@ -1,0 +1,33 @@
+import pytest
+
+from tests.synthetic import record, recorded
+from tokenplan.loadgen.results.client import client_fault
+
+
+def fault(stage=(), **fields):
+    records = [record(start_s=n * 0.14, **fields) for n in range(100)]
+    return client_fault(recorded(records, closes_s=14, **dict(stage)))
+
+
+@pytest.mark.parametrize(
+    ("stage", "fields", "cause"),
+    [
+        ({"client_cpu_share": 0.95}, {}, "95% of a core"),
+        (
+            {"client_cpu_share": 0.1, "client_wait_share": 0.8},
+            {"gaps_us": (0, 0, 0, 40_000)},
+            "read 75% of events late",
+        ),
+        ({"client_stalled_s": 2}, {}, "stood still"),
+        ({}, {"lag_s": 0.06}, "60 ms late"),
+        ({"concurrency": 2}, {}, "only 1.0 of 2"),
+    ],
+)
+def test_each_way_that_a_client_falls_behind(stage, fields, cause):
+    assert cause in fault(stage, **fields)
+
+
+def test_what_is_not_the_clients_doing():
+    assert fault({"client_cpu_share": 0.3, "client_wait_share": 0.1}, gaps_us=(0, 0, 0, 40_000)) is None
+    assert fault({"concurrency": 5, "thinks": True}) is None
+    assert fault(queued_s=0.09) is None

@@ -1,0 +1,101 @@
+"""From `bench`'s flags to the loads that it holds."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tokenplan.cli.options import duration_s
+from tokenplan.loadgen.load import Load
+from tokenplan.scenarios import units
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.settings import parse_option
+from tokenplan.scenarios.study import MAX_CONCURRENCY
+from tokenplan.scenarios.trace import read_requests
+
+_MAX_RATE = 100_000
+_MAX_REPLAY = 1_000_000
+_GAP_CV = {"poisson": 1.0, "constant": 0.0, "gamma": None}
+
+
+def _users(text: object) -> float:
+    if not str(text).strip().isdecimal() or not 1 <= int(str(text)) <= MAX_CONCURRENCY:
+        raise ValueError(f'"{text}" is not a whole number from 1 to {MAX_CONCURRENCY:,}; write 8, 1,8,64 or 1..64')
+    return int(str(text))
+
+
+def _rate(text: object) -> float:
+    if not 0 < (rate := units.per_second(text)) <= _MAX_RATE:
+        raise ValueError(f'"{text}" must be above 0 and at most {_MAX_RATE:,}/s')
+    return rate
+
+
+def _levels(flag: str, parse: Callable[[object], float], text: str) -> list[tuple[float | None, float]]:
+    """Each level, with where it starts if it is a ramp."""
+    ends = [[parse_option(flag, parse, end) for end in part.split("..", 1)] for part in text.split(",")]
+    return [(pair[0] if len(pair) > 1 else None, pair[-1]) for pair in ends]
+
+
+def gap_cv_of(arrivals: str | None, gap_cv: float | None) -> float:
+    name = (arrivals or ("poisson" if gap_cv is None else "gamma")).lower()
+    if name not in _GAP_CV:
+        raise InputError(f"--arrivals: choose from {', '.join(_GAP_CV)}")
+    if (fixed := _GAP_CV[name]) is not None and gap_cv is None:
+        return fixed
+    if fixed is not None or gap_cv is None or not 0 <= gap_cv <= 10:
+        raise InputError("--arrivals gamma goes with --gap-cv, from 0 (constant) through 1 (Poisson) to 10")
+    return gap_cv
+
+
+def level_loads(
+    concurrency: str | None,
+    rate: str | None,
+    requests: int | None,
+    duration: str | None,
+    gap_cv: float,
+    cap: int | None,
+) -> list[Load]:
+    if requests is not None and duration is not None:
+        raise InputError("give --requests or --duration, not both")
+    span_s = None if requests else duration_s("--duration", "30s" if duration is None else duration)
+    users = "1" if concurrency is None else concurrency
+    levels = _levels("--concurrency", _users, users) if rate is None else _levels("--rate", _rate, rate)
+    for first, last in levels:
+        if first is not None and requests:
+            raise InputError("a ramp takes --duration, not --requests")
+        if first is not None and rate is None and first >= last:
+            raise InputError("--concurrency: a ramp of users must rise, like 1..64")
+    return [
+        Load(
+            purpose="counted" if requests else "timed" if first is None else "ramp",
+            concurrency=int(last) if rate is None else None,
+            rate=None if rate is None else last,
+            ramp_from=first,
+            gap_cv=gap_cv,
+            max_in_flight=cap,
+            requests=requests,
+            duration_s=span_s,
+        )
+        for first, last in levels
+    ]
+
+
+def replay_load(trace: Path, speed: float, requests: int | None, duration: str | None, cap: int | None) -> Load:
+    """`requests` and `duration` take the start of the trace."""
+    if not 1e-3 <= speed <= 1e6:
+        raise InputError("--speed: must be from 0.001 to 1,000,000; 2 plays the trace twice as fast")
+    starts_s, lengths = read_requests(trace)
+    starts_s /= speed
+    within = len(starts_s) if duration is None else int(np.searchsorted(starts_s, duration_s("--duration", duration)))
+    count = min(within, requests or within)
+    if count > _MAX_REPLAY:
+        raise InputError(f"{trace}: a replay takes at most {_MAX_REPLAY:,} requests; give --requests or --duration")
+    rate = count / max(float(starts_s[count - 1]), 1e-3)
+    return Load(
+        purpose="replay",
+        rate=rate,
+        arrivals_s=starts_s[:count],
+        lengths=lengths[:count],
+        requests=count,
+        max_in_flight=cap,
+    )
