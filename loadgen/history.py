@@ -74,7 +74,9 @@ class History:
 
     @property
     def rate_limit(self) -> RateLimit | None:
-        return conclude_rate(self._open_loop, rate) if (rate := self.closed_rate) else None
+        return (
+            conclude_rate(self._open_loop, rate) if self._settings.arrival_rate and (rate := self.closed_rate) else None
+        )
 
     def _grid(self, purpose: str) -> list[tuple[Recorded, StageSummary]]:
         whole = [

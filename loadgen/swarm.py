@@ -118,8 +118,9 @@ class Swarm:
         master, *workers = self._children
         assert master.stdout
         with master.stdout as lines:
-            self._address = self._host.replace("0.0.0.0", "127.0.0.1").encode() + b":" + lines.readline().strip()
-            for worker in workers:
+            port = lines.readline().strip()
+            self._address = self._host.replace("0.0.0.0", "127.0.0.1").encode() + b":" + port
+            for worker in workers if port else ():
                 _write(worker, self._address)
             for line in lines:
                 with contextlib.suppress(ValueError):  # a stranger's words, or a last line cut off

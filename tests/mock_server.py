@@ -116,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         if server.context and tokens > server.context:
             return self.reply(400, f"The maximum context length is {server.context} tokens")
         with server.lock:
-            seen = (os.path.commonprefix([prompt, old]) for old in server.prompts if server.caches)
+            seen = (os.path.commonprefix([prompt, old]) for old in server.prompts if server.caches)  # noqa: RUF071
             cached = max((len(text.split()) for text in seen), default=0)
             server.prompts.append(prompt)
             server.requests.append(

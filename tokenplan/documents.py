@@ -116,6 +116,7 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     decode: list[DecodePoint] = []
     survive: str | None = None
     replicas_for_mean_load: int | None = None
+    replicas_if_pooled: int | None = None  # by simulation alone, beyond the confirmed arrival rate
     simulated_misses: list[MissShare] = []
     cost_by_utilization: list[tuple[float, float]] = []
     profile: str | None = None

@@ -19,6 +19,7 @@ from tokenplan.simulator.sizing import Attainment, Model, simulate_limit, size_f
 from tokenplan.study_file import StudyFile
 
 _LENGTHS_DIFFER_ABOVE = 1.25
+_POOLING_MATTERS_BELOW = 0.9
 
 
 def _warned(plan: CandidatePlan, *warnings: str) -> CandidatePlan:
@@ -109,9 +110,7 @@ def from_stages(file: StudyFile, name: str, stored: Stored) -> tuple[CandidatePl
         goodput_output_tokens_per_s=serving.goodput_output_tokens_per_s,
     )
     if rate is None:
-        plan = _warned(
-            plan, "No arrival rate was confirmed open-loop, so the rate at the batch limit stands in for it."
-        )
+        plan = _warned(plan, "No arrival rate was confirmed open-loop, so queueing is known from simulation alone.")
     else:
         plan = replace(
             plan, max_rate=rate.rate if rate.stage else None, rate_verdict=rate.verdict, rate_reason=rate.reason
@@ -127,7 +126,24 @@ def from_stages(file: StudyFile, name: str, stored: Stored) -> tuple[CandidatePl
     if delivered < 1 - LENGTH_TOLERANCE:
         plan = _warned(plan, f"The plan takes {delivered:.0%} of the measured request rate, for full-length requests.")
     limit_rate = rate.rate if rate and rate.rate else operating.requests_per_s
-    return _with_fleet(file, plan, model, limit_rate * delivered), model.profile
+    plan = _with_fleet(file, plan, model, limit_rate * delivered)
+    if limit_rate < operating.requests_per_s:
+        plan = _with_pooling(file, plan, model, operating.requests_per_s * delivered)
+    return plan, model.profile
+
+
+def _with_pooling(file: StudyFile, plan: CandidatePlan, model: Model, closed_rate: float) -> CandidatePlan:
+    """A router evens out what one replica alone had to take, so the confirmed rate may be a cautious cap."""
+    if plan.replicas is None or plan.replicas > (plan.replicas_for_mean_load or 0):
+        return replace(plan, replicas_if_pooled=plan.replicas)
+    pooled = size_fleet(model, file.demand, file.study.fleet_of(plan.name), closed_rate).replicas or plan.replicas
+    if pooled <= _POOLING_MATTERS_BELOW * plan.replicas:
+        plan = _warned(
+            plan,
+            f"No replica is given more than its open-loop rate. Behind the router {pooled:,} may do instead of "
+            f"{plan.replicas:,}, by simulation alone; search.arrival_rate: false plans on that.",
+        )
+    return replace(plan, replicas_if_pooled=min(pooled, plan.replicas))
 
 
 def _out_of_range(file: StudyFile, name: str, profile: Profile) -> list[str]:

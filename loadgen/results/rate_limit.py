@@ -12,6 +12,7 @@ from tokenplan.scenarios.sla import Verdict
 from tokenplan.scenarios.stages import STEADY, Stage, StageSummary
 
 STEPS = 20
+_LEAST_REQUESTS = 100  # fewer have not let a queue form
 
 
 def is_rate_trial(stage: Stage) -> bool:
@@ -33,7 +34,8 @@ class RateLimit:
 
 def conclude_rate(trials: Sequence[Trial], closed_rate: float) -> RateLimit | None:
     """None when no open-loop stage says anything."""
-    levels = Levels(rate_trials(trials, closed_rate))
+    telling = [t for t in trials if t.summary.verdict != "unproven" or t.summary.requests.sent >= _LEAST_REQUESTS]
+    levels = Levels(rate_trials(telling, closed_rate))
     bound = levels.by_level[levels.bound] if levels.bound else None
     above = f"; {bound.summary.rate:.3g} misses {shortfall(bound)}" if bound else ""
     if level := levels.proven or levels.observed:

@@ -189,7 +189,7 @@ def judge(recorded: Recorded, rule: Rule) -> RuleResult:
         drift_s = _drift_s(rows, rule, round_size, watched=watched)
         obstacles = (
             (recorded.stage.purpose not in STEADY, f"a {recorded.stage.purpose} stage is not a warm, steady load"),
-            (sample.pending > 0, f"{sample.pending:,} are unfinished"),
+            (sample.pending > 0, f"{sample.pending:,} had not ended"),
             (
                 len(recorded.judged) < (least := least_requests(recorded)),
                 f"a proof at this load takes {least:,} requests",

@@ -11,7 +11,7 @@ traffic:
   peak_to_mean: 2
   bursts: {height: 1.5, length: 60s, every: 1h}
 fleet: {survive: 1 replica}
-search: {max_concurrency: 8, time_budget: $time_budget, request_timeout: 60s}
+search: {max_concurrency: 8, time_budget: $time_budget, request_timeout: 60s, arrival_rate: false}
 candidates:   # the price is made up, and the same for both
   f16-four-slots:
     launch: {engine: ollama, max_num_seqs: 4, max_model_len: 256}

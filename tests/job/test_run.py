@@ -143,6 +143,8 @@ def test_run_measures_prefill_and_decode_apart_and_confirms_a_rate(cli, study):
     assert steps_ms == pytest.approx({1: 8, 4: 14}, rel=0.2)
     assert (a["rate_verdict"], a["requests_per_s"]) == ("pass", a["max_rate"])
     assert 0.5 < a["max_rate"] / a["levels"][-1]["requests_per_s"] <= 0.951
+    assert a["replicas"] * a["max_rate"] >= 20
+    assert a["replicas_if_pooled"] <= a["replicas"]
     assert a["goodput_requests_per_s"] > 0 < a["cold_start"]["first_ttft_ms"]
     assert all(text in result.out for text in ("Prefill alone", "A decode step", "proven open-loop", "Goodput"))
     assert "Decode: by batch and context" in Path("out/report.html").read_text()

@@ -31,7 +31,8 @@ from tokenplan.servers.endpoint import Endpoint
 
 endpoint = Endpoint(base_url=sys.argv[1])
 for _ in range(int(sys.argv[2])):
-    transport, exchange = transport_for(endpoint, 20, portable=sys.argv[3] == "True"), Exchange(endpoint, time.perf_counter(), Ask(1, 1))
+    transport = transport_for(endpoint, 20, portable=sys.argv[3] == "True")
+    exchange = Exchange(endpoint, time.perf_counter(), Ask(1, 1))
     send_within(transport, b"{}", exchange, 20)
     transport.close()
     print(msgspec.json.encode(exchange.record(0, time.perf_counter())).decode())
@@ -80,7 +81,7 @@ def plainly(raw):
 def test_every_recorded_reply_gives_the_right_outcome_and_counts(shared, portable):
     files = [path for path in sorted(shared.glob("data/wire/*/*.raw")) if path.read_bytes().startswith(b"HTTP/")]
     records = replay([path.read_bytes() for path in files], portable)
-    assert sum(record["outcome"] == "ok" for record in records) > 100
+    assert {record["outcome"] for record in records} == {"ok", "failed"}
     for path, record in zip(files, records, strict=True):
         events = len(record.get("gaps_us", ())) + ("ttft_s" in record)
         got = (record["outcome"], events, record.get("input_tokens"), record.get("output_tokens", 0))

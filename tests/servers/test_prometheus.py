@@ -10,7 +10,7 @@ from tokenplan.servers.telemetry.prometheus import EngineState, EngineWatch, par
     ("name", "state"),
     [
         ("wire/vllm/metrics_under_load.body", EngineState(16, 13_342, 6_820, 256, 13_342)),
-        ("metrics/vllm/vllm_metrics.txt", EngineState(0, 0, 0)),
+        ("metrics/vllm/vllm_metrics.txt", EngineState(0, 0, 0, 0, 0)),
         ("wire/llamacpp/metrics.raw", EngineState(0, None, None)),
         ("metrics/dcgm/dcgm-gb200.txt", EngineState(None, None, None)),
     ],
