@@ -28,7 +28,7 @@ _CLOSE_CALL = 0.9  # of a rule's limit
 _MARGIN = 0.08  # below a close call, for the first proof; a plan accepts a proof within 10%
 _RESOLUTION = 0.02
 _PATIENCE = 4  # a level is given up after this many times the requests of a clean proof
-_LONG_PATIENCE = 24  # once a lower level is proven, but too far below to plan on
+_LONG_PATIENCE = 24  # while nothing has missed, or once a lower level is proven but too far below to plan on
 
 
 def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purpose, int] | None:
@@ -66,7 +66,9 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purp
         return ("confirm", roof) if doubtful else None
     halfway = (levels.proven + roof) // 2
     if given_up and not levels.proven:
-        return "confirm", max(halfway, roof - max(1, round(_MARGIN * roof)) * 2 ** (len(given_up) - 1))
+        # The stride doubles while levels plainly miss. Under one that held, the answer is near.
+        strides = 1 if levels.observed >= roof else 2 ** (len(given_up) - 1)
+        return "confirm", max(halfway, roof - max(1, round(_MARGIN * roof)) * strides)
     return "confirm", halfway
 
 
@@ -119,7 +121,7 @@ def seen_enough(rules: Sequence[Rule], recorded: Recorded, *, patient: bool = Fa
     )  # the sample, in clean proofs
     if not all(result.holds for result in results):
         return proofs >= 1
-    patience = _LONG_PATIENCE if patient else _PATIENCE
+    patience = _LONG_PATIENCE if patient or not any(result.misses for result in results) else _PATIENCE
     if purpose == "bracket" or proofs >= patience:
         return True
     return proofs >= 1 and not all(_provable(*pair, patience / proofs) for pair in zip(rules, results, strict=True))

@@ -44,7 +44,7 @@ def _message(given: Any) -> Message:
     if not isinstance(given, dict):
         raise ValueError("a message must be an object with a role and its content")
     role, content = given.get("role", given.get("from")), given.get("content", given.get("value"))
-    if str(role).lower() not in _ROLES:
+    if (known := _ROLES.get(str(role).strip().lower())) is None:
         raise ValueError(f'the role "{str(role)[:40]}" is not one of user, assistant and system')
     if isinstance(content, list) and all(
         isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
@@ -52,7 +52,7 @@ def _message(given: Any) -> Message:
         content = "\n".join(part["text"] for part in content)
     if not isinstance(content, str):
         raise ValueError("a message's content must be text")
-    return _ROLES[str(role).lower()], content
+    return known, content
 
 
 def _output_tokens(entry: dict[str, Any]) -> int | None:

@@ -134,16 +134,16 @@ def from_stages(file: StudyFile, name: str, stored: Stored) -> tuple[CandidatePl
 
 def _with_pooling(file: StudyFile, plan: CandidatePlan, model: Model, closed_rate: float) -> CandidatePlan:
     """A router evens out what one replica alone had to take, so the confirmed rate may be a cautious cap."""
-    if plan.replicas is None or plan.replicas > (plan.replicas_for_mean_load or 0):
-        return replace(plan, replicas_if_pooled=plan.replicas)
-    pooled = size_fleet(model, file.demand, file.study.fleet_of(plan.name), closed_rate).replicas or plan.replicas
-    if pooled <= _POOLING_MATTERS_BELOW * plan.replicas:
+    if (capped := plan.replicas) is None or capped > (plan.replicas_for_mean_load or 0):
+        return replace(plan, replicas_if_pooled=capped)
+    pooled = size_fleet(model, file.demand, file.study.fleet_of(plan.name), closed_rate).replicas or capped
+    if pooled <= _POOLING_MATTERS_BELOW * capped:
         plan = _warned(
             plan,
             f"No replica is given more than its open-loop rate. Behind the router {pooled:,} may do instead of "
-            f"{plan.replicas:,}, by simulation alone; search.arrival_rate: false plans on that.",
+            f"{capped:,}, by simulation alone; search.arrival_rate: false plans on that.",
         )
-    return replace(plan, replicas_if_pooled=min(pooled, plan.replicas))
+    return replace(plan, replicas_if_pooled=min(pooled, capped))
 
 
 def _out_of_range(file: StudyFile, name: str, profile: Profile) -> list[str]:

@@ -33,10 +33,8 @@ class Trial:
 
     @property
     def is_edge(self) -> bool:
-        """Sampled at length, and within the SLA, but with too many misses to prove it."""
-        summary = self.summary
-        tried = self.complete and summary.purpose == "confirm" and summary.verdict == "unproven"
-        return tried and self.holds and any(rule.misses for rule in summary.rules)
+        """Sampled at length, and within the SLA, but too near it to be proven."""
+        return self.complete and self.holds and (self.summary.purpose, self.summary.verdict) == ("confirm", "unproven")
 
     @property
     def pressure(self) -> float:

@@ -4,16 +4,16 @@ name: Offline demo
 model: emulated-8b
 currency: USD
 workload:
-  input_tokens: {median: 200, p99: 500}
-  output_tokens: 10
-sla: [ttft p99 <= 200ms, tpot p99 <= 25ms]
+  input_tokens: {median: 120, p99: 500}
+  output_tokens: {median: 8, p99: 16, max: 16}
+sla: [ttft p99 <= 250ms, e2e p99 <= 350ms]
 traffic:
-  mean_rate: 300/s
+  mean_rate: 400/s
   shape: business-day
   peak_to_mean: 2.5
   bursts: {height: 1.5, length: 60s, every: 1h}
 fleet: {survive: 2 replicas, window: 10min}
-search: {max_concurrency: 128, time_budget: 52s}
+search: {max_concurrency: 128, time_budget: 60s}
 candidates:
   large-gpu:
     launch: {engine: emulator, profile: large-gpu.yaml}

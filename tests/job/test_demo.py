@@ -8,7 +8,7 @@ from tokenplan.scenarios.studies.shipped import shipped
 
 def test_a_demo_out_of_time_says_unproven_writes_its_report_and_exits_0(cli):
     Path("out").mkdir()
-    Path("out/demo-offline.yaml").write_text(shipped("demo-offline.yaml").replace("52s", "4s").replace("300/s", "10/s"))
+    Path("out/demo-offline.yaml").write_text(shipped("demo-offline.yaml").replace("60s", "4s").replace("400/s", "10/s"))
     result = cli("demo-offline", "-o", "out", "--json")
     assert (result.status, result.json["verdict"]) == (0, "unproven")
     assert [candidate["evidence"] for candidate in result.json["candidates"]] == ["emulated"] * 2
