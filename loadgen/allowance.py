@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.records import RequestRecord
@@ -17,34 +18,44 @@ class Allowance:
         self._limits = limits or Limits()
         self.requests = self.tokens = 0  # spent
         self.exhausted = False
-        self._deadline = math.inf
-        self.restart_clock()
+        self._left_s = self._limits.time_s or math.inf
+        self._since: float | None = None
 
-    def restart_clock(self) -> None:
-        self._deadline = time.monotonic() + (self._limits.time_s or math.inf)
+    @contextmanager
+    def sending(self) -> Iterator[None]:
+        """The clock runs only inside this: not while an engine starts, or workers are waited for."""
+        self._since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._left_s, self._since = self.time_left_s, None
 
     @property
     def time_left_s(self) -> float:
-        return self._deadline - time.monotonic()
+        return self._left_s - (0 if self._since is None else time.monotonic() - self._since)
 
     @property
     def is_spent(self) -> bool:
         return self.exhausted or self.time_left_s <= 0
 
-    def shares(self, worker: int, workers: int) -> tuple[int | None, int | None]:
-        """Requests and tokens."""
-        limits = self._limits
-        requests = limits.requests and len(range(worker, limits.requests - self.requests, workers))
-        return requests, limits.tokens and len(range(worker, limits.tokens - self.tokens, workers))
+    def shares(self, requests: Sequence[int], tokens: Sequence[int]) -> tuple[list[int | None], list[int | None]]:
+        """What is left of each, in proportion to what each worker has to send."""
+
+        def split(limit: int | None, spent: int, weights: Sequence[int]) -> list[int | None]:
+            return [limit and max(limit - spent, 0) * weight // sum(weights) for weight in weights]
+
+        return split(self._limits.requests, self.requests, requests), split(self._limits.tokens, self.tokens, tokens)
 
     def spend(self, records: Iterable[RequestRecord]) -> None:
-        for record in records:
+        for record in (record for record in records if not record.unsent):
             self.requests += 1
             asked = record.asked_input_tokens + record.asked_output_tokens
             self.tokens += max(asked, record.prompt_tokens + record.output_tokens)
 
     def require(self, requests: float, tokens: float, what: str) -> None:
         limits = self._limits
+        if limits.time_s and self.time_left_s <= 0:
+            raise InputError(f"{what} takes longer than the time limit of {write_duration(limits.time_s)}")
         for name, limit, needed in (
             ("requests", limits.requests, self.requests + requests),
             ("tokens", limits.tokens, self.tokens + tokens),

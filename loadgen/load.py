@@ -53,10 +53,6 @@ class Rig:
 
         return [Kind(prefix(c.shared_prefix), c.shared_prefix, c.think_s, c.verbatim) for c in self.workload.classes]
 
-    def conversation_s(self, e2e_s: float, *, thinks: bool) -> float:
-        """How long the longest kind of conversation takes, and so the load to settle."""
-        return max(part.turns * (e2e_s + thinks * part.think_s) for part in self.workload.classes)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Load:
@@ -83,7 +79,9 @@ class Load:
 
     def __str__(self) -> str:
         start = "" if self.ramp_from is None else f"{self.ramp_from:g} to "
-        return f"concurrency {start}{self.concurrency}" if self.concurrency else f"rate {start}{self.rate:.3g}/s"
+        if self.concurrency:
+            return f"concurrency {start}{self.concurrency}"
+        return f"rate {start}{self.rate:.3g}/s" if self.rate else "all at once"
 
 
 def _shape(load: Load, mean_turns: float, seed: int) -> Shape:
@@ -104,7 +102,8 @@ def _shape(load: Load, mean_turns: float, seed: int) -> Shape:
 def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
     """Every candidate gets the same lengths in its nth stage, and a repeated level gets a new sample."""
     most_users = load.concurrency or load.max_in_flight or MAX_CONCURRENCY
-    workers = min(rig.swarm.workers, most_users, load.requests or most_users)
+    # Arrivals under a cap wait in one queue, so one worker holds it.
+    workers = 1 if load.max_in_flight else min(rig.swarm.workers, most_users, load.requests or most_users)
     rng, population = np.random.default_rng([rig.seed, number]), rig.workload.population
     scripts: list[Script]
     if load.lengths is None:
@@ -116,6 +115,12 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
         scripts = population.parts[0].scripts(np.arange(max(len(load.lengths), workers)) % len(load.lengths), 0, 0)
     shape, target = _shape(load, population.mean_turns, int(rng.integers(2**62))), rig.target
     expected = 2 * (load.ramp_from or load.rate or 0) * target.e2e_s + 2
+    # Each user has an equal part of a closed loop's requests, and each worker of an open loop's.
+    senders, total = load.concurrency or workers, load.requests or load.concurrency or workers
+    requests = [sum(len(range(user, total, senders)) for user in range(w, senders, workers)) for w in range(workers)]
+    sizes = [sum(turn.input_tokens + turn.output_tokens for turn in script.turns) for script in scripts]
+    tokens = [sum(own := sizes[w::workers]) * requests[w] // len(own) for w in range(workers)]
+    allowed_requests, allowed_tokens = rig.allowance.shares(requests, tokens)
     return [
         Order(
             worker=worker,
@@ -130,9 +135,9 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
             return_text=not target.counts_tokens and rig.workload.tokenizer is not None,
             users_ahead=len(range(worker, min(math.ceil(expected), most_users, _MOST_USERS_AHEAD), workers)),
             max_users=len(range(worker, most_users, workers)),
-            requests=len(range(worker, load.requests, workers)) if load.requests else None,
-            allowed_requests=rig.allowance.shares(worker, workers)[0],
-            allowed_tokens=rig.allowance.shares(worker, workers)[1],
+            requests=requests[worker] if load.requests else None,
+            allowed_requests=allowed_requests[worker],
+            allowed_tokens=allowed_tokens[worker],
             timeout_s=rig.timeout_s,
         )
         for worker in range(workers)

@@ -132,7 +132,8 @@ class _Prober:
         self._allowance.require(1, ask.input_tokens + ask.output_tokens, "the probe alone")
         body = self.endpoint.request(prompt, ask.output_tokens)
         exchange = Exchange(self.endpoint, time.perf_counter(), ask)
-        self._transport.send(body, exchange)
+        with self._allowance.sending():
+            self._transport.send(body, exchange)
         self._allowance.spend([record := exchange.record(exchange.due, time.perf_counter())])
         return record, exchange.status
 

@@ -111,6 +111,8 @@ def seen_enough(rules: Sequence[Rule], recorded: Recorded, *, patient: bool = Fa
     results = [judge(recorded, rule) for rule in rules]
     if overall(results) != "unproven" or any(map(is_undefined, results)):
         return True
+    if recorded.stage.kinds and len(recorded.judged) * MIN_ROUNDS < least_requests(recorded):
+        return False  # not yet one round of the slowest class
     rarest = min(len(recorded.judged_of(recorded.kind_of(rule.scope))) for rule in rules)
     if any(result.samples == 0 for result in results):
         return False

@@ -255,18 +255,19 @@ def hold(rig: Rig, load: Load, number: int) -> Iterator[Recorded]:
     more after that in case it was a passing stall. Every attempt is yielded. A counted stage is never repeated.
     """
     if rig.swarm.is_remote and rig.target.endpoint.holds_a_secret:
-        raise InputError("remote workers take keys from their own environment; move the key out of the URL or header")
+        raise InputError("remote workers take keys from their own environment; move the key to a variable")
     repeated, deadline = False, time.monotonic() + load.time_limit_s
     while True:
         rig.swarm.wait_until_ready()
         holding = _Holding(rig, load, number)
-        recorded = holding.hold()
+        with rig.allowance.sending():
+            recorded = holding.hold()
         if recorded.stage.invalid or (fault := client_fault(recorded)) is None:
             yield recorded
             return
         time_left_s = deadline - time.monotonic() if load.enough else load.time_limit_s
         may_repeat = not (load.requests or recorded.stage.cut_short or rig.allowance.is_spent) and time_left_s > 0
-        grew = (load.concurrency or math.inf) > rig.swarm.workers and rig.swarm.grow()
+        grew = not load.max_in_flight and (load.concurrency or math.inf) > rig.swarm.workers and rig.swarm.grow()
         again = may_repeat and (grew or not repeated)
         repeated = not grew
         advice = "it is run again" if again else "give it more --workers or cores, or remote workers"

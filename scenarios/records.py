@@ -16,6 +16,7 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, k
     connect_s: float = 0  # the part spent opening a connection
     ended_s: float  # until the stream ended, failed or was abandoned
     outcome: Outcome
+    unsent: bool = False  # still waiting in the client when the stage was cut short
     error: str | None = None
     ttft_s: float | None = None
     gaps_us: tuple[int, ...] = ()  # between output events; 0 where two came in one read

@@ -18,6 +18,16 @@ def is_secret_header(name: str) -> bool:
     return names_a_secret(name) or any(word in name.lower() for word in ("auth", "cookie"))
 
 
+def secrets_in_fields(value: object, *, is_secret: bool = False) -> list[str]:
+    """The values under a secret's name, at any depth."""
+    if isinstance(value, dict):
+        named = ((item, is_secret or names_a_secret(str(name))) for name, item in value.items())
+        return [found for item, secret in named for found in secrets_in_fields(item, is_secret=secret)]
+    if isinstance(value, list):
+        return [found for item in value for found in secrets_in_fields(item, is_secret=is_secret)]
+    return [value] if is_secret and isinstance(value, str) else []
+
+
 def public_url(url: str) -> str:
     """The URL without its user, password and query."""
     parts = urlsplit(url)

@@ -106,6 +106,7 @@ class StageSummary(Latencies, frozen=True, kw_only=True):
     evidence: Evidence
     concurrency: int | None
     rate: float | None
+    achieved_rate: float | None
     achieved_concurrency: float | None
     engine_batch: int | None
     window_s: float

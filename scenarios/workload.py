@@ -109,6 +109,8 @@ class Requests(Settings):
                 )
             if own.empty:
                 notes.append(f"{own.empty:,} entries of {self.prompts.name} ask nothing and are left out.")
+            if (most := max(map(len, own.conversations))) < self.turns:
+                notes.append(f"No entry of {self.prompts.name} has {self.turns} turns; the longest has {most}.")
             unknown = sum(not (turns[0].output_tokens or turns[0].answer) for turns in own.conversations)
             if unknown and not self.output_tokens:
                 notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
@@ -195,6 +197,15 @@ class Workload(Requests):
     @property
     def lengths(self) -> Lengths:
         return self.population.lengths
+
+    def settling_s(self, e2e_s: float, *, thinks: bool) -> float:
+        """How long a conversation of the slowest class takes, if a mean request takes `e2e_s`."""
+
+        def slower(own: Lengths) -> float:
+            return max(float(own.output_tokens.mean() / self.lengths.output_tokens.mean()), 1)
+
+        parts = zip(self.classes, self.population.parts, strict=True)
+        return max(own.mean_turns * (e2e_s * slower(own.lengths) + thinks * part.think_s) for part, own in parts)
 
     def rules(self, general: tuple[Rule, ...]) -> tuple[Rule, ...]:
         """The whole SLA: each class's own rules, and the general ones for each class that has none."""

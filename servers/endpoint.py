@@ -17,9 +17,9 @@ from tokenplan.scenarios.secrets import (
     HARMLESS_PARAMETERS,
     VARIABLE,
     is_secret_header,
-    names_a_secret,
     public_url,
     redact,
+    secrets_in_fields,
     secrets_in_url,
 )
 from tokenplan.scenarios.text import read_text
@@ -87,7 +87,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
         literal = any(is_secret_header(name) and not VARIABLE.search(value) for name, value in self.extra_headers)
         parts = urlsplit(self.base_url)
         queried = any(name not in HARMLESS_PARAMETERS for name, _ in parse_qsl(parts.query))
-        return literal or queried or "@" in parts.netloc or any(map(names_a_secret, self.extra_body))
+        return literal or queried or "@" in parts.netloc or bool(secrets_in_fields(self.extra_body))
 
     def request(self, prompt: str | Sequence[Message], output_tokens: int) -> bytes:
         return self.wire.request(self.model, prompt, output_tokens, self.dialect, self.extra_body)
@@ -96,7 +96,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
         """A server's words as one short line with our secrets removed."""
         headers = self.headers()
         values = [headers.get("Authorization", ""), *(headers[name.title()] for name, _ in self.extra_headers)]
-        values += [str(value) for name, value in self.extra_body.items() if names_a_secret(name)]
+        values += secrets_in_fields(self.extra_body)
         secrets = [self.key, *values, *(value.partition(" ")[2] for value in values), *secrets_in_url(self.base_url)]
         line = " ".join(redact(text, [*secrets, *(os.environ.get(name, "") for name in self.variables)]).split())
         return line if len(line) <= _MAX_MESSAGE_CHARS else line[:_MAX_MESSAGE_CHARS] + "…"

@@ -45,7 +45,11 @@ def bench_estimate(workload: Workload, loads: Sequence[Load], alone_s: float | N
         if load.concurrency and not load.requests and not alone_s:
             return Estimate(requests=None, input_tokens=None, output_tokens=None, least_s=None, most_s=None)
         each_s, users = alone_s or 0, load.concurrency or 1
-        span_s = (load.duration_s or 0) + 2 * each_s  # with the warm-up and the drain
+        span_s = (
+            (load.duration_s or 0)
+            + workload.settling_s(each_s, thinks=True)
+            + workload.settling_s(each_s, thinks=False)
+        )
         if load.requests:
             counts = (load.requests, load.requests)
             paced_s = float(load.arrivals_s[-1]) if load.arrivals_s is not None else load.requests / (load.rate or 1)

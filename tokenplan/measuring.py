@@ -90,7 +90,6 @@ class Job:
         log = self._measurement.path / "engine.log"
         running = stack.enter_context(launched(launch, model, _weights(file, name), protocol, log, self._progress.say))
         self._progress.tick("probing")
-        self.allowance.restart_clock()
         target = probe_endpoint(file, name, _endpoint(file, name, running.endpoint), self.allowance)
 
         def check_server() -> None:
@@ -127,8 +126,6 @@ class Job:
             else:
                 facts = facts_of(self.name, target, study.workload)
                 check_server = partial(check_still_up, target.endpoint)
-                swarm.wait_until_ready()
-                self.allowance.restart_clock()
             self._record(facts)
             self._progress.say(
                 describe_estimate(

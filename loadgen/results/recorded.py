@@ -30,7 +30,7 @@ _BUCKET = 2e-4  # the relative width of a bucket of gaps
 # An undefined time is NaN, and an unknown count -1.
 _COLUMNS = [
     *((name, "f8") for name in ("start_s", "ended_s", "ttft_s", "tpot_s", "e2e_s", "first_answer_s")),
-    *((name, "f4") for name in ("lag_s", "connect_s", "inside_share")),
+    *((name, "f4") for name in ("queued_s", "lag_s", "connect_s", "inside_share")),
     *(
         (name, "i4")
         for name in ("asked_input", "asked_output", "input", "output", "shared", "cached", "gaps", "merged")
@@ -113,7 +113,7 @@ class Tally:
         cause = r.error if r.error in self._causes or len(self._causes) < _MAX_CAUSES else "other causes"
         return (
             *(r.start_s, r.ended_s, *times_s),
-            *(r.lag_s, r.connect_s, inside_share),
+            *(r.queued_s, r.lag_s, r.connect_s, inside_share),
             *(r.asked_input_tokens, r.asked_output_tokens, r.prompt_tokens, r.output_tokens, r.shared_tokens),
             *(-1 if r.cached_tokens is None else r.cached_tokens, len(r.gaps_us), r.gaps_us.count(0)),
             *(_OUTCOMES[r.outcome], r.kind, r.own_prompt, first_inside, r.counted_events, r.counted_locally),
@@ -192,15 +192,21 @@ class Recorded:
     def window_s(self) -> float:
         return max(self.stage.closes_s - self.stage.opens_s, 0)
 
-    @property
-    def times_inside_s(self) -> Floats:
-        starts_s = self.rows["start_s"]
-        ends_s = np.minimum(starts_s + self.rows["ended_s"], self.stage.closes_s)
+    def times_inside_s(self, *, from_sending: bool = False) -> Floats:
+        starts_s = self.rows["start_s"] + from_sending * self.rows["queued_s"]
+        ends_s = np.minimum(self.rows["start_s"] + self.rows["ended_s"], self.stage.closes_s)
         return np.asarray(np.maximum(ends_s - np.maximum(starts_s, self.stage.opens_s), 0), np.float64)
 
     @cached_property
     def mean_in_flight(self) -> float | None:
-        return float(self.times_inside_s.sum()) / self.window_s if self.window_s else None
+        return float(self.times_inside_s(from_sending=True).sum()) / self.window_s if self.window_s else None
+
+    @property
+    def offered_rate(self) -> float | None:
+        """Requests that fell due in a second. The window of an exact load goes on after its last."""
+        starts_s, is_exact = self.judged["start_s"], self.stage.purpose in ("counted", "replay")
+        span_s = float(starts_s[-1] - starts_s[0]) if is_exact and len(starts_s) else self.window_s
+        return (len(starts_s) - is_exact) / span_s if span_s and len(starts_s) else None
 
     @property
     def round_size(self) -> int:

@@ -1,5 +1,6 @@
 """A stage's records, summarized and judged. docs/measuring.md defines each figure."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from tokenplan.scenarios.stages import GRID, Client, Evidence, Latencies, Latenc
 
 LENGTH_TOLERANCE = 0.05
 _TOTALS_TOLERANCE = 0.01
+_RATE_TOLERANCE = 0.1
 _NOTABLE_LAG_S = 0.02
 _NOTABLE_MERGED = 0.05
 _HIT_TOLERANCE = 0.1
@@ -49,7 +51,7 @@ def _rates(recorded: Recorded, counted: NDArray[np.bool_]) -> tuple[float | None
         return None, None, None
     # A request counts by the part of its life inside the window, so a short window is not lumpy.
     done = np.where(rows["outcome"] == OK, 1, np.minimum(rows["output"] / rows["asked_output"], 1))
-    requests = done * recorded.times_inside_s / np.maximum(rows["ended_s"], 1e-6)
+    requests = done * recorded.times_inside_s() / np.maximum(rows["ended_s"], 1e-6)
     inputs, outputs = rows["input"] * rows["first_inside"], rows["output"] * rows["inside_share"].astype(np.float64)
     per_s = [float(amounts[counted].sum()) / recorded.window_s for amounts in (requests, inputs, outputs)]
     return per_s[0], per_s[1], per_s[2]
@@ -94,6 +96,13 @@ def _warnings(recorded: Recorded, summary: StageSummary, ok: Rows) -> list[str]:
         warnings.append(f"{count:,} of {len(judged):,} requests failed: {recorded.causes[cause]}")
     if stage.cut_short and stage.purpose == "timed" and summary.requests.unfinished:
         warnings.append(f"The stage was too short for {summary.requests.unfinished:,} answers to end.")
+    if stage.rate and summary.achieved_rate:
+        chance = 3 * max(stage.gap_cv, 0.3) / math.sqrt(len(judged))
+        if abs(summary.achieved_rate / stage.rate - 1) > max(_RATE_TOLERANCE, chance):
+            warnings.append(
+                f"{summary.achieved_rate:.3g} requests/s were sent, not {stage.rate:.3g}. "
+                "A conversation's later turns come only after its answers, and not after a failure."
+            )
     if ok["counted_events"].any():
         warnings.append(
             "The server gave no token counts, so output tokens are counted events; a tokenizer would do better."
@@ -152,6 +161,7 @@ def summarize(recorded: Recorded, rules: Sequence[Rule], evidence: Evidence) -> 
         evidence=evidence,
         concurrency=stage.concurrency,
         rate=stage.rate,
+        achieved_rate=recorded.offered_rate,
         achieved_concurrency=recorded.mean_in_flight,
         engine_batch=stage.engine_batch,
         window_s=recorded.window_s,

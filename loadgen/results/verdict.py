@@ -59,6 +59,17 @@ def _least_latencies_s(rows: Rows, metric: Metric) -> Floats:
     return np.asarray(np.fmin(rows["ttft_s"], rows["ended_s"]) if metric == "ttft" else rows["ended_s"])
 
 
+def _near_s(values_s: Floats, limit_s: float, *, open_loop: bool) -> float:
+    """Above this, a request is a near miss."""
+    if not len(values_s):
+        return limit_s
+    halfway_s = (percentile(values_s, 50) + limit_s) / 2
+    if open_loop and values_s.max() > halfway_s:
+        # A queue stays about as long above any high mark, and the many visits to a lower one show how long.
+        return min(percentile(values_s, 90), limit_s)
+    return min(max(percentile(values_s, 95), halfway_s), limit_s)
+
+
 def sample_of(recorded: Recorded, rows: Rows, rule: Rule) -> Sample:
     failed, unfinished = rows["outcome"] == FAILED, rows["outcome"] == UNFINISHED
     if rule.metric == "itl":
@@ -71,8 +82,7 @@ def sample_of(recorded: Recorded, rows: Rows, rule: Rule) -> Sample:
         values = np.where(unfinished, _least_latencies_s(rows, rule.metric), rows[f"{rule.metric}_s"])
         values[failed] = math.inf
         samples, misses, known = ~np.isnan(values), values > rule.limit_s, defined(values)
-        near_s = max(percentile(known, 95), (percentile(known, 50) + rule.limit_s) / 2) if len(known) else 0
-        near = values > min(near_s, rule.limit_s)
+        near = values > _near_s(known, rule.limit_s, open_loop=recorded.stage.concurrency is None)
     # An unfinished request counts once it has missed, or once the metric is past changing.
     settled = ~np.isnan(rows["ttft_s"]) if rule.metric == "ttft" else False
     pending = unfinished & (misses == 0) & ~np.asarray(settled)
@@ -149,12 +159,19 @@ def samples_to_prove(rule: Rule, *, watched: bool) -> int:
 
 
 def least_requests(recorded: Recorded) -> int:
-    """For a proof. Near saturation, one swell of a queue up to the batch limit outlasts many rounds."""
-    stage, swell = recorded.stage, 0.0
+    """For a proof: ten rounds.
+
+    In a mix, a round lasts as long as a request of the slowest class. Near saturation it lasts as long as one
+    swell of the queue up to the batch limit.
+    """
+    stage, rows, swell, slowest = recorded.stage, recorded.rows, 0.0, 0.0
+    if stage.kinds and recorded.window_s:
+        counts, totals_s = (np.bincount(rows["kind"], weights, 1) for weights in (None, rows["ended_s"]))
+        slowest = float((totals_s / np.maximum(counts, 1)).max()) * len(recorded.judged) / recorded.window_s
     if stage.beside and stage.rate:
         batch, closed_rate = stage.beside
         swell = (batch - recorded.round_size) / max(1 - stage.rate / closed_rate, 0.01)
-    return MIN_ROUNDS * max(recorded.round_size, round(swell))
+    return MIN_ROUNDS * max(recorded.round_size, round(swell), round(slowest))
 
 
 def observed_s(recorded: Recorded, rule: Rule) -> float | None:

@@ -16,6 +16,7 @@ from gevent.event import Event
 from locust import User, task
 from locust.exception import StopUser
 from locust.runners import Runner
+from msgspec.structs import replace
 
 from tokenplan.loadgen.exchange import Exchange
 from tokenplan.loadgen.messages import Order, Report
@@ -142,7 +143,8 @@ class Shift:
             self._runner.user_greenlets.kill()
             for due, script in self._backlog:
                 ask = Ask(script.turns[0].input_tokens, script.turns[0].output_tokens, script.kind)
-                self._keep(Exchange(self.order.endpoint, due, ask), abandoned=True)
+                record = self._keep(Exchange(self.order.endpoint, due, ask), abandoned=True)
+                self._records[-1] = replace(record, unsent=True, queued_s=record.ended_s)
         self._backlog.clear()
 
     def open_transport(self, start_s: float | None) -> Transport:

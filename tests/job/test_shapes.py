@@ -124,3 +124,27 @@ def test_a_tokenizer_counts_what_the_server_does_not(bench):
         assert "cannot load the tokenizer" in bench(server, "--tokenizer", "absent.json").message(2)
     assert (events["mean_output_tokens"], counted["mean_output_tokens"]) == (5, 15)
     assert server.requests[-1].tokens == 40 + TEMPLATE_TOKENS  # which only the server could have told us
+
+
+def test_a_mix_warms_up_for_its_slowest_class(cli):
+    Path("mix.yaml").write_text(
+        "mix: {chat: {weight: 19, input_tokens: 20, output_tokens: 2}, long: {input_tokens: 20, output_tokens: 300}}"
+    )
+    with MockServer() as server:
+        cli("bench", "--url", server.url, "--workload", "mix.yaml", "--rate", "20/s", "--duration", "0.2s", "-o", "out")
+    [saved] = Path("out").glob("measurements/*/stage-001.json")
+    assert json.loads(saved.read_text())["stage"]["opens_s"] > 300 * server.gap_s
+
+
+def test_users_split_unevenly_over_workers_all_stay_busy(bench):
+    with MockServer(first_token_s=lambda _: 0.1) as server:
+        [stage] = bench(server, "--concurrency", 3, "--requests", 18, "--workers", 2).json["stages"]
+    assert stage["achieved_concurrency"] > 2.5
+
+
+def test_a_rate_that_conversations_fall_short_of_is_warned_of(bench):
+    flags = ("--rate", "40/s", "--arrivals", "constant", "--turns", 4, "--think-time", "5s", "--requests", 11)
+    with MockServer() as server:
+        [stage] = bench(server, *flags).json["stages"]
+    assert stage["achieved_rate"] == pytest.approx(10)
+    assert "10 requests/s were sent, not 40" in stage["warnings"][0]

@@ -30,4 +30,4 @@ def test_each_way_that_a_client_falls_behind(stage, fields, cause):
 def test_what_is_not_the_clients_doing():
     assert fault({"client_cpu_share": 0.3, "client_wait_share": 0.1}, gaps_us=(0, 0, 0, 40_000)) is None
     assert fault({"concurrency": 5, "thinks": True}) is None
-    assert fault(queued_s=0.09) is None
+    assert fault({"concurrency": None, "rate": 7, "max_in_flight": 1}, queued_s=0.09) is None

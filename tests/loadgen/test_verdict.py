@@ -74,3 +74,16 @@ def test_a_sample_that_drifts_towards_the_limit_is_no_proof():
         return [record(ttft_s=float(value)) for value in np.linspace(0.3, to_s, 400)]
 
     assert (verdict(rising(0.31)), verdict(rising(0.42))) == ("pass", "unproven")
+
+
+def test_a_mix_proves_nothing_in_a_window_shorter_than_ten_of_its_slowest_requests():
+    def chat_verdict(seconds):
+        rule = parse_rule("ttft p99 <= 500ms for chat")
+        records = [
+            record(start_s=n / 100, kind=n % 50 == 0, gap_s=0.01 if n % 50 else 1.5) for n in range(100 * seconds)
+        ]
+        return judge(
+            recorded(records, closes_s=seconds, concurrency=None, rate=100, kinds=("chat", "batch")), rule
+        ).verdict
+
+    assert (chat_verdict(30), chat_verdict(65)) == ("unproven", "pass")

@@ -36,6 +36,7 @@ def test_a_sharegpt_dialogue_is_played_turn_by_turn_at_its_answers_lengths(file)
     assert workload.population.texts == [[("system", "Be kind"), ("user", "x" * 32)], [("user", "z" * 20)]]
     assert (workload.lengths.input_tokens.tolist(), workload.lengths.output_tokens.tolist()) == ([10, 115], [100, 20])
     assert "1 entries" in workload.warnings[0]
+    assert "the longest has 2" in workload.warnings[1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

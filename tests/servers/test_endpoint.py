@@ -43,3 +43,9 @@ def test_a_named_variable_must_be_set(monkeypatch):
     monkeypatch.delenv("TEAM_KEY", raising=False)
     with pytest.raises(InputError, match=r"TEAM_KEY .* not set"):
         at("https://example.com", "TEAM_KEY")
+
+
+def test_a_secret_nested_in_the_body_is_hidden_from_a_servers_echo():
+    body = {"auth": [{"api_key": "nested-secret"}], "user": "plain"}
+    endpoint = endpoint_at("http://127.0.0.1:1", protocol=None, model=None, api_key_env=None, extra_body=body)
+    assert (endpoint.quote("nested-secret plain"), endpoint.holds_a_secret) == ("[hidden] plain", True)

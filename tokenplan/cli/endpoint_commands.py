@@ -64,6 +64,8 @@ def bench(
     for flag, (value, basis) in (needs | {"--max-in-flight": (max_in_flight, rate or trace)}).items():
         if value is not None and basis is None:
             raise InputError(f"{flag}: goes with {'--trace' if flag == '--speed' else '--rate'}")
+    if max_in_flight and any(part.think_s for part in subject.workload.classes):
+        raise InputError("--max-in-flight: does not go with a think time, since a conversation keeps its place")
     if trace is None:
         loads = level_loads(concurrency, rate, requests, duration, gap_cv_of(arrivals, gap_cv), max_in_flight)
     else:

@@ -90,7 +90,7 @@ def replay_load(trace: Path, speed: float, requests: int | None, duration: str |
     count = min(within, requests or within)
     if count > _MAX_REPLAY:
         raise InputError(f"{trace}: a replay takes at most {_MAX_REPLAY:,} requests; give --requests or --duration")
-    rate = count / max(float(starts_s[count - 1]), 1e-3)
+    rate = (count - 1) / span_s if (span_s := float(starts_s[count - 1])) else None
     return Load(
         purpose="replay",
         rate=rate,
