@@ -23,7 +23,7 @@ demo-offline: $(READY)  ## The whole job on emulated GPUs, with no model downloa
 	$(BIN)/tokenplan demo-offline
 
 test: $(READY)  ## Every test that needs no model
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-engines: $(READY)  ## The job against real Ollama, and the vLLM in TOKENPLAN_TEST_VLLM or on the PATH
 	$(BIN)/python -m pytest -m engines
