@@ -21,7 +21,6 @@ from tokenplan.scenarios.stages import Stage
 from tokenplan.scenarios.study import Search
 from tokenplan.scenarios.trace import Lengths
 
-_SEARCHES = 80  # of each queue
 _SERVICE_S = 0.05
 _TRUTH_REQUESTS = 4_000_000
 _MOST_REQUESTS = 45_000  # in a stage; more than the time budget allows
@@ -63,6 +62,12 @@ _QUEUES = (
     Queue("steady", 0.3, 0, 1, 2.0),
     Queue("short spells", 0.3, 0.1, 20, 1.0),
     Queue("long spells", 0.2, 0.05, 200, 3.0),
+)
+# The verdict rule was worked out on the queues above. Keep these for checking it only.
+_HELD_OUT = (
+    Queue("rough", 0.5, 0, 1, 1.2),
+    Queue("smooth, spells", 0.15, 0.08, 60, 1.5),
+    Queue("rough, spells", 0.4, 0.15, 8, 4.0),
 )
 
 
@@ -121,13 +126,13 @@ def _row(history: History, truth: float, open_loop: bool) -> tuple[bool, bool, f
     return wrong, proven, (rate.rate or 0) / truth if rate and proven else 0, sent
 
 
-def _table(open_loop: bool) -> None:
+def _table(queues: tuple[Queue, ...], searches: int, open_loop: bool) -> None:
     print("queue (true limit)         searches false passes  proven answer / truth  median requests")
     everything, levels = [], np.arange(1, 400) / 20 if open_loop else range(1, 400)
-    for number, queue in enumerate(_QUEUES):
+    for number, queue in enumerate(queues):
         loads = [(None, level) if open_loop else (level, None) for level in levels]
         truth = levels[bisect.bisect(loads, False, key=lambda load, queue=queue: queue.truly_misses(*load)) - 1]
-        seeds = range(number * _SEARCHES, (number + 1) * _SEARCHES, 2 if open_loop else 1)
+        seeds = range(number * searches, (number + 1) * searches, 2 if open_loop else 1)
         rows = [_row(_search(queue, seed, open_loop), truth, open_loop) for seed in seeds]
         _report(f"{queue.name} ({truth:g})", rows)
         everything += rows
@@ -135,7 +140,8 @@ def _table(open_loop: bool) -> None:
 
 
 def main() -> None:
-    print("The batch. Targets: at most 5% of searches pass a level that truly misses; the median answer is within 10%.")
-    _table(open_loop=False)
-    print("\nThe arrival rate, in requests a second.")
-    _table(open_loop=True)
+    print("Targets: at most 5% of searches pass a level that truly misses; the median answer is within 10%.")
+    for name, queues, searches in (("Design", _QUEUES, 80), ("Held-out", _HELD_OUT, 70)):
+        for what, open_loop in (("the batch", False), ("the arrival rate", True)):
+            print(f"\n{name} queues: {what}")
+            _table(queues, searches, open_loop)

@@ -109,6 +109,7 @@ class Conversation:
         turn, kind, scale = self._script.turns[-self.turns_left], self._kind, self._scale
         shared = max(self._tokens - round(scale.overhead), 0) if self.messages else kind.prefix_tokens
         if turn.text is not None:
+            self._tokens += round(min(scale.overhead, _TURN_TOKENS) if self.messages else scale.overhead + _FRESH_WORDS)
             self.messages += self._own(self._texts[turn.text])
         elif self.messages:
             around = min(scale.overhead, _TURN_TOKENS)
