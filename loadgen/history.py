@@ -110,9 +110,10 @@ class History:
         step = next_step(self.trials, settings.max_concurrency, spent_s / budget_s)
         if step is None or left_s < _LEAST_STAGE_S:
             return None
-        enough = partial(
-            seen_enough, self._rules, patient=limit.verdict != "pass" and limit.max_concurrency is not None
-        )
+        has_proof = limit.max_concurrency is not None
+        # The first attempt at a proof leaves time for one at a lower level.
+        give_up_s = math.inf if has_proof or step[1] == 1 else (settings.time_budget_s - self._spent_s()) / 2
+        enough = partial(seen_enough, self._rules, patient=has_proof and limit.verdict != "pass", give_up_s=give_up_s)
         return Load(purpose=step[0], concurrency=step[1], time_limit_s=left_s, enough=enough)
 
     def _grid_load(self, operating: StageSummary) -> Load | None:

@@ -47,6 +47,10 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purp
         # A level that an earlier, unfinished stage left in doubt is not settled by a short one.
         return "confirm" if level in levels.by_level else purpose, level
 
+    if levels.bound and (failed := levels.by_level[levels.bound]).is_stray:
+        looks = sum(trial.level == failed.level and trial.summary.valid for trial in trials)
+        if looks == 1:
+            return failed.summary.purpose, failed.level
     if levels.bound is None and levels.observed < top:
         return look("bracket", min(max(2 * levels.observed, 1), top))
     if roof == 1:
@@ -103,7 +107,9 @@ def _provable(rule: Rule, result: RuleResult, growth: float) -> bool:
     return not misses or decide(misses, result.effective_samples * growth, rule.tolerance, watched=True) == "pass"
 
 
-def seen_enough(rules: Sequence[Rule], recorded: Recorded, *, patient: bool = False) -> bool:
+def seen_enough(
+    rules: Sequence[Rule], recorded: Recorded, *, patient: bool = False, give_up_s: float = math.inf
+) -> bool:
     """Whether a search stage may end. In a mix, the rarest class with a rule sets the pace."""
     level, purpose = recorded.round_size, recorded.stage.purpose
     if len(recorded.judged) < first_look(level):
@@ -124,6 +130,6 @@ def seen_enough(rules: Sequence[Rule], recorded: Recorded, *, patient: bool = Fa
     if not all(result.holds for result in results):
         return proofs >= 1
     patience = _LONG_PATIENCE if patient or not any(result.misses for result in results) else _PATIENCE
-    if purpose == "bracket" or proofs >= patience:
+    if purpose == "bracket" or proofs >= patience or (proofs >= 1 and recorded.stage.duration_s > give_up_s):
         return True
     return proofs >= 1 and not all(_provable(*pair, patience / proofs) for pair in zip(rules, results, strict=True))

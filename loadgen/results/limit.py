@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenplan.loadgen.results.verdict import is_undefined
+from tokenplan.loadgen.results.verdict import MIN_ROUNDS, is_undefined
 from tokenplan.scenarios.sla import Verdict, parse_rule
 from tokenplan.scenarios.stages import STEADY, Stage, StageSummary
 
@@ -30,6 +30,15 @@ class Trial:
     def is_glimpse(self) -> bool:
         """Too short to be the last word: its few misses may be chance."""
         return self.summary.purpose == "narrow" and self.summary.verdict == "unproven"
+
+    @property
+    def is_stray(self) -> bool:
+        """A bound that one passing stall could have made: never disproven, or on a minority of a short sample."""
+        summary = self.summary
+        if (summary.purpose, summary.verdict) == ("bracket", "unproven"):
+            return self.is_bound
+        short = summary.purpose in ("bracket", "narrow") and summary.requests.sent < MIN_ROUNDS * max(self.level, 4)
+        return short and summary.verdict == "fail" and all(2 * rule.misses <= rule.samples for rule in summary.rules)
 
     @property
     def is_edge(self) -> bool:
@@ -75,6 +84,8 @@ class Levels:
     @staticmethod
     def _weight(trial: Trial) -> tuple[int, int]:
         summary = trial.summary
+        if trial.is_stray:
+            return 0, first_look(trial.level)  # any later look outweighs it
         if summary.verdict in ("pass", "fail"):
             return 2, 0  # the latest of these wins, since the sort is stable
         return trial.complete and summary.purpose == "confirm", summary.requests.ok + summary.requests.failed

@@ -67,6 +67,16 @@ def test_two_stray_misses_do_not_become_a_bound(unlucky, when):
     assert search(ttft_s)[0].max_concurrency == 29
 
 
+@pytest.mark.parametrize("latencies_s", [[5.0] * 4, [5.0] * 4 + [0.1] * 2])
+def test_one_stall_in_a_short_stage_does_not_become_a_bound(latencies_s):
+    stalls = list(latencies_s)
+
+    def ttft_s(level, *_):
+        return stalls.pop() if level == 2 and stalls else knee_at(6)(level)
+
+    assert search(ttft_s)[0].max_concurrency == 6
+
+
 def test_a_gradual_limit_is_approached_from_below():
     """Latency is log-normal and grows with the load; its true P99 reaches the SLA at 40."""
     answers = []
