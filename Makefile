@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: help install demo demo-offline test test-slow test-engines lint types format bench constraints
+.PHONY: help install demo demo-offline test test-slow test-engines lint types format bench frozen constraints
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 15
@@ -45,6 +45,9 @@ format: $(READY)  ## Format the code and sort its imports
 
 bench: $(READY)  ## Speed and accuracy figures
 	$(BIN)/python -m benchmarks
+
+frozen: $(READY)  ## Write the frozen plans again, after a change that is meant to move figures
+	$(BIN)/python -m tests.frozen
 
 constraints:  ## Pin what the environment holds now
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

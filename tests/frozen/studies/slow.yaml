@@ -1,0 +1,1 @@
+step: {base: 900ms}

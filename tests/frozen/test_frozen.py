@@ -1,0 +1,15 @@
+import pytest
+
+from tests.frozen import NAMES, differences, frozen, planned
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_the_whole_plan_is_as_it_was_frozen(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert differences(frozen(name), planned(name, tmp_path)) == []
+
+
+def test_a_change_in_the_seventh_digit_or_in_a_word_is_seen():
+    old = {"cost": [1234.5678], "verdict": "pass", "nodes": None}
+    assert len(differences(old, {"cost": [1234.5679], "verdict": "fail", "nodes": 0})) == 3
