@@ -18,7 +18,7 @@ import numpy as np
 import yaml
 
 from benchmarks.trial import tokenplan_json
-from tokenplan.scenarios.workload import Workload
+from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.servers.launch import vllm
 from tokenplan.servers.launch.downloads import fetch_model
 from tokenplan.servers.launch.process import EngineProcess, free_port

@@ -21,18 +21,18 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from tokenplan.comparing import compare
-from tokenplan.comparison.runs import Entry, Run
-from tokenplan.loadgen.history import History
+from tokenplan.commands.compare.runs import ComparedCandidate, Run
+from tokenplan.commands.compare.verdict import compare
 from tokenplan.loadgen.load import Load
-from tokenplan.loadgen.results.recorded import Recorded, Tally
+from tokenplan.loadgen.results.recorded import Recorded, RowCollector
+from tokenplan.loadgen.search.history import History
 from tokenplan.scenarios.profile import NOISE_STEPS, Profile
-from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.records.stages import Stage
 from tokenplan.scenarios.sla import Rule, parse_rule
-from tokenplan.scenarios.stages import Stage
-from tokenplan.scenarios.study import Search
-from tokenplan.scenarios.trace import Lengths
-from tokenplan.scenarios.workload import Workload
+from tokenplan.scenarios.study.study import Search
+from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.servers.emulator.scheduler import Scheduler, Sequence
 
 SLOWDOWN = 1.1
@@ -163,7 +163,7 @@ def _serve(
 
 
 def hold(profile: Profile, lengths: Lengths, load: Load, rules: list[Rule], rng: np.random.Generator) -> Recorded:
-    records, tally, looked_at, opens_s = [], Tally(rules), 0, None
+    records, tally, looked_at, opens_s = [], RowCollector(rules), 0, None
     facts = {"purpose": load.purpose, "concurrency": load.concurrency, "rate": load.rate, "beside": load.beside}
     for record, settled_s in _serve(profile, lengths, load, rng):
         records.append(record)
@@ -194,7 +194,7 @@ def run_of(setup: Setup, slowdown: float, rng: np.random.Generator) -> Run:
         while load := history.next_load():
             history.add(hold(profile, lengths, load, rules, rng))
         stages = history.stages
-    return Run(Path("run"), [Entry(name="emulated", run=Path("run"), rules=rules, stages=stages)])
+    return Run(Path("run"), [ComparedCandidate(name="emulated", run=Path("run"), rules=rules, stages=stages)])
 
 
 def _trial(setup: Setup, drift: float, seed: list[int]) -> Counter[tuple[tuple[int, int], str]]:

@@ -14,21 +14,21 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from benchmarks.trial import TOKENPLAN, run_command
-from tokenplan import simulating
-from tokenplan.scenarios.fleet import Fleet
+from tokenplan.commands import simulate as simulating
+from tokenplan.commands.trace import describe_trace
+from tokenplan.scenarios.files.settings import Document
 from tokenplan.scenarios.profile import Profile
-from tokenplan.scenarios.settings import Document
 from tokenplan.scenarios.sla import parse_rule
-from tokenplan.scenarios.table_file import TableFile
-from tokenplan.scenarios.trace import read_requests
-from tokenplan.scenarios.traffic import Traffic
-from tokenplan.scenarios.workload import Workload
-from tokenplan.simulator import offers
-from tokenplan.simulator.bisection import smallest
-from tokenplan.simulator.demand import Demand
-from tokenplan.simulator.sizing import Service
-from tokenplan.simulator.tally import Model
-from tokenplan.tracing import describe_trace
+from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.tables.table_file import TableFile
+from tokenplan.scenarios.traces.trace import read_requests
+from tokenplan.scenarios.workload.traffic import Traffic
+from tokenplan.scenarios.workload.workload import Workload
+from tokenplan.simulator.fleet.sizing import Service
+from tokenplan.simulator.replica.bisection import smallest
+from tokenplan.simulator.replica.tally import Model
+from tokenplan.simulator.traffic import offers
+from tokenplan.simulator.traffic.demand import Demand
 
 TRACES = Path(__file__).parent.parent.parent / "shared/data/traces"
 PROFILES = {

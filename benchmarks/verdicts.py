@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
-from tokenplan.loadgen.history import History
 from tokenplan.loadgen.load import Load
-from tokenplan.loadgen.results.recorded import Recorded, Tally
-from tokenplan.scenarios.records import RequestRecord
+from tokenplan.loadgen.results.recorded import Recorded, RowCollector
+from tokenplan.loadgen.search.history import History
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.records.stages import Stage
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import Stage
-from tokenplan.scenarios.study import Search
-from tokenplan.scenarios.trace import Lengths
+from tokenplan.scenarios.study.study import Search
+from tokenplan.scenarios.traces.trace import Lengths
 
 _SERVICE_S = 0.05
 _TRUTH_REQUESTS = 4_000_000
@@ -74,7 +74,11 @@ _HELD_OUT = (
 def _hold(queue: Queue, load: Load, rule: Rule, rng: np.random.Generator) -> Recorded:
     assert load.enough
     starts_s, latencies_s = (values.tolist() for values in queue.run(load.concurrency, load.rate, _MOST_REQUESTS, rng))
-    tally, seen, asked = Tally([rule]), 0, {"asked_input_tokens": 1, "asked_output_tokens": 1, "output_tokens": 1}
+    tally, seen, asked = (
+        RowCollector([rule]),
+        0,
+        {"asked_input_tokens": 1, "asked_output_tokens": 1, "output_tokens": 1},
+    )
     while True:
         rows = range(seen, seen := seen + max(seen // 50, 2))
         tally.add(

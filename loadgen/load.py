@@ -7,23 +7,23 @@ from functools import cached_property
 
 import numpy as np
 
-from tokenplan.loadgen.allowance import Allowance
-from tokenplan.loadgen.drills.director import Director
-from tokenplan.loadgen.messages import Order
-from tokenplan.loadgen.probe import Target
+from tokenplan.loadgen.client.allowance import Allowance
+from tokenplan.loadgen.client.messages import Order
+from tokenplan.loadgen.client.prompts import Kind, PromptWriter
+from tokenplan.loadgen.client.shapes import Arrivals, Shape, TraceReplay, Users
+from tokenplan.loadgen.director import Director
+from tokenplan.loadgen.probe.probe import Target
 from tokenplan.loadgen.progress import Progress
-from tokenplan.loadgen.prompts import Kind, PromptWriter
 from tokenplan.loadgen.results.folder import Measurement
 from tokenplan.loadgen.results.recorded import Floats, Recorded
-from tokenplan.loadgen.shapes import Arrivals, Replay, Shape, Users
 from tokenplan.loadgen.swarm import Swarm
-from tokenplan.scenarios.population import Population
-from tokenplan.scenarios.scripts import Script, Turn
+from tokenplan.scenarios.records.stages import WATCHED, Purpose
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import WATCHED, Purpose
-from tokenplan.scenarios.study import MAX_CONCURRENCY
-from tokenplan.scenarios.trace import Lengths
-from tokenplan.scenarios.workload import Workload
+from tokenplan.scenarios.study.study import MAX_CONCURRENCY
+from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.scenarios.workload.population import Population
+from tokenplan.scenarios.workload.scripts import Script, Turn
+from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.servers.endpoint import Endpoint
 from tokenplan.servers.telemetry.settings import Sources
 
@@ -94,7 +94,7 @@ class Load:
 
 def _shape(load: Load, mean_turns: float, seed: int) -> Shape:
     if load.arrivals_s is not None:
-        return Replay(load.arrivals_s.tolist())
+        return TraceReplay(load.arrivals_s.tolist())
     ramp_s = 0 if load.ramp_from is None else load.duration_s or 0
     if load.rate:
         return Arrivals(load.rate / mean_turns, load.gap_cv, seed, (load.ramp_from or 0) / mean_turns, ramp_s)

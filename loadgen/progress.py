@@ -1,6 +1,6 @@
 """Where a long job says what it is doing."""
 
-from tokenplan.scenarios.stages import StageSummary
+from tokenplan.scenarios.records.stages import StageSummary
 
 
 class Progress:

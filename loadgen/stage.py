@@ -12,15 +12,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from tokenplan.loadgen.client.messages import Go, Report, Route, Stop
 from tokenplan.loadgen.load import Load, Rig, orders_for
-from tokenplan.loadgen.messages import Go, Report, Route, Stop
 from tokenplan.loadgen.results.client import client_fault
 from tokenplan.loadgen.results.folder import StageLog
-from tokenplan.loadgen.results.recorded import OK, Recorded, Tally
+from tokenplan.loadgen.results.recorded import OK, Recorded, RowCollector
 from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
-from tokenplan.scenarios.records import RequestRecord
-from tokenplan.scenarios.stages import GRID, Stage
-from tokenplan.scenarios.tokenizer import load_counter
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.records.stages import GRID, Stage
+from tokenplan.scenarios.workload.tokenizer import load_counter
 from tokenplan.servers.telemetry.settings import Sources
 from tokenplan.servers.telemetry.watch import Watch
 
@@ -37,7 +37,7 @@ class _Holding:
         self._workers = range(len(self._orders))
         self.log = rig.measurement.new_stage()
         self._began = self._epoch = time.monotonic()
-        self._tally = Tally(rig.rules)
+        self._tally = RowCollector(rig.rules)
         self._ended = self._looked_at = 0
         self._last_end_s = 0.0
         self._causes: set[str] = set()

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, model_validator
 
-from tokenplan.scenarios.settings import Amount, Count, Document, Duration, Settings, format_version, refuse
+from tokenplan.scenarios.files.settings import Amount, Count, Document, Duration, Settings, format_version, refuse
 from tokenplan.scenarios.sla import Rule
 
 FORMAT = 1

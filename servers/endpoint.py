@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 import msgspec
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.files.text import read_text
 from tokenplan.scenarios.secrets import (
     HARMLESS_PARAMETERS,
     VARIABLE,
@@ -23,7 +23,7 @@ from tokenplan.scenarios.secrets import (
     secrets_in_fields,
     secrets_in_url,
 )
-from tokenplan.scenarios.text import read_text
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.plugins import wire_named
 from tokenplan.servers.protocols.azure import API_VERSION, Azure
 from tokenplan.servers.protocols.mapping import Mapped, StreamMapping

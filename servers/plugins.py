@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.scripts import Message
-from tokenplan.servers.protocols.described import DescribedAnswer, Reading
+from tokenplan.scenarios.workload.scripts import Message
+from tokenplan.servers.protocols.described import DescribedAnswer, EventContent
 from tokenplan.servers.protocols.framing import FRAMINGS
 from tokenplan.servers.protocols.mapping import path_problem
 from tokenplan.servers.protocols.routes import WIRES
@@ -54,9 +54,9 @@ class _Plugged(Wire):
             body = self._adapter.request(model, as_chat(messages), output_tokens, "force_length" in wanted)
             return msgspec.convert(msgspec.to_builtins(body), dict[str, Any])
 
-    def _read(self, event: Any) -> Reading:
+    def _read(self, event: Any) -> EventContent:
         with _blaming(self._title, "to read an event"):
-            return msgspec.convert(self._adapter.read(event) or {}, Reading)
+            return msgspec.convert(self._adapter.read(event) or {}, EventContent)
 
     def answer(self, keep_text: bool = False) -> DescribedAnswer:
         return DescribedAnswer(

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tokenplan.scenarios.access_settings import typed
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.settings import Document, Settings, refuse
+from tokenplan.scenarios.files.settings import Document, Settings, refuse
+from tokenplan.scenarios.workload.access_settings import typed
 from tokenplan.servers.plugins import wire_named
 from tokenplan.servers.protocols.mapping import StreamMapping
 

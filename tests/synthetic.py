@@ -5,14 +5,14 @@ import numpy as np
 from tokenplan.loadgen.results.folder import Facts
 from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.scenarios.profile import Profile
-from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.records.stages import Stage
 from tokenplan.scenarios.sla import parse_rule
-from tokenplan.scenarios.stages import Stage
-from tokenplan.scenarios.traffic import Traffic
-from tokenplan.scenarios.workload import Workload
-from tokenplan.simulator.demand import Demand
-from tokenplan.simulator.simulation import closed_loop
-from tokenplan.simulator.tally import Model
+from tokenplan.scenarios.workload.traffic import Traffic
+from tokenplan.scenarios.workload.workload import Workload
+from tokenplan.simulator.kernel.simulation import closed_loop
+from tokenplan.simulator.replica.tally import Model
+from tokenplan.simulator.traffic.demand import Demand
 
 BURSTS = {"height": 2, "length": "60s", "every": "10min"}
 FACTS = Facts(

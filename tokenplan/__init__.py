@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 __all__ = ["InputError", "MeasurementError", "ServerError", "TokenplanError", "__version__", "frame", "plan", "run"]
 
 if TYPE_CHECKING:
-    from tokenplan.exporting import frame
+    from tokenplan.commands.export import frame
     from tokenplan.pipeline import plan, run
     from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
 
@@ -19,5 +19,5 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tokenplan' has no attribute {name!r}")
-    module = "scenarios.errors" if name.endswith("Error") else "exporting" if name == "frame" else "pipeline"
+    module = "scenarios.errors" if name.endswith("Error") else "commands.export" if name == "frame" else "pipeline"
     return getattr(import_module(f"tokenplan.{module}"), name)

@@ -9,18 +9,18 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.documents import Plan
-from tokenplan.evidence import named_results, stored_for
-from tokenplan.gating import ruled_out
+from tokenplan.inputs.stored import named_results, stored_for
+from tokenplan.inputs.study_file import StudyFile, load_study
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import RunFolder, open_run, write_json
 from tokenplan.loadgen.swarm import Swarm
-from tokenplan.measuring import Job
-from tokenplan.parallel import check_pool
-from tokenplan.planning import USUAL, Effort, make_plan
+from tokenplan.measure.job import Job
+from tokenplan.plan.gating import ruled_out
+from tokenplan.plan.parallel import check_pool
+from tokenplan.plan.planning import USUAL, Effort, make_plan
 from tokenplan.report.files import write_reports
 from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
-from tokenplan.study_file import StudyFile, load_study
+from tokenplan.schema.documents import Plan
 
 
 def chosen(file: StudyFile, only: Sequence[str] | None) -> list[str]:

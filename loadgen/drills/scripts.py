@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from tokenplan.loadgen.drills.director import Director
+from tokenplan.loadgen.director import Director
 from tokenplan.loadgen.drills.site import Site, Unit
 from tokenplan.loadgen.load import Load
 from tokenplan.loadgen.results.course import Course, Terms
-from tokenplan.scenarios.drills import Drill, Drills
 from tokenplan.scenarios.errors import ServerError
+from tokenplan.scenarios.records.rehearsals import Drill
+from tokenplan.scenarios.study.drills import Drills
 
 HEALTH_EVERY_S, HEALTH_FAILURES = 1.0, 2
 _MOST_HEALTH_CHECKS = 120
@@ -39,7 +40,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Script:
+class DrillScript:
     description: str
     load: Load
     act: Callable[[Director], None]
@@ -58,7 +59,7 @@ def _arrivals(setting: Setting, *parts: tuple[float, float]) -> Load:
     return Load(purpose="drill", rate=parts[0][0], arrivals_s=arrivals_s)
 
 
-def _timed(description: str, setting: Setting, load: Load, length_s: float, after_s: float) -> Script:
+def _timed(description: str, setting: Setting, load: Load, length_s: float, after_s: float) -> DrillScript:
     """One in which only the load changes."""
     begins_s = setting.drills.before_s
     ends_s, over_s = begins_s + length_s, begins_s + length_s + after_s
@@ -71,14 +72,14 @@ def _timed(description: str, setting: Setting, load: Load, length_s: float, afte
         director.wait(over_s - director.now_s)
 
     terms = Terms(begins_s=begins_s, ends_s=ends_s, over_s=over_s, asks="unharmed", counted_from_s=begins_s)
-    return Script(description, load, act, lambda *_: terms, setting.site.primary)
+    return DrillScript(description, load, act, lambda *_: terms, setting.site.primary)
 
 
 def _rate(setting: Setting, replicas: int) -> float:
     return setting.drills.load * setting.limit_rate * replicas
 
 
-def _burst(setting: Setting) -> Script:
+def _burst(setting: Setting) -> DrillScript:
     drills, height, peak = setting.drills, setting.burst_height, _rate(setting, setting.site.replicas)
     load = _arrivals(
         setting, (peak / height, drills.before_s), (peak, drills.length_s), (peak / height, drills.after_s)
@@ -87,7 +88,7 @@ def _burst(setting: Setting) -> Script:
     return _timed(description, setting, load, drills.length_s, drills.after_s)
 
 
-def _long_context(setting: Setting) -> Script:
+def _long_context(setting: Setting) -> DrillScript:
     drills = setting.drills
     load = _arrivals(setting, (_rate(setting, setting.site.replicas), drills.before_s + drills.after_s))
     assert load.arrivals_s is not None
@@ -106,7 +107,7 @@ def _long_context(setting: Setting) -> Script:
     return replace(script, terms=terms)
 
 
-def _mix(setting: Setting) -> Script:
+def _mix(setting: Setting) -> DrillScript:
     drills, rate = setting.drills, _rate(setting, setting.site.replicas) / setting.mix_slowdown
     load = _arrivals(setting, (rate, drills.before_s + drills.length_s + drills.after_s))
     assert load.arrivals_s is not None
@@ -119,7 +120,7 @@ def _mix(setting: Setting) -> Script:
     return _timed(description, setting, load, drills.length_s, drills.after_s)
 
 
-def _overload(setting: Setting) -> Script:
+def _overload(setting: Setting) -> DrillScript:
     drills, usual = setting.drills, _rate(setting, setting.site.replicas)
     most = setting.flat_out_rate * setting.site.replicas
     # Twice the time that the backlog needs to drain.
@@ -159,7 +160,7 @@ def _detect(setting: Setting, director: Director, lost: Sequence[int], others: S
     raise ServerError("the first URL still answers after its stop command")
 
 
-def _loss(unit: Unit, setting: Setting) -> Script:
+def _loss(unit: Unit, setting: Setting) -> DrillScript:
     drills, site = setting.drills, setting.site
     lost, others = (site.primary[:1], site.primary[1:]) if unit == "replica" else (site.primary, site.failover)
 
@@ -192,7 +193,7 @@ def _loss(unit: Unit, setting: Setting) -> Script:
     else:
         description = "every serving replica is killed, and the traffic fails over and back"
         carriers = min(site.replicas, len(site.failover)) if len(site.primary) == site.replicas else site.replicas
-    return Script(description, _steady(setting, carriers), act, terms, site.primary)
+    return DrillScript(description, _steady(setting, carriers), act, terms, site.primary)
 
 
 def _lossless(setting: Setting, first: str, director: Director, _: Course) -> Terms:
@@ -202,7 +203,7 @@ def _lossless(setting: Setting, first: str, director: Director, _: Course) -> Te
     return Terms(begins_s=begins_s, ends_s=ends_s, over_s=over_s, asks="lossless", counted_from_s=begins_s)
 
 
-def _cold_start(setting: Setting) -> Script:
+def _cold_start(setting: Setting) -> DrillScript:
     drills, site = setting.drills, setting.site
     new, others = site.primary[:1], site.primary[1:]
 
@@ -217,12 +218,12 @@ def _cold_start(setting: Setting) -> Script:
         director.wait(drills.after_s)
 
     description = "a replica starts cold, and takes over from another as soon as it says that it is ready"
-    return Script(
+    return DrillScript(
         description, _steady(setting, site.replicas - 1), act, partial(_lossless, setting, "starting"), others or new
     )
 
 
-def _upgrade(setting: Setting) -> Script:
+def _upgrade(setting: Setting) -> DrillScript:
     drills, site = setting.drills, setting.site
 
     def roll(director: Director, *, upgraded: bool) -> None:
@@ -245,17 +246,17 @@ def _upgrade(setting: Setting) -> Script:
         director.wait(drills.after_s)
 
     load, description = _steady(setting, max(site.replicas - 1, 1)), "every replica is upgraded, and then rolled back"
-    return Script(description, load, act, partial(_lossless, setting, "upgrading"), site.primary)
+    return DrillScript(description, load, act, partial(_lossless, setting, "upgrading"), site.primary)
 
 
-def _soak(setting: Setting) -> Script:
+def _soak(setting: Setting) -> DrillScript:
     drills, users = setting.drills, max(round(setting.drills.load * setting.concurrency), 1) * setting.site.replicas
     load = Load(purpose="drill", concurrency=users, settle_s=min(setting.e2e_s, drills.before_s / 2))
     script = _timed(f"{users:,} requests are kept in flight for {drills.soak_s:g} s", setting, load, drills.soak_s, 0)
     return replace(script, terms=lambda *seen: replace(script.terms(*seen), asks="steady"))
 
 
-SCRIPTS: dict[Drill, Callable[[Setting], Script]] = {
+SCRIPTS: dict[Drill, Callable[[Setting], DrillScript]] = {
     "burst": _burst,
     "long-context": _long_context,
     "mix": _mix,

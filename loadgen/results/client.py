@@ -1,7 +1,7 @@
 """The load generator's check on itself: were these the server's latencies, or its own?"""
 
 from tokenplan.loadgen.results.recorded import OK, Recorded, defined, percentile
-from tokenplan.scenarios.stages import STEADY
+from tokenplan.scenarios.records.stages import STEADY
 
 _MAX_CPU_SHARE = 0.9
 _STARVED_ABOVE = 0.8  # of the time, running or waiting for a core

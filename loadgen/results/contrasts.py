@@ -22,8 +22,8 @@ from tokenplan.loadgen.results.noise import (
 )
 from tokenplan.loadgen.results.recorded import FAILED, OK, Floats, Gaps, Recorded, defined, percentile
 from tokenplan.loadgen.results.verdict import judge, observed_s
+from tokenplan.scenarios.records.stages import GRID, STEADY
 from tokenplan.scenarios.sla import Metric, Rule
-from tokenplan.scenarios.stages import GRID, STEADY
 
 Topic = Literal["capacity", "latency", "failures", "parity", "cost"]
 ALL_LOADS = "all"

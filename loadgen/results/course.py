@@ -15,7 +15,7 @@ from scipy.special import bdtrc
 
 from tokenplan.loadgen.results.recorded import OK, Floats, Recorded, defined, percentile
 from tokenplan.loadgen.results.verdict import RISK, sample_of
-from tokenplan.scenarios.rehearsals import Account, Stretch
+from tokenplan.scenarios.records.rehearsals import Account, Stretch
 from tokenplan.scenarios.sla import Rule, Verdict
 
 Mask = NDArray[np.bool_]

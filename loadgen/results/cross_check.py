@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tokenplan.loadgen.results.recorded import OK, Recorded, Rows
-from tokenplan.scenarios.telemetry import Counted, Telemetry
+from tokenplan.scenarios.records.telemetry import Counted, Telemetry
 
 _MAY = "It may have had other traffic, or"
 _TOKENS_TOLERANCE = 0.01

@@ -13,12 +13,12 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from tokenplan.loadgen.results.recorded import Recorded
-from tokenplan.scenarios.audits import Audit
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.records import RequestRecord
-from tokenplan.scenarios.setups import Fingerprint, Startup
+from tokenplan.scenarios.records.audits import Audit
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.records.setups import Fingerprint, Startup
+from tokenplan.scenarios.records.stages import Stage
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import Stage
 
 FORMAT = 1
 _BATCH_BYTES = 2**19

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokenplan.loadgen.results.verdict import MIN_ROUNDS, is_undefined
+from tokenplan.scenarios.records.stages import STEADY, Stage, StageSummary
 from tokenplan.scenarios.sla import Verdict, parse_rule
-from tokenplan.scenarios.stages import STEADY, Stage, StageSummary
 
 CLOSE_ENOUGH = 0.10
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tokenplan.loadgen.results.limit import Levels, Trial, shortfall
+from tokenplan.scenarios.records.stages import STEADY, Stage, StageSummary
 from tokenplan.scenarios.sla import Verdict
-from tokenplan.scenarios.stages import STEADY, Stage, StageSummary
 
 STEPS = 20
 _LEAST_REQUESTS = 100  # fewer have not let a queue form

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.records.stages import Stage
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import Stage
 
 Rows = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -77,7 +77,7 @@ class Gaps:
 _NO_GAPS = np.zeros(0, np.int64)
 
 
-class Tally:
+class RowCollector:
     """Takes records batch by batch. While a stage runs its window is unknown, and what needs it is left out."""
 
     def __init__(self, rules: Sequence[Rule], stage: Stage | None = None) -> None:
@@ -165,7 +165,7 @@ class Recorded:
 
     @classmethod
     def of(cls, stage: Stage, batches: Iterable[Sequence[RequestRecord]], rules: Sequence[Rule]) -> "Recorded":
-        tally = Tally(rules, stage)
+        tally = RowCollector(rules, stage)
         for batch in batches:
             tally.add(batch)
         return tally.recorded(stage)

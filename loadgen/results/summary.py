@@ -12,8 +12,17 @@ from tokenplan.loadgen.results.client import merged_share
 from tokenplan.loadgen.results.cross_check import telemetry_warnings, with_our_account
 from tokenplan.loadgen.results.recorded import FAILED, OK, Floats, Recorded, Rows, defined, percentile
 from tokenplan.loadgen.results.verdict import judge, overall, sample_of
+from tokenplan.scenarios.records.stages import (
+    GRID,
+    Client,
+    EvidenceKind,
+    Latencies,
+    Latency,
+    RequestCounts,
+    StageSummary,
+    TokenTotals,
+)
 from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.stages import GRID, Client, Evidence, Latencies, Latency, Requests, StageSummary, TokenTotals
 
 LENGTH_TOLERANCE = 0.05
 _RATE_TOLERANCE = 0.1
@@ -38,7 +47,7 @@ def _latencies(recorded: Recorded, kind: int | None) -> Latencies:
         Latency(gaps.sum_us / len(gaps) / 1000, *(gaps.percentile_s(n) * 1000 for n in _RANKS)) if gaps.sum_us else None
     )
     return Latencies(
-        requests=Requests(len(rows), *np.bincount(rows["outcome"], minlength=3).tolist()),
+        requests=RequestCounts(len(rows), *np.bincount(rows["outcome"], minlength=3).tolist()),
         itl_ms=itl or Latency(),
         **{f"{name}_ms": _latency(rows[f"{name}_s"][ok]) for name in ("ttft", "first_answer", "tpot", "e2e")},
     )
@@ -137,7 +146,7 @@ def _client(recorded: Recorded) -> Client:
     )
 
 
-def summarize(recorded: Recorded, rules: Sequence[Rule], evidence: Evidence) -> StageSummary:
+def summarize(recorded: Recorded, rules: Sequence[Rule], evidence: EvidenceKind) -> StageSummary:
     stage, rows, ok = recorded.stage, recorded.rows, recorded.successful
     rules = () if stage.purpose in GRID else rules
     results = [judge(recorded, rule) for rule in rules]

@@ -26,8 +26,8 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, nctdtrit, ndtri
 
 from tokenplan.loadgen.results.recorded import FAILED, OK, UNFINISHED, Floats, Recorded, Rows, defined, percentile
+from tokenplan.scenarios.records.stages import STEADY, WATCHED, RuleResult
 from tokenplan.scenarios.sla import Metric, Rule, Verdict
-from tokenplan.scenarios.stages import STEADY, WATCHED, RuleResult
 
 RISK = 0.05
 UNDEFINED = "is undefined for answers that come in one piece"

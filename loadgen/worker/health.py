@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from tokenplan.loadgen.messages import Health
+from tokenplan.loadgen.client.messages import Health
 
 _STALL_ABOVE_S = 0.1
 _LEAST_S = 1.0  # shares of a shorter time are mostly noise

@@ -11,10 +11,10 @@ from locust import User
 from locust.exception import LocustError
 from msgspec.structs import replace
 
-from tokenplan.loadgen.exchange import Exchange
-from tokenplan.loadgen.prompts import Ask, PromptWriter
+from tokenplan.loadgen.client.exchange import Exchange
+from tokenplan.loadgen.client.prompts import Ask, PromptWriter
 from tokenplan.loadgen.worker.users import CLOCK, needs_portable, send_within, tell_locust, transport_for
-from tokenplan.scenarios.access import check_body, check_header
+from tokenplan.scenarios.workload.access import check_body, check_header
 from tokenplan.servers.endpoint import endpoint_at
 
 _writer = cache(PromptWriter)

@@ -22,7 +22,7 @@ from locust.rpc.protocol import Message
 from locust.runners import STATE_RUNNING, WorkerRunner
 
 from tokenplan import __version__
-from tokenplan.loadgen.messages import CHANNEL, Go, Joined, Route, Stop, decode_command, encode
+from tokenplan.loadgen.client.messages import CHANNEL, Go, Joined, Route, Stop, decode_command, encode
 from tokenplan.loadgen.worker.shift import REPORT_EVERY_S, Shift, StreamUser
 from tokenplan.servers.limits import allow_many_connections
 

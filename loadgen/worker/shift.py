@@ -18,15 +18,15 @@ from locust.exception import StopUser
 from locust.runners import Runner
 from msgspec.structs import replace
 
-from tokenplan.loadgen.exchange import Exchange
-from tokenplan.loadgen.messages import Order, Report
-from tokenplan.loadgen.prompts import Ask, Conversation, PromptWriter
-from tokenplan.loadgen.shapes import Users
+from tokenplan.loadgen.client.exchange import Exchange
+from tokenplan.loadgen.client.messages import Order, Report
+from tokenplan.loadgen.client.prompts import Ask, Conversation, PromptWriter
+from tokenplan.loadgen.client.shapes import Users
 from tokenplan.loadgen.worker.balancer import Balancer
 from tokenplan.loadgen.worker.health import HealthWatch
 from tokenplan.loadgen.worker.users import CLOCK, Transport, needs_portable, send_within, tell_locust, transport_for
-from tokenplan.scenarios.records import RequestRecord
-from tokenplan.scenarios.scripts import Script
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.workload.scripts import Script
 
 REPORT_EVERY_S = 0.1
 

@@ -19,8 +19,8 @@ import httptools
 from gevent.event import Event
 from gevent.socket import wait_read, wait_write
 
-from tokenplan.loadgen.exchange import Exchange
-from tokenplan.loadgen.portable import CONNECT_TIMEOUT_S
+from tokenplan.loadgen.client.exchange import Exchange
+from tokenplan.loadgen.client.portable import CONNECT_TIMEOUT_S
 from tokenplan.loadgen.worker.clock import HAS_STAMPS, SO_TIMESTAMPNS, STAMP_BYTES, Clock, unpack_stamp
 from tokenplan.servers.control import tls_context
 from tokenplan.servers.endpoint import Endpoint

@@ -5,11 +5,11 @@ from time import perf_counter
 import gevent
 from locust import User
 
-from tokenplan.loadgen.exchange import Exchange
-from tokenplan.loadgen.portable import PortableTransport, too_slow
+from tokenplan.loadgen.client.exchange import Exchange
+from tokenplan.loadgen.client.portable import PortableTransport, too_slow
 from tokenplan.loadgen.worker.clock import Clock
 from tokenplan.loadgen.worker.transport import SocketTransport
-from tokenplan.scenarios.records import RequestRecord
+from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.servers.control import proxy_for
 from tokenplan.servers.endpoint import Endpoint
 

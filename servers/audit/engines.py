@@ -1,6 +1,6 @@
 """The logs of LLM engines. A comment names the source of the phrases below it."""
 
-from tokenplan.servers.audit.signs import Need, Runtime, Sign, fewer
+from tokenplan.servers.audit.signs import RequiredLine, Runtime, Sign, fewer
 
 VLLM_START = r"Initializing an? (?:V\d )?LLM engine \(v"
 SGLANG_START = r"server_args=(?:ServerArgs\(|\{)"
@@ -170,9 +170,9 @@ ENGINES = (
         "vLLM",
         (VLLM_START, r"Starting vLLM ", r"Avg prompt throughput: ", r"\((?:APIServer|EngineCore)\w* pid="),
         (
-            Need(VLLM_START, _NO_START),
-            Need(SERVING, _NOT_SERVING),
-            Need(
+            RequiredLine(VLLM_START, _NO_START),
+            RequiredLine(SERVING, _NOT_SERVING),
+            RequiredLine(
                 r"Precompile all the subgraphs",
                 "the TPU's graphs were not compiled ahead, and it does not log those compiled under load",
                 only_with=r"\[tpu_runner\.py:",
@@ -183,19 +183,19 @@ ENGINES = (
     Runtime(
         "SGLang",
         (SGLANG_START, r"The server is fired up", r"Load weight begin\.", r"#running-req: "),
-        (Need(SGLANG_START, _NO_START), Need(SERVING, _NOT_SERVING)),
+        (RequiredLine(SGLANG_START, _NO_START), RequiredLine(SERVING, _NOT_SERVING)),
         _SGLANG_SIGNS,
     ),
     Runtime(
         "Ollama",
         (r"level=[A-Z]+ source=(?:routes|sched|server|runner|ggml|types)\.go:\d+ msg=",),
         (
-            Need(
+            RequiredLine(
                 r'msg="starting (?:runner|llama)',
                 "it does not show a model's load; give the log from before the first request",
             ),
-            Need(OLLAMA_LOADED, "it ends before a model had loaded"),
-            Need(OFFLOADED, _NO_LAYERS, moot_on_cpu=True),
+            RequiredLine(OLLAMA_LOADED, "it ends before a model had loaded"),
+            RequiredLine(OFFLOADED, _NO_LAYERS, moot_on_cpu=True),
         ),
         _OLLAMA_SIGNS,
         embeds=("llama.cpp",),
@@ -204,9 +204,9 @@ ENGINES = (
         "llama.cpp",
         (r"llama_model_loader: ", r"load_tensors: ", r"srv +(?:load_model|update_slots): ", r"slot +launch_slot_: "),
         (
-            Need(r"llama_model_loader: loaded meta data|load_model: loading model", _NO_START),
-            Need(r"server is listening on|: model loaded", _NOT_SERVING),
-            Need(OFFLOADED, f"{_NO_LAYERS}; start the server with a higher -lv", moot_on_cpu=True),
+            RequiredLine(r"llama_model_loader: loaded meta data|load_model: loading model", _NO_START),
+            RequiredLine(r"server is listening on|: model loaded", _NOT_SERVING),
+            RequiredLine(OFFLOADED, f"{_NO_LAYERS}; start the server with a higher -lv", moot_on_cpu=True),
         ),
         _LLAMA_SIGNS,
     ),

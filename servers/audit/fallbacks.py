@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tokenplan.scenarios.audits import Audit, Finding
+from tokenplan.scenarios.records.audits import Audit, Fallback
 from tokenplan.scenarios.secrets import names_a_secret
 from tokenplan.servers.audit.engines import ENGINES, SERVING, STARTS
 from tokenplan.servers.audit.graphs import GRAPH_RUNTIMES
@@ -42,7 +42,7 @@ def _gap(runtimes: list[Runtime], seen: set[str], on_cpu: bool) -> str | None:
 def audit_lines(lines: Iterable[str], *, on_cpu: bool = False, secrets: Collection[str] = ()) -> Audit:
     """With `on_cpu`, the candidate is meant to run on the CPU, and is not blamed for that."""
     seen: set[str] = set()
-    quoted: dict[str, Finding] = {}
+    quoted: dict[str, Fallback] = {}
     ranks: dict[str, int] = {}  # of the signs with one sentence, the one listed first gives the quote
     counts: Counter[str] = Counter()
     signs = [sign for sign in _SIGNS if not (on_cpu and sign.fine_on_cpu)]
@@ -55,7 +55,7 @@ def audit_lines(lines: Iterable[str], *, on_cpu: bool = False, secrets: Collecti
                 sentence = sign.sentence.format(**match.groupdict())
                 if rank < ranks[sentence] if sentence in ranks else len(ranks) < MAX_FINDINGS:
                     ranks[sentence] = rank
-                    quoted[sentence] = Finding(
+                    quoted[sentence] = Fallback(
                         kind=sign.kind,
                         sentence=without_secrets(sentence, secrets),
                         line=quote(line, match, secrets),

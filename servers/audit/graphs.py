@@ -6,7 +6,7 @@ A comment names the source of the phrases below it. Most of them tell of placeme
 import re
 from collections.abc import Callable
 
-from tokenplan.servers.audit.signs import Need, Runtime, Sign, fewer
+from tokenplan.servers.audit.signs import RequiredLine, Runtime, Sign, fewer
 
 _ALL_ON_CPU = "The whole graph runs on the CPU."
 _PART = "Only {some} of {all} nodes run on the accelerator."
@@ -35,7 +35,7 @@ GRAPH_RUNTIMES = (
         "QNN",
         (r"supported by QNN", r"nodes in QNN EP", r"TfLiteQnnDelegate"),
         (
-            Need(
+            RequiredLine(
                 rf"nodes supported by QNN: \d|All nodes placed on \[QNN|{_REPLACING}|nodes delegated out of",
                 "it does not say how many nodes QNN took; log at level INFO or below",
             ),
@@ -53,7 +53,7 @@ GRAPH_RUNTIMES = (
         (r":onnxruntime:", r"ExecutionProvider"),
         (
             # OpenVINO's provider may itself run on the CPU.
-            Need(
+            RequiredLine(
                 r"All nodes placed on \[(?!OpenVINO)|Node\(s\) placed on \[(?!OpenVINO)",
                 "it does not say on which device the nodes run; set the session's log_severity_level to 0",
             ),
@@ -80,7 +80,7 @@ GRAPH_RUNTIMES = (
         "LiteRT",
         (r"TensorFlow Lite ", r"node\(s\) with delegate \(", r"nodes delegated out of", r"operations will run on the "),
         (
-            Need(
+            RequiredLine(
                 r"Replacing \d+ out of \d+ node\(s\) with delegate|nodes delegated out of",
                 'it does not say how many nodes were delegated ("Replacing N out of N"); log at level VERBOSE',
             ),
@@ -102,7 +102,7 @@ GRAPH_RUNTIMES = (
         "OpenVINO",
         (r"Loading OpenVINO Runtime", _DEVICES),
         (
-            Need(
+            RequiredLine(
                 rf"{_DEVICES}[ \[']*[A-Z]PU",
                 "it does not name the devices that ran the model; print the compiled model's EXECUTION_DEVICES",
             ),
@@ -120,9 +120,11 @@ GRAPH_RUNTIMES = (
         "TensorRT DLA",
         (_DLA_ASKED, r" on DLA[,.]"),
         (
-            Need(r"\[DlaLayer\]", "it does not list the DLA's layers; give the log of the engine's build, verbose"),
-            Need(r"Layers [Rr]unning on GPU", "it ends before the list of the GPU's layers"),
-            Need(r"Engine built in|&&&& PASSED", "it ends before the engine was built"),
+            RequiredLine(
+                r"\[DlaLayer\]", "it does not list the DLA's layers; give the log of the engine's build, verbose"
+            ),
+            RequiredLine(r"Layers [Rr]unning on GPU", "it ends before the list of the GPU's layers"),
+            RequiredLine(r"Engine built in|&&&& PASSED", "it ends before the engine was built"),
         ),
         (
             _left_on_gpu(r"on DLA, falling back to GPU"),
@@ -135,8 +137,10 @@ GRAPH_RUNTIMES = (
         "RKNN",
         (r" RKNN: ", r"OpType +DataType +Target"),
         (
-            Need(r"OpType +DataType +Target", "it lacks the table of layers; convert the model with verbose=True"),
-            Need(r" OutputOperator +\w+ +CPU", "it ends before the table of layers does"),
+            RequiredLine(
+                r"OpType +DataType +Target", "it lacks the table of layers; convert the model with verbose=True"
+            ),
+            RequiredLine(r" OutputOperator +\w+ +CPU", "it ends before the table of layers does"),
         ),
         (
             _left(
@@ -150,11 +154,11 @@ GRAPH_RUNTIMES = (
         "Edge TPU compiler",
         (r"Edge TPU Compiler version", r"Mapped to Edge TPU", r"operations that will run on Edge TPU"),
         (
-            Need(
+            RequiredLine(
                 r"Number of operations that will run on CPU: \d|Compilation succeeded!",
                 "it lacks the compiler's summary; give all that edgetpu_compiler printed",
             ),
-            Need(
+            RequiredLine(
                 r"Total number of operations: \d|operations that will run on Edge TPU",
                 "it lacks the count of operations; give all that edgetpu_compiler printed",
             ),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tokenplan.scenarios.audits import FindingKind
+from tokenplan.scenarios.records.audits import FindingKind
 
 
 def fewer(match: re.Match[str]) -> bool:
@@ -22,7 +22,7 @@ class Sign:
 
 
 @dataclass(frozen=True)
-class Need:
+class RequiredLine:
     pattern: str
     otherwise: str
     moot_on_cpu: bool = False
@@ -33,6 +33,6 @@ class Need:
 class Runtime:
     name: str
     marks: tuple[str, ...]  # any of these patterns shows that the log is this runtime's
-    needs: tuple[Need, ...]
+    needs: tuple[RequiredLine, ...]
     signs: tuple[Sign, ...]
     embeds: tuple[str, ...] = ()  # runtimes whose lines are part of its own log

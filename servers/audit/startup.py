@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from tokenplan.scenarios.audits import LogFacts
+from tokenplan.scenarios.records.audits import LogFacts
 from tokenplan.servers.audit.engines import OLLAMA_LOADED, SGLANG_START, VLLM_START
 from tokenplan.servers.audit.lines import log_lines, scan
 

@@ -33,7 +33,7 @@ class _Part(msgspec.Struct):
     text: str = ""
 
 
-class _Message(msgspec.Struct):
+class _ChatMessage(msgspec.Struct):
     content: str | list[_Part] | None = None
 
     @property
@@ -47,7 +47,7 @@ class _StreamOptions(msgspec.Struct):
 
 class _Body(msgspec.Struct):
     model: str = ""
-    messages: list[_Message] = []
+    messages: list[_ChatMessage] = []
     prompt: str | list[int] = ""
     max_tokens: _Tokens | None = None
     max_completion_tokens: _Tokens | None = None

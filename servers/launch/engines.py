@@ -13,7 +13,7 @@ from threading import Event
 
 from tokenplan.scenarios.errors import InputError, ServerError
 from tokenplan.scenarios.secrets import with_public_urls
-from tokenplan.scenarios.variants import SEARCHED
+from tokenplan.scenarios.study.variants import SEARCHED
 from tokenplan.servers.control import get_page, http_client, served_models
 from tokenplan.servers.endpoint import Endpoint
 from tokenplan.servers.launch import containers, llamacpp, ollama, sglang, vllm

@@ -4,7 +4,7 @@ import math
 import re
 from functools import partial
 
-from tokenplan.scenarios.setups import MemoryFit
+from tokenplan.scenarios.records.setups import MemoryFit
 from tokenplan.servers.launch.settings import Launch, flags_in
 from tokenplan.servers.launch.weights import ModelSize
 

@@ -7,8 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tokenplan.scenarios import units
-from tokenplan.scenarios.secrets import names_a_secret
-from tokenplan.scenarios.settings import (
+from tokenplan.scenarios.files.settings import (
     Count,
     Duration,
     FilePath,
@@ -19,6 +18,7 @@ from tokenplan.scenarios.settings import (
     beside_the_file,
     refuse,
 )
+from tokenplan.scenarios.secrets import names_a_secret
 
 Platform = Literal["cuda", "rocm", "cpu", "tpu", "gaudi", "neuron"]
 

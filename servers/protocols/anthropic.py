@@ -5,40 +5,40 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count, message_in
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, only, system_apart
 
 _VERSION = "2023-06-01"  # the next one refuses a temperature
 
 
-class _Usage(msgspec.Struct, gc=False):
+class _AnthropicUsage(msgspec.Struct, gc=False):
     input_tokens: int | None = None
     cache_creation_input_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     output_tokens: int | None = None
 
 
-class _Message(msgspec.Struct, gc=False):
-    usage: _Usage | None = None
+class _AnthropicMessage(msgspec.Struct, gc=False):
+    usage: _AnthropicUsage | None = None
 
 
-class _Delta(msgspec.Struct, gc=False):
+class _AnthropicDelta(msgspec.Struct, gc=False):
     text: str | None = None
     thinking: str | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _AnthropicEvent(msgspec.Struct, gc=False):
     type: str = ""
-    message: _Message | str | None = None
-    delta: _Delta | None = None
-    usage: _Usage | None = None
+    message: _AnthropicMessage | str | None = None
+    delta: _AnthropicDelta | None = None
+    usage: _AnthropicUsage | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode = msgspec.json.Decoder(_AnthropicEvent).decode
 
 
 class AnthropicAnswer(Answer):
@@ -52,7 +52,7 @@ class AnthropicAnswer(Answer):
             return self._say(delta.text or bool(delta.partial_json), delta.thinking)
         if event.error or event.type == "error":
             return self._fail(message_in(data))
-        if isinstance(event.message, _Message) and event.message.usage:
+        if isinstance(event.message, _AnthropicMessage) and event.message.usage:
             self._count_input(event.message.usage)  # its output count is only a first token or so
         if event.usage:
             self._count_input(event.usage)
@@ -62,7 +62,7 @@ class AnthropicAnswer(Answer):
         self._ended |= event.type == "message_stop"
         return False
 
-    def _count_input(self, usage: _Usage) -> None:
+    def _count_input(self, usage: _AnthropicUsage) -> None:
         """The prompt is counted in three parts, and a later event may restate any of them."""
         if usage.input_tokens is not None:
             self._fresh = count(usage.input_tokens)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count
 from tokenplan.servers.protocols.frames import FrameDecoder
 from tokenplan.servers.protocols.wire import Fields, Wire, system_apart
@@ -18,28 +18,28 @@ class _Piece(msgspec.Struct, gc=False):
     input: str | None = None
 
 
-class _Delta(msgspec.Struct, gc=False, rename="camel"):
+class _BedrockDelta(msgspec.Struct, gc=False, rename="camel"):
     text: str | None = None
     reasoning_content: _Piece | None = None
     tool_use: _Piece | None = None
 
 
-class _Usage(msgspec.Struct, gc=False, rename="camel"):
+class _BedrockUsage(msgspec.Struct, gc=False, rename="camel"):
     input_tokens: int | None = None  # neither read from the cache nor written to it
     output_tokens: int | None = None
     cache_read_input_tokens: int | None = None
     cache_write_input_tokens: int | None = None
 
 
-class _Event(msgspec.Struct, gc=False, rename="camel"):
+class _BedrockEvent(msgspec.Struct, gc=False, rename="camel"):
     """The kinds of event share no field, so the frame's own label is not needed."""
 
-    delta: _Delta | None = None
+    delta: _BedrockDelta | None = None
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    usage: _BedrockUsage | None = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode = msgspec.json.Decoder(_BedrockEvent).decode
 
 
 class BedrockAnswer(Answer):

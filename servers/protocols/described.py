@@ -9,7 +9,7 @@ from tokenplan.servers.protocols.answer import Answer, count
 from tokenplan.servers.protocols.framing import FRAMINGS
 
 
-class Reading(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class EventContent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     """What one event says."""
 
     text: str | None = None
@@ -26,7 +26,13 @@ class DescribedAnswer(Answer):
     unreadable = "an event does not fit the protocol as described"
 
     def __init__(
-        self, keep_text: bool, read: Callable[[Any], Reading], *, framing: str, cumulative: bool, marks_its_end: bool
+        self,
+        keep_text: bool,
+        read: Callable[[Any], EventContent],
+        *,
+        framing: str,
+        cumulative: bool,
+        marks_its_end: bool,
     ) -> None:
         super().__init__(keep_text, FRAMINGS[framing]())
         self._reading_of, self._cumulative, self.marks_its_end = read, cumulative, marks_its_end

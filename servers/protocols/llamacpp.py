@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only
 
@@ -14,7 +14,7 @@ class _Timings(msgspec.Struct, gc=False):
     cache_n: int | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _LlamaCppEvent(msgspec.Struct, gc=False):
     content: str | None = None
     stop: bool = False
     tokens_evaluated: int | None = None
@@ -24,7 +24,7 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode = msgspec.json.Decoder(_LlamaCppEvent).decode
 
 
 class LlamaCppAnswer(Answer):

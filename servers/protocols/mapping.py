@@ -8,9 +8,9 @@ import jmespath
 import msgspec
 from jmespath.exceptions import JMESPathError, UnknownFunctionError
 
-from tokenplan.scenarios.scripts import Message
 from tokenplan.scenarios.secrets import secrets_in_fields
-from tokenplan.servers.protocols.described import DescribedAnswer, Reading
+from tokenplan.scenarios.workload.scripts import Message
+from tokenplan.servers.protocols.described import DescribedAnswer, EventContent
 from tokenplan.servers.protocols.framing import FRAMINGS
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text, laid_over
 
@@ -77,7 +77,7 @@ class StreamMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 
     @property
     def expressions(self) -> dict[str, str]:
-        return {key: given for key in Reading.__struct_fields__ if (given := getattr(self, key)) is not None}
+        return {key: given for key in EventContent.__struct_fields__ if (given := getattr(self, key)) is not None}
 
     def problems(self) -> Iterator[tuple[str, str]]:
         """Each as its key and what is wrong with it."""
@@ -114,9 +114,9 @@ class Mapped(Wire):
         template = laid_over(self._mapping.request, self._mapping.force_length if "force_length" in wanted else {})
         return dict(_filled(template, values | {"model": model}))
 
-    def _read(self, event: Any) -> Reading:
+    def _read(self, event: Any) -> EventContent:
         try:
-            return msgspec.convert({key: search(event) for key, search in self._searches.items()}, Reading)
+            return msgspec.convert({key: search(event) for key, search in self._searches.items()}, EventContent)
         except TypeError as error:  # JMESPath lets a comparison of unlike values through
             raise ValueError(error) from None
 

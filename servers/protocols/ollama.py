@@ -5,20 +5,20 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count
 from tokenplan.servers.protocols.framing import LineDecoder
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text
 
 
-class _Message(msgspec.Struct, gc=False):
+class _OllamaMessage(msgspec.Struct, gc=False):
     content: str | None = None
     thinking: str | None = None
     tool_calls: Any = None
 
 
 class _Line(msgspec.Struct, gc=False):
-    message: _Message | None = None
+    message: _OllamaMessage | None = None
     response: str | None = None
     thinking: str | None = None
     done: bool = False

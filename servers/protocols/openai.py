@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count, message_in
 from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, as_text, only
 
 
-class _Delta(msgspec.Struct, gc=False):
+class _OpenAiDelta(msgspec.Struct, gc=False):
     content: Any = None
     reasoning: Any = None
     reasoning_content: Any = None
@@ -20,7 +20,7 @@ class _Delta(msgspec.Struct, gc=False):
 
 
 class _Choice(msgspec.Struct, gc=False):
-    delta: _Delta | None = None
+    delta: _OpenAiDelta | None = None
     text: str | None = None
     finish_reason: str | None = None
 
@@ -29,7 +29,7 @@ class _PromptDetails(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
 
 
-class _Usage(msgspec.Struct, gc=False):
+class _OpenAiUsage(msgspec.Struct, gc=False):
     prompt_tokens_details: _PromptDetails | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -37,12 +37,12 @@ class _Usage(msgspec.Struct, gc=False):
 
 class _Chunk(msgspec.Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: _OpenAiUsage | None = None
     error: Any = None
     object: str | None = None
 
 
-_NO_DELTA = _Delta()
+_NO_DELTA = _OpenAiDelta()
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count, message_in
 from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, only
 
@@ -20,7 +20,7 @@ class _InputDetails(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
 
 
-class _Usage(msgspec.Struct, gc=False):
+class _ResponsesUsage(msgspec.Struct, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
     input_tokens_details: _InputDetails | None = None
@@ -31,19 +31,19 @@ class _Incomplete(msgspec.Struct, gc=False):
 
 
 class _Response(msgspec.Struct, gc=False):
-    usage: _Usage | None = None
+    usage: _ResponsesUsage | None = None
     error: Any = None
     incomplete_details: _Incomplete | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _ResponsesEvent(msgspec.Struct, gc=False):
     type: str = ""
     delta: Any = None
     response: _Response | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode = msgspec.json.Decoder(_ResponsesEvent).decode
 
 
 class ResponsesAnswer(Answer):

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only
 
@@ -22,14 +22,14 @@ class _Meta(msgspec.Struct, gc=False):
     finish_reason: _Finish | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _SglangEvent(msgspec.Struct, gc=False):
     text: str | None = None
     output_ids: msgspec.Raw = msgspec.Raw()  # left undecoded, since it grows with every event
     meta_info: _Meta | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode = msgspec.json.Decoder(_SglangEvent).decode
 
 
 class SGLangAnswer(Answer):

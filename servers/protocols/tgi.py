@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text
 
@@ -20,14 +20,14 @@ class _Details(msgspec.Struct, gc=False):
     input_length: int | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _TgiEvent(msgspec.Struct, gc=False):
     token: _Token | None = None
     generated_text: str | None = None
     details: _Details | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode = msgspec.json.Decoder(_TgiEvent).decode
 
 
 class TGIAnswer(Answer):

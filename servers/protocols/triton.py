@@ -5,21 +5,21 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only
 
 _PATH = "/v2/models/{model}/generate_stream"
 
 
-class _Event(msgspec.Struct, gc=False):
+class _TritonEvent(msgspec.Struct, gc=False):
     text_output: str | None = None
     num_input_tokens: int | None = None
     num_output_tokens: int | None = None  # of this event alone
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode = msgspec.json.Decoder(_TritonEvent).decode
 
 
 class TritonAnswer(Answer):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.scripts import Message
+from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, message_in
 
 Fields = dict[str, Any]

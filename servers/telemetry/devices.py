@@ -6,8 +6,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import TypeVar
 
-from tokenplan.scenarios.telemetry import DeviceFigures
-from tokenplan.servers.telemetry.sampling import Reading, Span, Unreadable
+from tokenplan.scenarios.records.telemetry import DeviceFigures
+from tokenplan.servers.telemetry.sampling import Reading, SourceUnreadable, Span
 
 T = TypeVar("T")
 MIB = 2**20
@@ -59,7 +59,7 @@ def _refreshed(history: History, span: Span) -> History:
     """An exporter repeats its last sample. Only a change is news, and the window's first may tell of before it."""
     changes = span.inside([later for earlier, later in pairwise(history) if later.value != earlier.value])[1:]
     if len(changes) < _FEWEST_REFRESHES:
-        raise Unreadable(
+        raise SourceUnreadable(
             f"it refreshed fewer than {_FEWEST_REFRESHES + 1} times across a stage's window; "
             "make it sample every second (dcgm-exporter --collect-interval 1000)"
         )

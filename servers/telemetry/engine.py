@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from tokenplan.scenarios.telemetry import Counted, EngineFigures, Gauge
+from tokenplan.scenarios.records.telemetry import Counted, EngineFigures, Gauge
 from tokenplan.servers.telemetry.prometheus import LINGERING, SHARES, EngineState
 from tokenplan.servers.telemetry.sampling import Reading, Span
 

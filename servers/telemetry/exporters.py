@@ -8,7 +8,7 @@ from tokenplan.scenarios.secrets import redact
 from tokenplan.servers.telemetry.devices import MIB, DeviceState, nvidia_throttles, of_all, scaled
 from tokenplan.servers.telemetry.ownership import Device
 from tokenplan.servers.telemetry.prometheus import samples_of
-from tokenplan.servers.telemetry.sampling import Unreadable
+from tokenplan.servers.telemetry.sampling import SourceUnreadable
 
 # Each figure's factor to our unit, and its series, the best first. AMD's may carry the prefix amd_.
 _SERIES = {
@@ -43,7 +43,7 @@ _WANTED = {prefix + name for name in _NAMES for prefix in ("", "amd_")}
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExporterPage:
     state: DeviceState
     driver: str | None
     limit_w: float | None
@@ -53,7 +53,7 @@ def _label(labels: dict[str, str], *names: str) -> str | None:
     return next((redact(labels[name][:100], ()) for name in names if labels.get(name)), None)
 
 
-def _exported(values: dict[str, float], labels: dict[str, str]) -> Exported:
+def _exported(values: dict[str, float], labels: dict[str, str]) -> ExporterPage:
     def get(figure: str) -> float | None:
         factor, names = _SERIES[figure]
         found = (values[name] for name in names.split() if name in values)
@@ -72,10 +72,10 @@ def _exported(values: dict[str, float], labels: dict[str, str]) -> Exported:
         throttles=nvidia_throttles(get("reasons")),
         throttle_counters={cause: sum(counts) for cause, counts in counters.items() if counts},
     )
-    return Exported(state, _label(labels, "dcgm_fi_driver_version", "driver_version"), get("limit_w"))
+    return ExporterPage(state, _label(labels, "dcgm_fi_driver_version", "driver_version"), get("limit_w"))
 
 
-def parse_exporter(page: str) -> dict[Device, Exported]:
+def parse_exporter(page: str) -> dict[Device, ExporterPage]:
     """A device that several pods share is listed for each, and counts once."""
     values: dict[Device, dict[str, float]] = defaultdict(dict)
     labels_of: dict[Device, dict[str, str]] = defaultdict(dict)
@@ -88,5 +88,5 @@ def parse_exporter(page: str) -> dict[Device, Exported]:
                 values[device][name.removeprefix("amd_")] = sample.value
                 labels_of[device] |= labels
     if not values:
-        raise Unreadable("it has no series of dcgm-exporter or of AMD's exporter")
+        raise SourceUnreadable("it has no series of dcgm-exporter or of AMD's exporter")
     return {device: _exported(own, labels_of[device]) for device, own in values.items()}

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from tokenplan.scenarios.telemetry import HostFigures
-from tokenplan.servers.telemetry.sampling import Opened, Reading, Span, Unreadable
+from tokenplan.scenarios.records.telemetry import HostFigures
+from tokenplan.servers.telemetry.sampling import Opened, Reading, SourceUnreadable, Span
 from tokenplan.servers.telemetry.settings import Sources
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -48,7 +48,7 @@ def _read() -> HostState:
 @contextlib.contextmanager
 def host_source(sources: Sources) -> Opened[HostState]:
     if not (sources.pid or isinstance(sources.devices, str) or listeners(sources.urls)):
-        raise Unreadable("the server is on another host")
+        raise SourceUnreadable("the server is on another host")
     yield _read
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenplan.servers.telemetry.devices import MIB, DeviceState, nvidia_throttles, scaled
 from tokenplan.servers.telemetry.ownership import Device
-from tokenplan.servers.telemetry.sampling import Unreadable
+from tokenplan.servers.telemetry.sampling import SourceUnreadable
 
 _AMD_THROTTLES = {
     "active_ppt_pwr": "power cap",
@@ -57,11 +57,13 @@ class Library(ABC):
 
     def devices(self) -> list[Device]:
         if self._api is None:
-            raise Unreadable(f"{self.module} cannot be imported; install the driver and tokenplan[{self.extra}]")
+            raise SourceUnreadable(f"{self.module} cannot be imported; install the driver and tokenplan[{self.extra}]")
         try:
             self._handles = self._start()
         except Exception as error:
-            raise Unreadable(f"it did not start ({' '.join(str(error).split())[:100]}); check the driver") from None
+            raise SourceUnreadable(
+                f"it did not start ({' '.join(str(error).split())[:100]}); check the driver"
+            ) from None
         return self._list()
 
     def states(self, devices: Sequence[Device]) -> list[DeviceState]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from tokenplan.servers.telemetry.sampling import Unreadable
+from tokenplan.servers.telemetry.sampling import SourceUnreadable
 
 _NAME_THEM = "name the candidate's own with telemetry.device_ids"
 
@@ -45,7 +45,7 @@ def named(devices: Sequence[Device], ids: Sequence[str]) -> list[Device]:
     for name in ids:
         if (device := _find(devices, name, {one.index: one for one in devices})) is None or device in found:
             listed = ", ".join(one.index for one in devices)
-            raise Unreadable(f"{name} in telemetry.device_ids is not one more of its devices, which are {listed}")
+            raise SourceUnreadable(f"{name} in telemetry.device_ids is not one more of its devices, which are {listed}")
         found.append(device)
     return found
 
@@ -53,7 +53,7 @@ def named(devices: Sequence[Device], ids: Sequence[str]) -> list[Device]:
 def all_of(devices: Sequence[Device], count: int) -> list[Device]:
     if len(devices) != count:
         advice = _NAME_THEM if len(devices) > count else "check devices_per_replica"
-        raise Unreadable(f"it shows {len(devices)} devices and the candidate has {count}; {advice}")
+        raise SourceUnreadable(f"it shows {len(devices)} devices and the candidate has {count}; {advice}")
     return list(devices)
 
 
@@ -64,7 +64,9 @@ def of_processes(devices: Sequence[Device], count: int, pids: Sequence[int], var
         tree = {*pids, *(child.pid for root in roots for child in root.children(recursive=True))}
         if held := [one for one in devices if one.pids & tree]:
             if len(held) != count:
-                raise Unreadable(f"the engine holds {len(held)} devices and the candidate has {count}; {_NAME_THEM}")
+                raise SourceUnreadable(
+                    f"the engine holds {len(held)} devices and the candidate has {count}; {_NAME_THEM}"
+                )
             return held
         if variables and len(seen := visible(devices, variables, roots[0].environ())) >= count:
             return seen[:count]

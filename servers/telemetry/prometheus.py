@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from tokenplan.servers.control import get_page, http_client
-from tokenplan.servers.telemetry.sampling import Opened, Unreadable
+from tokenplan.servers.telemetry.sampling import Opened, SourceUnreadable
 from tokenplan.servers.telemetry.settings import Page
 
 _TIMEOUT_S = 10  # llama.cpp answers only between two steps
@@ -181,7 +181,7 @@ def parse_page(page: str) -> EngineState:
 
 def fetch(client: httpx.Client, url: str) -> str:
     if (body := get_page(client, url)) is None:
-        raise Unreadable("it did not answer with a page; check the URL, and that the server's metrics are on")
+        raise SourceUnreadable("it did not answer with a page; check the URL, and that the server's metrics are on")
     return body.decode(errors="replace")
 
 
@@ -200,7 +200,7 @@ def engine_source(page: Page) -> Opened[EngineState]:
             url = "/prometheus/metrics".join(url.rsplit("/metrics", 1))
             text = fetch(client, url)
         if (state := parse_page(text)).server is None:
-            raise Unreadable(f"it has no series of {', '.join(_SERVERS)}")
+            raise SourceUnreadable(f"it has no series of {', '.join(_SERVERS)}")
         return state
 
     with client_for(page) as client:

@@ -14,7 +14,7 @@ Source = AbstractContextManager[Callable[[], T]]
 Opened = Iterator[Callable[[], T]]
 
 
-class Unreadable(Exception):
+class SourceUnreadable(Exception):
     """Why a source gives nothing, in words that are safe to show."""
 
 
@@ -59,7 +59,9 @@ class Sampler(Generic[T]):
         threading.Thread(target=self._run, args=(source,), name=f"telemetry: {name}", daemon=True).start()
 
     def _note(self, error: Exception) -> None:
-        self.problem = str(error) if isinstance(error, Unreadable) else f"reading it failed ({type(error).__name__})"
+        self.problem = (
+            str(error) if isinstance(error, SourceUnreadable) else f"reading it failed ({type(error).__name__})"
+        )
 
     def _take(self, read: Callable[[], T], tick: int) -> None:
         try:

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.settings import OneOrMore, Settings, refuse
 from tokenplan.scenarios.secrets import public_url
-from tokenplan.scenarios.settings import OneOrMore, Settings, refuse
-from tokenplan.scenarios.urls import parse_url
+from tokenplan.scenarios.study.urls import parse_url
 from tokenplan.servers.endpoint import Endpoint
 
 LIBRARY_OF = {"cuda": "nvml", "rocm": "amdsmi"}

@@ -4,14 +4,14 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from tokenplan.scenarios.stages import TokenTotals
-from tokenplan.scenarios.telemetry import DeviceFigures, Telemetry
+from tokenplan.scenarios.records.stages import TokenTotals
+from tokenplan.scenarios.records.telemetry import DeviceFigures, Telemetry
 from tokenplan.servers.telemetry.devices import device_figures
 from tokenplan.servers.telemetry.engine import EngineHistory
 from tokenplan.servers.telemetry.hardware import device_source
 from tokenplan.servers.telemetry.host import host_figures, host_source
 from tokenplan.servers.telemetry.prometheus import engine_source
-from tokenplan.servers.telemetry.sampling import Sampler, Span, Unreadable
+from tokenplan.servers.telemetry.sampling import Sampler, SourceUnreadable, Span
 from tokenplan.servers.telemetry.settings import Page, Sources
 
 _PERIOD_S = 1.0
@@ -67,9 +67,9 @@ class Watch:
             return None
         try:
             if not (readings := list(sampler.readings)):
-                raise Unreadable
+                raise SourceUnreadable
             return device_figures(readings, span, sampler.name, exported=isinstance(self._sources.devices, Page))
-        except Unreadable as error:
+        except SourceUnreadable as error:
             notes.append(_note(sampler, str(error)))
             return None
 

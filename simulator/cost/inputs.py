@@ -1,7 +1,7 @@
 """A price as the flat list of figures that the cost's formulas take."""
 
-from tokenplan.scenarios.accounts import Input
-from tokenplan.scenarios.prices import Price
+from tokenplan.scenarios.records.accounts import Input
+from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.units import HOUR_S, MONTH_HOURS, MONTH_S
 
 _OF_A_BILL = ("per_million.", "minimum", "regional_premium", "exchange_rate")

@@ -9,9 +9,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from tokenplan.scenarios.accounts import Driver
-from tokenplan.simulator.arrays import Floats
+from tokenplan.scenarios.records.accounts import Driver
 from tokenplan.simulator.cost.lines import Prices, Usage, cost_of
+from tokenplan.simulator.kernel.arrays import Floats
 
 DRAWS = 1000
 DEMAND, GROWTH, LUCK = "demand", "growth", "luck"

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaincc, gammaln
 
-from tokenplan.simulator.arrays import Floats
-from tokenplan.simulator.curve import Curve
+from tokenplan.simulator.kernel.arrays import Floats
+from tokenplan.simulator.traffic.curve import Curve
 
 _LEVELS = 48
 

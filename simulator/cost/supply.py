@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenplan.scenarios.prices import Price
+from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.units import MONTH_S
-from tokenplan.simulator.arrays import Floats
 from tokenplan.simulator.cost.lines import Usage
-from tokenplan.simulator.cost.sizes import Sizes
 from tokenplan.simulator.cost.spill import Spill
-from tokenplan.simulator.layout import Layout, Siting
+from tokenplan.simulator.fleet.sizes import Sizes
+from tokenplan.simulator.kernel.arrays import Floats
+from tokenplan.simulator.runtime.layout import Layout, Siting
 
 FORECAST = np.ones((1, 1))
 

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from tokenplan.scenarios.profile import COSTS, Step
-from tokenplan.simulator.arrays import Floats
-from tokenplan.simulator.fit.observation import Observation, Trial
+from tokenplan.simulator.fit.observation import Guess, Observation
+from tokenplan.simulator.kernel.arrays import Floats
 
 # What is expected of each term, and how far from it is no surprise.
 _PRIORS = {
@@ -34,7 +34,7 @@ _NEGLIGIBLE = 0.001
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    trial: Trial
+    trial: Guess
     values: Floats
     misfit: float
     open_terms: tuple[str, ...]  # those that the data say little of
@@ -50,7 +50,7 @@ def _units(observations: Sequence[Observation]) -> Floats:
     return np.array([step_s, token_s, sequence_s, kv_s, prompt_s, pair_s, step_s, min(prompt_s, 3 * step_s), 1])
 
 
-def _with_costs(trial: Trial, values: Floats, units: Floats) -> Trial:
+def _with_costs(trial: Guess, values: Floats, units: Floats) -> Guess:
     # Six figures, as the file holds them, so that a saved profile gives the same plan.
     amounts = [float(f"{min(cost, 60):.6g}") * (cost >= 1e-12) for cost in (values * units).tolist()]
     costs = dict(zip(_PRIORS, amounts, strict=True))
@@ -60,7 +60,7 @@ def _with_costs(trial: Trial, values: Floats, units: Floats) -> Trial:
     return replace(trial, profile=trial.profile.model_copy(update={"step": step, "ingress_s": costs["ingress_s"]}))
 
 
-def solve(observations: Sequence[Observation], trial: Trial, start: Solution | None, steps: int) -> Solution:
+def solve(observations: Sequence[Observation], trial: Guess, start: Solution | None, steps: int) -> Solution:
     """`trial` gives all but the costs. `start` must be a solution for the same observations."""
     units, last = _units(observations), (np.zeros(0), np.zeros(0))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenplan.scenarios.profile import Fit, Profile
 from tokenplan.simulator.fit.costs import solve
-from tokenplan.simulator.fit.observation import Observation, Trial
+from tokenplan.simulator.fit.observation import Guess, Observation
 from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.fit.replays import Replay
 from tokenplan.simulator.fit.structure import FIRST_STEPS, Known, search
@@ -19,7 +19,7 @@ _LIMITS = ("max_batch", "kv_tokens", "token_budget")
 
 
 def _held_out_error(
-    replays: Sequence[Replay], points: Sequence[PointLoad], known: Known, final: Trial
+    replays: Sequence[Replay], points: Sequence[PointLoad], known: Known, final: Guess
 ) -> dict[str, float]:
     """The mean relative error of each figure: on the last third of each replay, and on each point in its turn."""
     errors: list[dict[str, tuple[float, int]]] = []

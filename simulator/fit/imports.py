@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tokenplan.loadgen.results.importers.checks import MOST_FAILED, Checked
-from tokenplan.scenarios.timings import MAX_USERS, TIMED, Point
+from tokenplan.loadgen.importers.checks import MOST_FAILED, Checked
+from tokenplan.scenarios.traces.timings import MAX_USERS, TIMED, Point
 from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.fit.replays import Replay
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tokenplan.scenarios.profile import Profile, Sweep
-from tokenplan.simulator.arrays import Floats
+from tokenplan.simulator.kernel.arrays import Floats
 
 # The relative difference that chance alone makes in a mean latency. It weighs the metrics against each other.
 SCATTER = {"ttft": 0.1, "tpot": 0.03, "e2e": 0.03, "throughput": 0.02}
 
 
 @dataclass(frozen=True)
-class Trial:
+class Guess:
     """A guess at what made the measurements."""
 
     profile: Profile
@@ -40,8 +40,8 @@ class Observation(Protocol):
     @property
     def typical(self) -> Typical: ...
 
-    def residuals(self, trial: Trial) -> Floats:
+    def residuals(self, trial: Guess) -> Floats:
         """Logarithms of simulated over measured latencies, in units of their scatter."""
 
-    def errors(self, trial: Trial) -> dict[str, tuple[float, int]]:
+    def errors(self, trial: Guess) -> dict[str, tuple[float, int]]:
         """Relative errors by names like ttft_p50, each with its weight."""

@@ -12,12 +12,12 @@ import numpy as np
 
 from tokenplan.loadgen.results.recorded import percentile
 from tokenplan.scenarios.profile import Profile, Sweep
-from tokenplan.scenarios.timings import TIMED, Point
-from tokenplan.scenarios.trace import Lengths
-from tokenplan.simulator.arrays import Floats
-from tokenplan.simulator.fit.observation import SCATTER, Trial, Typical
-from tokenplan.simulator.offers import Offer
-from tokenplan.simulator.simulation import closed_loop, open_loop
+from tokenplan.scenarios.traces.timings import TIMED, Point
+from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.simulator.fit.observation import SCATTER, Guess, Typical
+from tokenplan.simulator.kernel.arrays import Floats
+from tokenplan.simulator.kernel.simulation import closed_loop, open_loop
+from tokenplan.simulator.traffic.offers import Offer
 
 _OPEN_LOOP_REQUESTS = 1000
 _TAIL_SCATTER = 3  # times a mean's, for a percentile beside one
@@ -56,7 +56,7 @@ def as_swept(profile: Profile, point: Point, sweep: Sweep, replicas: int = 1) ->
 class PointLoad:
     point: Point
 
-    def ratios(self, trial: Trial) -> dict[str, float]:
+    def ratios(self, trial: Guess) -> dict[str, float]:
         offer, engine = offer_of(self.point, trial.sweep), as_swept(trial.profile, self.point, trial.sweep).engine
         [(arrivals_s, lengths)], ratios = offer.arrivals(), {}
         users = offer.concurrency
@@ -77,11 +77,11 @@ class PointLoad:
         has_middle = self.point.latencies_s.keys() & {f"{metric}_mean", f"{metric}_p50"}
         return SCATTER[metric] * (_TAIL_SCATTER if has_middle and statistic not in ("mean", "p50") else 1)
 
-    def residuals(self, trial: Trial) -> Floats:
+    def residuals(self, trial: Guess) -> Floats:
         ratios = self.ratios(trial)
         return np.array([math.log(ratio) / self._scatter(name) for name, ratio in ratios.items()])
 
-    def errors(self, trial: Trial) -> dict[str, tuple[float, int]]:
+    def errors(self, trial: Guess) -> dict[str, tuple[float, int]]:
         return {name: (abs(ratio - 1), 1) for name, ratio in self.ratios(trial).items()}
 
     @cached_property

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from tokenplan.loadgen.results.importers.checks import MOST_FAILED
+from tokenplan.loadgen.importers.checks import MOST_FAILED
 from tokenplan.loadgen.results.recorded import FAILED, OK, Recorded, defined, percentile
 from tokenplan.scenarios.profile import Profile
+from tokenplan.scenarios.records.stages import GRID, STEADY
 from tokenplan.scenarios.sla import Metric
-from tokenplan.scenarios.stages import GRID, STEADY
-from tokenplan.scenarios.timings import TIMED, RequestTable
-from tokenplan.scenarios.trace import Lengths
-from tokenplan.simulator.arrays import Floats, Integers
-from tokenplan.simulator.fit.observation import SCATTER, Trial, Typical
-from tokenplan.simulator.simulation import Simulated, closed_loop, open_loop
+from tokenplan.scenarios.traces.timings import TIMED, RequestTable
+from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.simulator.fit.observation import SCATTER, Guess, Typical
+from tokenplan.simulator.kernel.arrays import Floats, Integers
+from tokenplan.simulator.kernel.simulation import Simulated, closed_loop, open_loop
 
 MOST_TABLE_ROWS = 10_000
 _MOST_STAGE_ROWS = 1000  # or ten rounds, if that is more
@@ -139,7 +139,7 @@ class Replay:
                 groups.append((metric, matrix, matrix @ np.nan_to_num(measured_s)))
         return groups
 
-    def residuals(self, trial: Trial) -> Floats:
+    def residuals(self, trial: Guess) -> Floats:
         run = self.run(trial.profile)
         weight = max(math.sqrt(min(len(self.judged) / _FULL_WEIGHT_AT, 1)), _LEAST_WEIGHT)
         return np.concatenate([
@@ -148,7 +148,7 @@ class Replay:
             for metric, matrix, means_s in self._groups
         ])  # fmt: skip
 
-    def errors(self, trial: Trial) -> dict[str, tuple[float, int]]:
+    def errors(self, trial: Guess) -> dict[str, tuple[float, int]]:
         run, errors = self.run(trial.profile), {}
         for metric in TIMED:
             known = ~np.isnan(measured_s := self.measured_s[metric])

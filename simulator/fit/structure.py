@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenplan.scenarios.profile import Profile, Step, Sweep
 from tokenplan.simulator.fit.costs import Solution, solve
-from tokenplan.simulator.fit.observation import Observation, Trial
+from tokenplan.simulator.fit.observation import Guess, Observation
 from tokenplan.simulator.fit.points import PointLoad
 
 FIRST_STEPS, _MORE_STEPS = 30, 8
@@ -43,7 +43,7 @@ class Known:
         return {name: value for name, value in vars(self).items() if value is not None and name != "engine_batch"}
 
 
-def _changed(trial: Trial, change: Change) -> Trial:
+def _changed(trial: Guess, change: Change) -> Guess:
     own = {name: value for name, value in change.items() if name in Sweep.model_fields}
     profile = trial.profile.model_copy(update={name: change[name] for name in change.keys() - own.keys()})
     if profile.max_batch and profile.token_budget and profile.token_budget < profile.max_batch:
@@ -51,13 +51,13 @@ def _changed(trial: Trial, change: Change) -> Trial:
     return replace(trial, profile=profile, sweep=trial.sweep.model_copy(update=own))
 
 
-class _Search:
+class _StructureSearch:
     def __init__(self, observations: Sequence[Observation], known: Known) -> None:
         self._observations, self._known = observations, known
         self._each = [observation.typical for observation in observations]
         self._least_kv = max(typical.longest for typical in self._each) + math.ceil(known.tokens_per_step or 1)
         blank = Profile.model_construct(step=Step.model_construct(), **known.settings)
-        self.best = solve(observations, Trial(blank, Sweep()), None, FIRST_STEPS)
+        self.best = solve(observations, Guess(blank, Sweep()), None, FIRST_STEPS)
 
     def choose(
         self,
@@ -127,7 +127,7 @@ class _Search:
 
 
 def search(observations: Sequence[Observation], known: Known) -> Solution:
-    found = _Search(observations, known)
+    found = _StructureSearch(observations, known)
     if known.prefix_hits is None and any(observation.typical.shares_prefixes for observation in observations):
         found.choose([{"prefix_hits": 1.0}], margin=1)
     if any(isinstance(observation, PointLoad) and observation.point.concurrency for observation in observations):

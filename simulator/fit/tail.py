@@ -7,7 +7,7 @@ from tokenplan.loadgen.results.verdict import observed_s
 from tokenplan.scenarios.profile import Profile
 from tokenplan.scenarios.sla import Rule
 from tokenplan.simulator.fit.replays import Replay
-from tokenplan.simulator.tally import tail_name
+from tokenplan.simulator.replica.tally import tail_name
 
 
 def simulated_percentile_s(replay: Replay, profile: Profile, rule: Rule, kind: int | None) -> float | None:

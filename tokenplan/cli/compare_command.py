@@ -38,13 +38,13 @@ def compare(
     as_json: Json = False,
 ) -> int:
     """Judge a change: exit 1 if B is worse than A beyond noise."""
-    from tokenplan import comparing
     from tokenplan.cli.output import show
-    from tokenplan.comparison.runs import read_side
+    from tokenplan.commands.compare import verdict as comparing
+    from tokenplan.commands.compare.runs import read_side
     from tokenplan.loadgen.results.folder import write_file, writing
     from tokenplan.report.comparison import render_junit, render_markdown, show_comparison
     from tokenplan.scenarios import units
-    from tokenplan.scenarios.settings import parse_option
+    from tokenplan.scenarios.files.settings import parse_option
 
     share, names = parse_option("--tolerance", units.portion, tolerance), _names(candidate)
     _check_output("--markdown", markdown, ".md")

@@ -11,8 +11,8 @@ from tokenplan.cli.subject import with_subject
 from tokenplan.scenarios.errors import Exit, InputError
 
 if TYPE_CHECKING:
-    from tokenplan.documents import Estimate
-    from tokenplan.endpoints import Subject
+    from tokenplan.commands.endpoints import Subject
+    from tokenplan.schema.documents import Estimate
 
 _MAX_USERS = 16_384
 
@@ -20,9 +20,9 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the estimate, and send 
 
 
 def _only_estimate(estimate: "Estimate", as_json: bool) -> int:
-    from tokenplan import documents
     from tokenplan.cli.output import show
-    from tokenplan.estimates import describe_estimate
+    from tokenplan.measure.estimates import describe_estimate
+    from tokenplan.schema import documents
 
     show(documents.DryRun(estimate=estimate), as_json, lambda _, run: print(describe_estimate(run.estimate)))
     return Exit.DONE
@@ -52,10 +52,10 @@ def bench(
     as_json: Json = False,
 ) -> int:
     """Hold given loads on one endpoint."""
-    from tokenplan import endpoints
     from tokenplan.cli.loads import gap_cv_of, level_loads, replay_load
     from tokenplan.cli.output import TerminalProgress, show
-    from tokenplan.estimates import bench_estimate
+    from tokenplan.commands import endpoints
+    from tokenplan.measure.estimates import bench_estimate
     from tokenplan.report.terminal import show_bench
 
     if sum(given is not None for given in (concurrency, rate, trace)) > 1:
@@ -90,8 +90,8 @@ def search(
 ) -> int:
     """Find one endpoint's largest concurrency within an SLA."""
     from tokenplan.cli.output import TerminalProgress, show
-    from tokenplan.endpoints import search_endpoint
-    from tokenplan.estimates import search_estimate
+    from tokenplan.commands.endpoints import search_endpoint
+    from tokenplan.measure.estimates import search_estimate
     from tokenplan.report.terminal import show_bench
 
     if not subject.rules:
@@ -117,8 +117,8 @@ def worker(
 
     from tokenplan.cli.output import print_json
     from tokenplan.loadgen.swarm import work_for
-    from tokenplan.scenarios.settings import parse_option
-    from tokenplan.scenarios.study import parse_address
+    from tokenplan.scenarios.files.settings import parse_option
+    from tokenplan.scenarios.study.study import parse_address
 
     host, port = parse_option("--master", parse_address, master)
     wait_s = min(duration_s("--wait", wait), 300)

@@ -9,12 +9,12 @@ import numpy as np
 from tokenplan.cli.options import duration_s
 from tokenplan.loadgen.load import Load
 from tokenplan.scenarios import units
-from tokenplan.scenarios.cells import Floats
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.settings import Document, parse_option
-from tokenplan.scenarios.study import MAX_CONCURRENCY
-from tokenplan.scenarios.table_file import TableFile
-from tokenplan.scenarios.trace import Lengths, read_requests
+from tokenplan.scenarios.files.settings import Document, parse_option
+from tokenplan.scenarios.study.study import MAX_CONCURRENCY
+from tokenplan.scenarios.tables.cells import Floats
+from tokenplan.scenarios.tables.table_file import TableFile
+from tokenplan.scenarios.traces.trace import Lengths, read_requests
 
 _MAX_RATE = 100_000
 _MAX_REPLAY = 1_000_000

@@ -32,7 +32,7 @@ def fit(
 ) -> int:
     """Fit a replica's profile to measured latencies."""
     from tokenplan.cli.output import TerminalProgress, show
-    from tokenplan.fitting import fit_files
+    from tokenplan.commands.fit import fit_files
     from tokenplan.report.modelling import show_fit
     from tokenplan.simulator.fit.structure import Known
 
@@ -78,13 +78,13 @@ def simulate(
     as_json: Json = False,
 ) -> int:
     """Simulate a fleet of one profile under a load."""
-    from tokenplan import simulating
     from tokenplan.cli.offers import Asked, fleet_of
     from tokenplan.cli.options import rules_of, workload_of
     from tokenplan.cli.output import TerminalProgress, show
+    from tokenplan.commands import simulate as simulating
     from tokenplan.report.modelling import show_simulation
+    from tokenplan.scenarios.files.settings import parse_option
     from tokenplan.scenarios.profile import load_profile
-    from tokenplan.scenarios.settings import parse_option
 
     asked = Asked(concurrency, rate, trace, traffic, points, requests, duration, gap_cv, speed, seed)
     asked.check(has_lengths=bool(input_tokens or output_tokens or workload))
@@ -99,7 +99,7 @@ def simulate(
     chosen = workload_of(workload, {"input_tokens": input_tokens, "output_tokens": output_tokens})
     rules = parse_option("--sla", lambda _: chosen.rules(rules_of(sla, more_rules)), None)
     settings = fleet_of(fleet, {"routing": routing, "max_queue": max_queue, "timeout": timeout})
-    bench = simulating.Bench(
+    bench = simulating.Testbed(
         load_profile(profile), replicas, replicas_per_node, settings, rules, seed, chosen.population.names
     )
     lengths, notes = chosen.lengths, chosen.warnings

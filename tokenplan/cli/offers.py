@@ -7,15 +7,15 @@ from typing import Any
 from tokenplan.cli.loads import parse_rate, parse_users, trace_part
 from tokenplan.cli.options import duration_s
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.fleet import Fleet
-from tokenplan.scenarios.settings import Document, parse_option, parse_options
-from tokenplan.scenarios.timings import Point, PointTable, read_timings
-from tokenplan.scenarios.trace import Lengths
-from tokenplan.scenarios.traffic import Traffic
+from tokenplan.scenarios.files.settings import Document, parse_option, parse_options
+from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.traces.timings import Point, PointTable, read_timings
+from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.units import DAY_S
-from tokenplan.simulator import offers
-from tokenplan.simulator.curve import Curve
-from tokenplan.simulator.demand import Demand
+from tokenplan.scenarios.workload.traffic import Traffic
+from tokenplan.simulator.traffic import offers
+from tokenplan.simulator.traffic.curve import Curve
+from tokenplan.simulator.traffic.demand import Demand
 
 _USUAL_REQUESTS = 10_000
 _MOST_REQUESTS = 2 * 10**9

@@ -9,7 +9,7 @@ from tokenplan.scenarios.errors import InputError
 
 if TYPE_CHECKING:
     from tokenplan.scenarios.sla import Rule
-    from tokenplan.scenarios.workload import Workload
+    from tokenplan.scenarios.workload.workload import Workload
     from tokenplan.servers.protocols.mapping import StreamMapping
 
 Texts = list[str] | None
@@ -23,14 +23,14 @@ OptionalOut = Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="
 
 def duration_s(flag: str, text: str) -> float:
     from tokenplan.scenarios import units
-    from tokenplan.scenarios.settings import parse_option
+    from tokenplan.scenarios.files.settings import parse_option
 
     return parse_option(flag, lambda value: units.positive(units.seconds(value)), text)
 
 
 def workload_of(file: Path | None, given: dict[str, Any]) -> "Workload":
-    from tokenplan.scenarios.settings import Document, parse_options
-    from tokenplan.scenarios.workload import DEFAULT_LENGTHS, Workload
+    from tokenplan.scenarios.files.settings import Document, parse_options
+    from tokenplan.scenarios.workload.workload import DEFAULT_LENGTHS, Workload
 
     if file is None:
         defaults = {} if given.get("prompts") else DEFAULT_LENGTHS
@@ -43,7 +43,7 @@ def workload_of(file: Path | None, given: dict[str, Any]) -> "Workload":
 def protocol_of(given: str | None) -> "str | StreamMapping | None":
     if given is None or not given.endswith((".yaml", ".yml", ".json")):
         return given
-    from tokenplan.scenarios.settings import Document
+    from tokenplan.scenarios.files.settings import Document
     from tokenplan.servers.protocol_block import protocol_in
 
     if (protocol := protocol_in(Document(Path(given)), ("protocol",))) is None:
@@ -52,7 +52,7 @@ def protocol_of(given: str | None) -> "str | StreamMapping | None":
 
 
 def rules_of(sla: Texts, more_rules: Texts) -> tuple["Rule", ...]:
-    from tokenplan.scenarios.settings import parse_option
+    from tokenplan.scenarios.files.settings import parse_option
     from tokenplan.scenarios.sla import parse_rule
 
     if more_rules and not sla:

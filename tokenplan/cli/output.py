@@ -14,10 +14,10 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from tokenplan.documents import Plan
 from tokenplan.loadgen.progress import Progress
 from tokenplan.report import terminal, wording
-from tokenplan.scenarios.stages import GRID, StageSummary
+from tokenplan.scenarios.records.stages import GRID, StageSummary
+from tokenplan.schema.documents import Plan
 
 T = TypeVar("T")
 

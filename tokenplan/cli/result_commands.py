@@ -9,7 +9,7 @@ from tokenplan.cli.options import Json, Sla, Texts
 from tokenplan.scenarios.errors import Exit, InputError
 
 if TYPE_CHECKING:
-    from tokenplan.scenarios.result_files import Layout
+    from tokenplan.scenarios.study.result_files import ResultColumns
 
 Columns = Annotated[Texts, Option(metavar="NAME=HEADER", help="A table's own header, like e2e_s=latency. Repeatable.")]
 Units = Annotated[Texts, Option(metavar="NAME=UNIT", help="Of a time column, like ttft=s. Repeatable.")]
@@ -27,9 +27,11 @@ def _pairs(flag: str, texts: Texts) -> dict[str, str]:
     return found
 
 
-def layout_of(columns: Texts, units: Texts, where: Texts, inputs: float | None, outputs: float | None) -> "Layout":
-    from tokenplan.scenarios.result_files import Layout
-    from tokenplan.scenarios.settings import parse_options
+def layout_of(
+    columns: Texts, units: Texts, where: Texts, inputs: float | None, outputs: float | None
+) -> "ResultColumns":
+    from tokenplan.scenarios.files.settings import parse_options
+    from tokenplan.scenarios.study.result_files import ResultColumns
 
     given = {
         "columns": _pairs("--column", columns),
@@ -37,7 +39,7 @@ def layout_of(columns: Texts, units: Texts, where: Texts, inputs: float | None, 
         "where": _pairs("--where", where),
     }
     try:
-        return parse_options(Layout, given | {"input_tokens": inputs, "output_tokens": outputs})
+        return parse_options(ResultColumns, given | {"input_tokens": inputs, "output_tokens": outputs})
     except InputError as error:
         raise InputError(str(error).replace("--columns:", "--column:").replace("--units:", "--unit:")) from None
 
@@ -56,7 +58,7 @@ def import_(
     """Read other tools' benchmark results, as stages."""
     from tokenplan.cli.options import rules_of
     from tokenplan.cli.output import show
-    from tokenplan.importing import import_files
+    from tokenplan.inputs.imports import import_files
     from tokenplan.report.imports import show_import
 
     # Every rule after the first that follows --sla arrives among the files.
@@ -78,7 +80,7 @@ def export(
 ) -> int:
     """Write a run's stages and requests as CSV and Parquet."""
     from tokenplan.cli.output import show
-    from tokenplan.exporting import export_run
+    from tokenplan.commands.export import export_run
     from tokenplan.report.console import say
 
     result = export_run(run, out or run / "export")

@@ -22,8 +22,8 @@ def init(
 ) -> int:
     """Write a commented study to start from."""
     from tokenplan.cli.output import print_json
-    from tokenplan.pricing import stale_price
-    from tokenplan.scenarios.studies import shipped
+    from tokenplan.plan.pricing import stale_price
+    from tokenplan.scenarios.examples import shipped
 
     if list_them:
         prices = {name: listed.block for name, listed in shipped.price_list().items()}
@@ -49,8 +49,8 @@ def init(
 
 def check(study: StudyPath, as_json: Json = False) -> int:
     """Validate a study, probe it, and estimate its size."""
-    from tokenplan.checking import check_study
     from tokenplan.cli.output import TerminalProgress, show
+    from tokenplan.commands.check import check_study
     from tokenplan.report.terminal import show_check
 
     with TerminalProgress() as progress:
@@ -68,9 +68,9 @@ Replay = Annotated[bool, Option("--replay", help="Also run each fleet through ev
 
 def _run(study: Path, out: Path, only: list[str] | None, as_json: bool, jobs: Jobs, dask: Dask, replay: bool) -> int:
     from tokenplan.cli.output import TerminalProgress, show_plan
-    from tokenplan.parallel import Pool
     from tokenplan.pipeline import run_study
-    from tokenplan.planning import Effort
+    from tokenplan.plan.parallel import Pool
+    from tokenplan.plan.planning import Effort
 
     with TerminalProgress() as progress:
         result = run_study(study, out, progress, only, Effort(Pool(jobs, dask), replay))
@@ -115,7 +115,7 @@ def drill(
 ) -> int:
     """Rehearse bursts, losses and upgrades under load."""
     from tokenplan.cli.output import TerminalProgress, name_reports, show
-    from tokenplan.drilling import drill_study
+    from tokenplan.commands.drill import drill_study
     from tokenplan.report.drills import show_drills
 
     with TerminalProgress() as progress:
@@ -136,7 +136,7 @@ def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")
 
 def _demo(name: str, out: Path | None, as_json: bool) -> int:
     from tokenplan.cli.output import TerminalProgress, show_plan
-    from tokenplan.demo import emulated_demo, real_demo
+    from tokenplan.commands.demo import emulated_demo, real_demo
 
     out = out or Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     with TerminalProgress() as progress:

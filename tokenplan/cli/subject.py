@@ -11,7 +11,7 @@ from typer import Option
 from tokenplan.cli.options import MoreRules, OptionalOut, Sla, Texts, protocol_of, rules_of, workload_of
 
 if TYPE_CHECKING:
-    from tokenplan.endpoints import Subject
+    from tokenplan.commands.endpoints import Subject
 
 
 def _subject(
@@ -68,12 +68,12 @@ def _subject(
     out: OptionalOut = None,
 ) -> "Subject":
     from tokenplan.cli.options import duration_s
-    from tokenplan.endpoints import Subject
-    from tokenplan.scenarios.access import parse_body, parse_header
-    from tokenplan.scenarios.candidate import Limits, parse_variable_name
-    from tokenplan.scenarios.settings import parse_option, parse_options
-    from tokenplan.scenarios.study import Search
-    from tokenplan.scenarios.urls import parse_url
+    from tokenplan.commands.endpoints import Subject
+    from tokenplan.scenarios.files.settings import parse_option, parse_options
+    from tokenplan.scenarios.study.candidate import Limits, parse_variable_name
+    from tokenplan.scenarios.study.study import Search
+    from tokenplan.scenarios.study.urls import parse_url
+    from tokenplan.scenarios.workload.access import parse_body, parse_header
     from tokenplan.servers.endpoint import endpoint_at
 
     general = rules_of(sla, more_rules)

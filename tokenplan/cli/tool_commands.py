@@ -10,7 +10,7 @@ from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import Exit, InputError
 
 if TYPE_CHECKING:
-    from tokenplan.scenarios.prices import Price
+    from tokenplan.scenarios.study.prices import Price
 
 _MOST = 10**7
 
@@ -22,9 +22,9 @@ def _amount(flag: str, value: float) -> float:
 
 
 def _price(hourly: float | None, path: Path | None, devices_per_replica: int) -> "Price":
-    from tokenplan.scenarios.prices import Price
-    from tokenplan.scenarios.ranges import take_ranges
-    from tokenplan.scenarios.settings import Document
+    from tokenplan.scenarios.files.ranges import take_ranges
+    from tokenplan.scenarios.files.settings import Document
+    from tokenplan.scenarios.study.prices import Price
 
     if hourly is not None and path is None:
         # With no devices_per_node, a node is one replica.
@@ -61,11 +61,11 @@ def cost(
     from msgspec.structs import asdict
 
     from tokenplan.cli.output import show
-    from tokenplan.documents import CostResult
-    from tokenplan.pricing import price_figures, stale_price
+    from tokenplan.plan.pricing import price_figures, stale_price
     from tokenplan.report.terminal import show_cost
-    from tokenplan.scenarios.settings import parse_option
-    from tokenplan.simulator.layout import Siting
+    from tokenplan.scenarios.files.settings import parse_option
+    from tokenplan.schema.documents import CostResult
+    from tokenplan.simulator.runtime.layout import Siting
 
     stated = _price(hourly, price, devices_per_replica)
     siting = Siting(

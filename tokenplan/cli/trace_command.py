@@ -35,11 +35,11 @@ def trace(
 ) -> int:
     """Describe a traffic file, and print the study block that reproduces it."""
     from tokenplan.cli.output import show
+    from tokenplan.commands.trace import describe_trace
     from tokenplan.loadgen.results.folder import write_file
     from tokenplan.report.trace import render_trace, show_trace
-    from tokenplan.scenarios.settings import parse_options
-    from tokenplan.scenarios.table_file import TableFile
-    from tokenplan.tracing import describe_trace
+    from tokenplan.scenarios.files.settings import parse_options
+    from tokenplan.scenarios.tables.table_file import TableFile
 
     if out and (out.suffix.lower() not in (".html", ".htm") or out.resolve() == file.resolve()):
         raise InputError("--out: name the page to write, like traffic.html")

@@ -1,10 +1,10 @@
 """Proof of what ran, in sentences and tables: variants, start-up, parity and fingerprints."""
 
-from tokenplan.documents import CandidatePlan, Ranking
 from tokenplan.report import telemetry, wording
 from tokenplan.report.wording import UNKNOWN, Sheet, count, figure
-from tokenplan.scenarios.setups import ASPECTS
-from tokenplan.scenarios.variants import SIZES
+from tokenplan.scenarios.records.setups import ASPECTS
+from tokenplan.scenarios.study.variants import SIZES
+from tokenplan.schema.documents import CandidatePlan, Ranking
 
 _IGNORES = {
     "cap": "goes beyond the asked length",

@@ -2,9 +2,9 @@
 
 import itertools
 
-from tokenplan.documents import CandidatePlan, Plan, Ranking
 from tokenplan.report.plotting import INK, Figure, Palette, figure_of, label, log_axis, star, titled
 from tokenplan.scenarios.sla import parse_rule
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
 _SYMBOLS = {"pass": "circle", "fail": "x", "unproven": "circle-open", None: "diamond-open"}
 

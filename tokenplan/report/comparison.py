@@ -5,12 +5,12 @@ from xml.etree import ElementTree
 
 from rich.console import Console
 
-from tokenplan.comparison.document import CandidateChange, Change, Comparison, Outcome
 from tokenplan.report import wording
 from tokenplan.report.console import say, table, warn
 from tokenplan.report.markdown import as_list, as_table, escaped
 from tokenplan.report.wording import UNKNOWN, Sheet, counted
 from tokenplan.scenarios.errors import Exit
+from tokenplan.schema.comparison import CandidateChange, Change, Comparison, Outcome
 
 _HEADLINES: dict[Outcome, str] = {
     "regression": "Regression: B is worse than A.",

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tokenplan.report import wording
 from tokenplan.report.wording import figure
-from tokenplan.scenarios.stages import Latencies, Latency, StageSummary
+from tokenplan.scenarios.records.stages import Latencies, Latency, StageSummary
 
 COLOURS = {"pass": "green", "fail": "red", "unproven": "yellow", "invalid": "red"}
 _ANY_WIDTH = 1000

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from rich.console import Console
 
-from tokenplan.documents import DrillRun
 from tokenplan.report import wording
 from tokenplan.report.console import COLOURS, say, table, warn
 from tokenplan.report.plotting import INK, Figure, figure_of, titled
 from tokenplan.report.wording import UNKNOWN, Sheet, count, figure
-from tokenplan.scenarios.rehearsals import Account, Rehearsal, Stretch
+from tokenplan.scenarios.records.rehearsals import Account, Rehearsal, Stretch
+from tokenplan.schema.documents import DrillRun
 
 
 def _recovery(account: Account | None) -> str:

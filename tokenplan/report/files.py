@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from tokenplan.documents import Plan
 from tokenplan.loadgen.results.folder import RunFolder, open_run, read_json, write_file, writing
 from tokenplan.report.markdown import render_markdown, render_record
 from tokenplan.report.page import render_page, render_record_page
 from tokenplan.report.tables import render_tables
 from tokenplan.report.workbook import render_workbook
 from tokenplan.scenarios.errors import InputError
+from tokenplan.schema.documents import Plan
 
 
 def write_reports(plan: Plan, out: Path) -> None:

@@ -5,14 +5,14 @@ from itertools import accumulate, pairwise
 
 from msgspec.structs import asdict, replace
 
-from tokenplan.documents import CandidatePlan, Priced, Ranking
 from tokenplan.report import wording
 from tokenplan.report.wording import NOT_STATED, UNKNOWN, Sheet, count, figure, money, rough
-from tokenplan.scenarios.accounts import Crossing, Spread
-from tokenplan.scenarios.prices import LINES
+from tokenplan.scenarios.records.accounts import Crossing, Spread
+from tokenplan.scenarios.study.prices import LINES
+from tokenplan.schema.documents import CandidatePlan, Priced, Ranking
 from tokenplan.simulator.cost.bridge import STEPS
+from tokenplan.simulator.cost.ranking import rank
 from tokenplan.simulator.cost.risk import FLEET
-from tokenplan.simulator.ranking import rank
 
 _MOST_CROSSINGS = 4
 

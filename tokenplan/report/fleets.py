@@ -2,11 +2,11 @@
 
 import math
 
-from tokenplan.documents import CandidatePlan, Plan, Ranking
 from tokenplan.report import wording
 from tokenplan.report.wording import UNKNOWN, Sheet, count, counted, figure, money, rough
-from tokenplan.scenarios.gates import failures
-from tokenplan.scenarios.projections import Outcomes, Recovery, Replay, ScalingOption
+from tokenplan.scenarios.records.projections import Outcomes, PeriodReplay, Recovery, ScalingOption
+from tokenplan.scenarios.study.gates import failures
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
 _MOST_MONTH_ROWS = 12
 
@@ -90,7 +90,7 @@ def _setting(option: ScalingOption) -> str | None:
     return None
 
 
-def _replay(replay: Replay) -> str:
+def _replay(replay: PeriodReplay) -> str:
     return (
         f"Replayed in full over {span(replay.duration_s)}, with {counted(len(replay.incidents), 'failure')}: "
         f"{outcomes(replay.outcomes)}. {replay.windows_missed:,} of {replay.windows:,} windows miss the SLA. It costs "

@@ -7,12 +7,12 @@ from pathlib import PurePath
 
 from rich.console import Console
 
-from tokenplan.documents import CandidatePlan, Plan
-from tokenplan.importing import Imported
-from tokenplan.loadgen.results.importers.stages import ImportedStage
+from tokenplan.inputs.imports import Imported
+from tokenplan.loadgen.importers.stages import ImportedStage
 from tokenplan.report.console import COLOURS, say, table, warn
 from tokenplan.report.wording import UNKNOWN, Sheet, count, counted, figure
-from tokenplan.scenarios.stages import Latency
+from tokenplan.scenarios.records.stages import Latency
+from tokenplan.schema.documents import CandidatePlan, Plan
 
 _SATURATED = "Saturated"
 _SHORT = "Too short to settle"

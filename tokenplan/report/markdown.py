@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from tokenplan.documents import Plan
 from tokenplan.report import candidates, drills, finance, fleets, readiness, record, wording
 from tokenplan.report.wording import Sheet
+from tokenplan.schema.documents import Plan
 
 
 def escaped(text: str) -> str:

@@ -3,10 +3,10 @@
 import yaml
 from rich.console import Console
 
-from tokenplan.documents import Fitted, SimulatedStage, Simulation
 from tokenplan.report import fleets, wording
 from tokenplan.report.console import rule_verdicts, say, stage_table, table, warn
 from tokenplan.report.wording import counted, figure
+from tokenplan.schema.documents import Fitted, SimulatedStage, Simulation
 
 _MOST_INCIDENTS = 10
 _UNDETERMINED = {

@@ -3,9 +3,9 @@
 import html
 import itertools
 
-from tokenplan.documents import CandidatePlan, Ranking
 from tokenplan.report.finance import bridge_figures, costed, line_names
 from tokenplan.report.plotting import COLOURS, INK, Figure, Palette, figure_of, label, log_axis, star, titled
+from tokenplan.schema.documents import CandidatePlan, Ranking
 
 
 def _per_million(currency: str | None) -> str:

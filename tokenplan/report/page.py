@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from plotly.offline import get_plotlyjs
 
-from tokenplan.documents import Plan, Ranking
 from tokenplan.report import (
     candidates,
     charts,
@@ -20,6 +19,7 @@ from tokenplan.report import (
     wording,
 )
 from tokenplan.report.plotting import palette
+from tokenplan.schema.documents import Plan, Ranking
 
 MOST_SCENARIOS = 12
 

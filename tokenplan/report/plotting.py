@@ -3,7 +3,7 @@
 import html
 from typing import Any
 
-from tokenplan.documents import CandidatePlan, Plan
+from tokenplan.schema.documents import CandidatePlan, Plan
 
 Figure = dict[str, Any]
 Palette = dict[str, str]  # by candidate

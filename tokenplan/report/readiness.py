@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
-from tokenplan.documents import CandidatePlan, Plan, Ranking
 from tokenplan.report import finance, wording
 from tokenplan.report.plotting import Figure, Palette, figure_of, label, titled
 from tokenplan.report.wording import NOT_STATED, UNKNOWN, Sheet, money
-from tokenplan.scenarios.gates import GATES, GateResult
-from tokenplan.scenarios.readiness import ROWS, TITLES, RowResult
+from tokenplan.scenarios.study.gates import GATES, GateResult
+from tokenplan.scenarios.study.readiness import ROWS, TITLES, RowResult
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
 
 def at_headroom(ranking: Ranking, survive: str) -> Ranking:

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from tokenplan.documents import CandidatePlan, Plan
 from tokenplan.report import readiness, telemetry, wording
 from tokenplan.report.wording import UNKNOWN, Sheet, count, figure
-from tokenplan.scenarios.drills import DRILLS
-from tokenplan.scenarios.readiness import TITLES
-from tokenplan.scenarios.setups import ASPECTS
-from tokenplan.scenarios.stages import StageSummary
+from tokenplan.scenarios.records.rehearsals import DRILLS
+from tokenplan.scenarios.records.setups import ASPECTS
+from tokenplan.scenarios.records.stages import StageSummary
+from tokenplan.scenarios.study.readiness import TITLES
+from tokenplan.schema.documents import CandidatePlan, Plan
 
 KEY = (
     "Measured: tokenplan sent load to the real server and saw it. Imported: read from another tool's results, and not "
@@ -32,7 +32,7 @@ _NOT_RECORDED = "not recorded"
 
 
 @dataclass(frozen=True)
-class Entry:
+class RecordEntry:
     name: str
     findings: list[tuple[str, str]]
     gaps: list[str]
@@ -246,7 +246,7 @@ def _gaps(plan: CandidatePlan) -> list[str]:
     return [text for text in (*texts, "Prices and the traffic forecast, which are stated.") if text]
 
 
-def entry(plan: CandidatePlan) -> Entry:
+def entry(plan: CandidatePlan) -> RecordEntry:
     gates, checklist = readiness.gates_sheet(plan), readiness.checklist_sheet(plan)
     # Prices of risks and the team's hours are the buyer's own, and this page goes to the seller.
     said = [row[:3] for row in checklist.rows if row[2] != UNKNOWN]
@@ -261,4 +261,4 @@ def entry(plan: CandidatePlan) -> Entry:
         wording.sentence(plan.reason) if plan.reason != (plan.sla_reason or plan.reason) or not _was_tried(plan) else ""
     )
     findings = [("Overall", f"{_overall(plan)}. {reason}" if reason else _overall(plan)), *_findings(plan)]
-    return Entry(plan.name, findings, _gaps(plan), [sheet for sheet in sheets if sheet.rows])
+    return RecordEntry(plan.name, findings, _gaps(plan), [sheet for sheet in sheets if sheet.rows])

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from tokenplan.documents import CandidatePlan, Plan, Ranking
-from tokenplan.scenarios.readiness import RowResult
+from tokenplan.scenarios.study.readiness import RowResult
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
 Row = dict[str, Any]
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tokenplan.report.wording import UNKNOWN, Sheet, count, counted, figure, level, percent
-from tokenplan.scenarios.audits import Audit
-from tokenplan.scenarios.stages import StageSummary
-from tokenplan.scenarios.telemetry import Counted, DeviceFigures, EngineFigures, Gauge, HostFigures, Telemetry
+from tokenplan.scenarios.records.audits import Audit
+from tokenplan.scenarios.records.stages import StageSummary
+from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, EngineFigures, Gauge, HostFigures, Telemetry
 
 T = TypeVar("T")
 _GIB = 2**30

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from tokenplan.documents import Bench, CandidatePlan, Check, CostResult, Plan, SearchResult
-from tokenplan.estimates import describe_estimate
+from tokenplan.measure.estimates import describe_estimate
 from tokenplan.report import candidates, finance, fleets, readiness, telemetry, wording
 from tokenplan.report.console import COLOURS, rule_verdicts, say, stage_table, table, warn
 from tokenplan.report.wording import count, figure
-from tokenplan.scenarios.stages import StageSummary
+from tokenplan.scenarios.records.stages import StageSummary
+from tokenplan.schema.documents import Bench, CandidatePlan, Check, CostResult, Plan, SearchResult
 
 
 def _client(stages: Sequence[StageSummary]) -> str | None:

@@ -7,7 +7,7 @@ from tokenplan.report.console import say, table, warn
 from tokenplan.report.plotting import COLOURS, Figure, figure_of, log_axis, titled
 from tokenplan.report.wording import figure
 from tokenplan.scenarios.units import DAY_S, HOUR_S, write_duration
-from tokenplan.trace_document import RateCurve, TokenLengths, TraceSummary
+from tokenplan.schema.trace import RateCurve, TokenLengths, TraceSummary
 
 Grid = tuple[list[str], list[list[str]]]
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from tokenplan.documents import CandidatePlan, Forecast, Priced, Ranking
 from tokenplan.loadgen.results.folder import ColdStart
-from tokenplan.scenarios.stages import StageSummary
+from tokenplan.scenarios.records.stages import StageSummary
+from tokenplan.schema.documents import CandidatePlan, Forecast, Priced, Ranking
 
 UNKNOWN = "–"
 NOT_STATED = "not stated"

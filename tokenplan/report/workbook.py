@@ -11,8 +11,8 @@ from typing import Any
 import xlsxwriter
 from xlsxwriter.utility import xl_rowcol_to_cell
 
-from tokenplan.documents import CandidatePlan, Plan
 from tokenplan.report import finance, wording
+from tokenplan.schema.documents import CandidatePlan, Plan
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.arithmetic import Formula
 from tokenplan.simulator.cost.bridge import LEVELS, STEPS, bridge_of

@@ -1,0 +1,1 @@
+"""Choosing which load to hold next, until the largest within the SLA is proven."""

@@ -1,0 +1,1 @@
+"""Text and YAML files as people save them, read into typed values."""

@@ -1,0 +1,138 @@
+"""What a candidate costs, as finance reads it. These stand in JSON documents, so every key is public."""
+
+import msgspec
+
+from tokenplan.scenarios.records.stages import EvidenceKind
+
+Lines = dict[str, float | None]
+
+
+class Input(msgspec.Struct, frozen=True):
+    """A figure of the price, as the cost's formulas take it."""
+
+    key: str
+    value: float
+    unit: str
+
+
+class Split(msgspec.Struct, frozen=True):
+    """Prices per million tokens that together recover the cost once."""
+
+    input: float
+    output: float
+
+
+class BridgeStep(msgspec.Struct, frozen=True):
+    """Of the bridge from a benchmark's price to the real one."""
+
+    name: str
+    cost_per_month: float
+    cost_per_m_output_tokens: float
+
+
+class Month(msgspec.Struct, frozen=True, kw_only=True):
+    month: int
+    mean_rate: float
+    replicas: int | None
+    paid_replicas: int | None
+    cost_per_month: float
+    cost_per_m_output_tokens: float
+    cash: float
+    lines: Lines
+    usage: dict[str, float]  # the quantities that the prices multiply
+
+
+class Year(msgspec.Struct, frozen=True, kw_only=True):
+    year: int
+    months: int
+    cost: float
+    cash: float
+    cost_of_leaving: float  # at its end
+
+
+class Cash(msgspec.Struct, frozen=True, kw_only=True):
+    """Over the horizon."""
+
+    up_front: float
+    years: list[Year]
+    total: float
+    owed_from_the_start: float  # whatever the demand
+    total_commitment: float  # all that the plan signs for
+    value_left: float  # of owned nodes, one-off work and prepaid rent, at the end
+    npv: float | None  # of the cash, less the value left; None without a discount rate
+
+
+class Commitment(msgspec.Struct, frozen=True, kw_only=True):
+    """In the first term."""
+
+    nodes: int
+    best_nodes: int
+    best_share: float  # of the peak's nodes
+    best_saving_per_month: float | None  # against renting every node on demand
+
+
+class Spread(msgspec.Struct, frozen=True):
+    p10: float
+    p50: float
+    p90: float
+
+
+class Driver(msgspec.Struct, frozen=True):
+    """The mean monthly cost with one input at each end of its range."""
+
+    name: str
+    at_low: float
+    at_high: float
+
+
+class Exposure(msgspec.Struct, frozen=True):
+    """A risk. One with no price has no cost, and never changes the rank."""
+
+    name: str
+    probability: float | None
+    amount: float | None
+    cost_per_month: float | None
+
+
+class Savings(msgspec.Struct, frozen=True, kw_only=True):
+    """Against the baseline, over the horizon. Negative where it costs more."""
+
+    against: str
+    per_month: float
+    total: float
+    npv: float | None
+
+
+class BreakEven(msgspec.Struct, frozen=True, kw_only=True):
+    """The least demand from which a fleet stays cheaper than a per-token API. None if there is none in the range."""
+
+    against: str
+    mean_rate: float | None
+    output_tokens_per_month: float | None
+
+
+class Payback(msgspec.Struct, frozen=True, kw_only=True):
+    against: str
+    months: int | None  # until less cash has gone out in all; None if not within the nodes' life
+
+
+class Crossing(msgspec.Struct, frozen=True):
+    """Where the cheapest candidate changes."""
+
+    at: float
+    below: str
+    above: str
+
+
+class Assumption(msgspec.Struct, frozen=True):
+    name: str
+    value: str
+    evidence: EvidenceKind
+
+
+class Working(msgspec.Struct, frozen=True):
+    """What comparing candidates takes. It is in no document."""
+
+    draws: list[float]  # of the mean monthly cost, paired between candidates
+    cash_ahead: list[float]  # by month, with demand level after the horizon
+    life_months: int | None  # of owned nodes

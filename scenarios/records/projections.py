@@ -1,0 +1,119 @@
+"""What the simulator finds out about a fleet. These stand in JSON documents, so every key is public."""
+
+from typing import Literal
+
+import msgspec
+
+from tokenplan.scenarios.records.accounts import BridgeStep, Lines
+
+Scaling = Literal["fixed", "scheduled", "autoscaled"]
+
+
+class MissShare(msgspec.Struct, frozen=True):
+    """A rule in a simulated window."""
+
+    rule: str
+    miss_share: float | None  # None where the metric is undefined
+    tolerance: float
+
+    @property
+    def holds(self) -> bool:
+        return (self.miss_share or 0) <= self.tolerance
+
+
+def missed(shares: list[MissShare]) -> str:
+    return " and ".join(f'"{share.rule}" ({share.miss_share:.1%} miss)' for share in shares if not share.holds)
+
+
+class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
+    """sent = ok + refused + timed_out + lost."""
+
+    sent: int
+    ok: int
+    refused: int  # by a full queue, or with no replica to go to
+    timed_out: int
+    lost: int  # with a replica
+    retried: int  # whatever came of it
+    availability: float | None  # the share that was answered
+    sla_attainment: float | None  # the share that was answered within the limit of every rule
+
+
+class Recovery(msgspec.Struct, frozen=True, kw_only=True):
+    """One failure, and the requests from just before it until `watched_s` after."""
+
+    lose: str
+    replicas_lost: int
+    at_s: float
+    detection_s: float
+    down_s: float  # the repair and the cold start
+    watched_s: float
+    recovery_s: float | None  # until every rule holds again; None if that was not seen
+    timeline: list[tuple[float, float]]  # seconds from the failure, and the worst rule's share of misses from then
+    outcomes: Outcomes
+
+
+class Availability(msgspec.Struct, frozen=True, kw_only=True):
+    """In the long run, under failures at random."""
+
+    of_requests: float  # neither lost with a replica, nor beyond what the live ones can take within the SLA
+    of_time: float  # with as many live replicas as the SLA needs
+
+    @property
+    def lower(self) -> float:
+        return min(self.of_requests, self.of_time)
+
+
+class Range(msgspec.Struct, frozen=True):
+    """P10 to P90."""
+
+    low: float
+    high: float | None  # None where no fleet would do
+
+
+class Headroom(msgspec.Struct, frozen=True, kw_only=True):
+    survive: str
+    zones: int
+    spares: int
+    paid_replicas: int
+    cost_per_month: float
+    cost_per_m_output_tokens: float
+    mean_cost_per_month: float
+    lines: Lines
+    bridge: list[BridgeStep]
+    availability: Availability | None
+    problem: str | None = None  # why it cannot be had
+
+
+class AutoscalerTarget(msgspec.Struct, frozen=True, kw_only=True):
+    """What to set an autoscaler to, for the serving replicas."""
+
+    metric: str
+    per_replica: float
+    min: int
+    max: int
+
+
+class ScalingOption(msgspec.Struct, frozen=True, kw_only=True):
+    scaling: Scaling
+    problem: str | None = None  # why it does not meet the SLA
+    replicas: int | None = None  # at the peak
+    mean_replicas: float | None = None  # with those starting, draining and on warm standby, but no spares
+    mean_paid_replicas: float | None = None
+    cost_per_month: float | None = None
+    cost_per_m_output_tokens: float | None = None
+    schedule: list[tuple[float, int]] = []  # seconds into the shape, and the replicas that serve from then
+    target: AutoscalerTarget | None = None
+
+
+class PeriodReplay(msgspec.Struct, frozen=True, kw_only=True):
+    """The planned fleet through every request of the traffic's period, once, with its failures."""
+
+    duration_s: float
+    outcomes: Outcomes
+    windows: int
+    windows_missed: int
+    worst_window: list[MissShare]
+    incidents: list[Recovery]
+    mean_paid_replicas: float
+    cost_per_month: float
+    cost_per_m_output_tokens: float | None

@@ -1,0 +1,135 @@
+"""A stage is one load level held for a while: what happened in it, and its summary."""
+
+from typing import Literal
+
+import msgspec
+
+from tokenplan.scenarios.records.telemetry import Telemetry
+from tokenplan.scenarios.sla import Verdict
+
+EvidenceKind = Literal["measured", "emulated", "imported", "assumed", "simulated"]
+Purpose = Literal[
+    "counted", "timed", "ramp", "replay", "bracket", "narrow", "confirm", "prefill", "decode", "staircase", "drill"
+]
+
+WATCHED: tuple[Purpose, ...] = ("bracket", "narrow", "confirm")  # judged again and again as they run
+STEADY: tuple[Purpose, ...] = (*WATCHED, "timed")  # warmed up and level, so they can prove a rule
+GRID: tuple[Purpose, ...] = ("prefill", "decode", "staircase")  # at lengths of their own, so no SLA applies
+
+
+class TokenTotals(msgspec.Struct, frozen=True):
+    input_tokens: int
+    output_tokens: int
+
+
+class Stage(msgspec.Struct, frozen=True, kw_only=True):
+    """The facts of a stage that its request records do not hold."""
+
+    purpose: Purpose
+    concurrency: int | None = None
+    rate: float | None = None
+    ramp_from: float | None = None  # the concurrency or rate at which a ramp began
+    gap_cv: float = 1
+    beside: tuple[int, float] | None = None  # of a rate stage in a search: the batch limit, and the throughput there
+    max_in_flight: int | None = None
+    thinks: bool = False  # users pause between turns, so there are more of them than requests in flight
+    kinds: tuple[str, ...] = ()  # the classes of a mix
+    lengths: tuple[int, int] | None = None  # of a grid stage's requests
+    decoding_s: tuple[float, float] | None = None  # when all of a decode stage's answers were streaming
+    template_tokens: float = 0
+    opens_s: float  # the steady window: requests due inside it are judged
+    closes_s: float
+    duration_s: float
+    cut_short: bool = False  # by a time budget, a limit or an interrupt
+    sla: tuple[str, ...] = ()  # the rules that decided when to end it
+    workers: int = 1
+    invalid: str | None = None  # why the stage says nothing about the server
+    client_cpu_share: float | None = None  # of one core, in the busiest worker
+    client_wait_share: float | None = None  # of the time, ready to run with no core to run on
+    client_stalled_s: float | None = None
+    kernel_timestamps: bool | None = None
+    engine_batch: int | None = None  # the most sequences that the engine reported running
+    server_totals: TokenTotals | None = None  # the rise in the engine's own counters
+    server_cache_share: float | None = None
+    telemetry: Telemetry | None = None
+
+
+class RequestCounts(msgspec.Struct, frozen=True):
+    sent: int
+    ok: int
+    failed: int
+    unfinished: int
+
+
+class Latency(msgspec.Struct, frozen=True):
+    mean: float | None = None
+    p50: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+
+
+class RuleResult(msgspec.Struct, frozen=True, kw_only=True):
+    rule: str
+    verdict: Verdict
+    holds: bool  # in this sample, which may be too small to prove it
+    observed_ms: float | None  # the rule's percentile among successful requests
+    samples: int
+    misses: int
+    effective_samples: int  # how many independent samples those are worth
+    reason: str
+
+
+class Latencies(msgspec.Struct, frozen=True, kw_only=True):
+    """Of a stage, or of one class in it."""
+
+    requests: RequestCounts
+    ttft_ms: Latency
+    first_answer_ms: Latency  # after any reasoning
+    tpot_ms: Latency
+    itl_ms: Latency
+    e2e_ms: Latency
+
+
+class Client(msgspec.Struct, frozen=True, kw_only=True):
+    """How the load generator itself fared. Shares are of the worker that fared worst."""
+
+    workers: int
+    dispatch_lag_ms: Latency
+    connect_ms: Latency  # of the requests that had to open a connection
+    merged_reads_share: float | None  # of the gaps between events, those hidden by coming in one read
+    cpu_share: float | None
+    run_queue_wait_share: float | None
+    stalled_s: float | None
+    kernel_timestamps: bool | None
+
+
+class StageSummary(Latencies, frozen=True, kw_only=True):
+    """One entry of `stages[]`. Unknown is None."""
+
+    purpose: Purpose
+    evidence: EvidenceKind
+    concurrency: int | None
+    rate: float | None
+    achieved_rate: float | None
+    achieved_concurrency: float | None
+    engine_batch: int | None
+    window_s: float
+    requests_per_s: float | None
+    input_tokens_per_s: float | None
+    output_tokens_per_s: float | None
+    goodput_requests_per_s: float | None
+    goodput_output_tokens_per_s: float | None
+    mean_input_tokens: float | None
+    mean_output_tokens: float | None
+    delivered_share: float | None  # real over asked length, of prompts or answers, whichever is lower
+    prefix_hit_share: float | None  # of prompt tokens, as the server reports it
+    intended_prefix_hit_share: float | None
+    client_totals: TokenTotals  # over the whole stage, warm-up included, to compare with the server's
+    server_totals: TokenTotals | None
+    classes: dict[str, Latencies]
+    client: Client
+    verdict: Verdict | None
+    rules: list[RuleResult]
+    valid: bool
+    warnings: list[str]
+    telemetry: Telemetry | None = None

@@ -1,0 +1,181 @@
+"""A candidate of a study: hardware with the software that drives it."""
+
+import math
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+
+from tokenplan.scenarios import units
+from tokenplan.scenarios.files.settings import (
+    Count,
+    Duration,
+    FilePath,
+    Name,
+    OneOrMore,
+    Positive,
+    Settings,
+    Whole,
+    refuse,
+)
+from tokenplan.scenarios.records.setups import Aspect
+from tokenplan.scenarios.study.drills import DrillSite
+from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.study.gates import Stated
+from tokenplan.scenarios.study.prices import Price
+from tokenplan.scenarios.study.readiness import TITLES, Checklist
+from tokenplan.scenarios.study.result_files import ResultFiles
+from tokenplan.scenarios.study.urls import MAX_UNDER_TEST, Urls
+from tokenplan.scenarios.study.variants import REPLICAS, Variant, variant_name, variants_of
+from tokenplan.scenarios.workload.access_settings import Body, Headers
+
+_PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size")
+
+
+def parse_variable_name(value: object) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(value)):
+        raise ValueError("give the name of an environment variable, like MY_API_KEY, never the key itself")
+    return str(value)
+
+
+class Limits(Settings):
+    """The most that one command may send to one server, its probe included."""
+
+    requests: Count | None = None
+    tokens: Annotated[int, Field(ge=1, le=10**15), Whole] | None = None  # in and out together
+    time_s: Annotated[Duration, Positive] | None = Field(None, alias="time")
+
+
+Replicas = Annotated[int, Field(ge=1, le=MAX_UNDER_TEST)]
+
+
+def _gibibytes(value: object) -> float:
+    """Makers of devices write GB for GiB."""
+    return units.positive(units.gigabytes(str(value).lower().replace("ib", "b")))
+
+
+class Candidate(Settings):
+    urls: Urls = Field((), alias="url", repr=False)
+    replicas_under_test: Annotated[tuple[Replicas, ...], OneOrMore] = ()
+    launch: dict[str, Any] | None = None  # `servers.launch` validates this block
+    results: ResultFiles | None = None
+    profile: FilePath | None = None
+    engine: Name | None = None  # the version that will be deployed
+    model: Name | None = None
+    protocol: Any = None  # a name or a mapping, which `servers` validates
+    api_key_env: Annotated[str, PlainValidator(parse_variable_name)] | None = None
+    headers: Headers = Field(default_factory=dict, repr=False)
+    extra_body: Body = Field(default_factory=dict, repr=False)
+    ca_file: FilePath | None = None
+    force_length: bool = True
+    limits: Limits = Limits()
+    telemetry: dict[str, Any] | None = None  # `servers.telemetry` validates this block
+    log: FilePath | None = None
+    fingerprint: dict[Aspect, Name] = Field(default_factory=dict)  # what a server does not tell
+    devices_per_replica: Count = 1
+    device_gib: Annotated[float, BeforeValidator(_gibibytes), PlainSerializer(lambda gib: f"{gib:g}GiB")] | None = (
+        Field(None, alias="device_memory")
+    )
+    price: Price
+    facts: Stated = Stated()
+    readiness: Checklist | None = None
+    drill: DrillSite = DrillSite()
+    overflow: Name | None = None  # a per-token API among the candidates
+    fleet: Fleet | None = None
+    _variant: tuple[str, Variant] | None = None  # the candidate as written, and this one's settings
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sources = [key for key in ("url", "launch", "results", "profile") if getattr(self, key) is not None]
+        if self.price.per_million:
+            if sources not in ([], ["url"]):
+                raise refuse("a per-token API has no replicas to launch or model", sources[-1])
+        elif len(sources) != 1:
+            raise ValueError("give exactly one of url, launch, results and profile")
+        if unclear := self.price.unclear_rent(self.devices_per_replica):
+            raise refuse(unclear[1], "price", unclear[0])
+        if (power := self.price.power) and power.busy_kw is None and not (self.is_live or self.results):
+            raise refuse(
+                "this key is required, since nothing measures this candidate's power", "price", "power", "busy"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _enough_servers(self) -> Self:
+        if len(set(self.urls)) < len(self.urls) or (self.price.per_million and len(self.urls) > 1):
+            raise refuse("takes one URL for each replica, and one in all for a per-token API", "url")
+        most = MAX_UNDER_TEST if self.launch else len(self.urls)
+        if max(self.replicas_under_test, default=0) > most:
+            raise refuse("needs launch, or a URL for each replica", REPLICAS)
+        return self
+
+    @model_validator(mode="after")
+    def _facts_suit_the_price(self) -> Self:
+        is_api, quota = bool(self.price.per_million), self.facts.quota
+        if quota and quota.amount is not None and quota.is_rate != is_api:
+            counts = "an API's is in requests/min or tokens/min" if is_api else "a fleet's is in devices or nodes"
+            raise refuse(f"is in {quota.unit}, and {counts}", "facts", "quota")
+        for row, claim in self.checklist.claims.items():
+            if claim.risk and TITLES[row] in self.price.risks:
+                raise refuse("is in price.risks too; keep one", "readiness", row, "risk")
+        return self
+
+    @property
+    def checklist(self) -> Checklist:
+        return self.readiness or Checklist()
+
+    @property
+    def full_price(self) -> Price:
+        """With the risks of its checklist."""
+        return self.readiness.added_to(self.price) if self.readiness else self.price
+
+    @property
+    def stated(self) -> Stated:
+        """Its facts, with the lead time of a purchase where that is the longer."""
+        if (own := self.price.own) is None or "lead_time_s" not in own.model_fields_set:
+            return self.facts
+        return self.facts.model_copy(update={"lead_time_s": max(own.lead_time_s, self.facts.lead_time_s or 0)})
+
+    def variants(self, name: str) -> dict[str, "Candidate"]:
+        counts = {REPLICAS: self.replicas_under_test} if len(self.replicas_under_test) > 1 else {}
+        try:
+            each = variants_of((self.launch or {}) | counts)
+        except ValueError as error:
+            raise refuse(error.args[1], "candidates", name, "launch", error.args[0]) from None
+        return {variant_name(name, variant): self._with(name, variant) for variant in each} or {name: self}
+
+    def _with(self, name: str, variant: Variant) -> "Candidate":
+        launch = self.launch and self.launch | {key: str(value) for key, value in variant.items() if key != REPLICAS}
+        changes: dict[str, Any] = {"launch": launch} | ({REPLICAS: (variant[REPLICAS],)} if REPLICAS in variant else {})
+        if launch and variant.keys() & _PARALLEL:
+            if "devices_per_replica" in self.model_fields_set:
+                problem = "follows from each variant's parallelism; remove it"
+                raise refuse(problem, "candidates", name, "devices_per_replica")
+            sizes = [str(launch.get(key)) for key in _PARALLEL]
+            changes["devices_per_replica"] = devices = math.prod(int(size) for size in sizes if size.isdecimal())
+            if devices > 1 and not self.price.devices_per_node and self.price.counts_nodes:
+                problem = "is needed, since variants of different sizes would each take a node to be one replica"
+                raise refuse(problem, "candidates", name, "price", "devices_per_node")
+            if unclear := self.price.unclear_rent(devices):
+                raise refuse(unclear[1], "candidates", name, "price", unclear[0])
+        made = self.model_copy(update=changes)
+        made._variant = name, variant
+        return made
+
+    @property
+    def variant(self) -> tuple[str, Variant] | None:
+        return self._variant
+
+    @property
+    def url(self) -> str | None:
+        return self.urls[0] if self.urls else None
+
+    @property
+    def under_test(self) -> int:
+        """The replicas that are measured together."""
+        return self.replicas_under_test[0] if self.replicas_under_test else len(self.urls) or 1
+
+    @property
+    def is_live(self) -> bool:
+        """Whether `run` sends it load."""
+        return self.url is not None or self.launch is not None

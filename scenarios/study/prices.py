@@ -1,0 +1,236 @@
+"""What a candidate costs, as a study states it. Recurring amounts are held per month."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+
+from tokenplan.scenarios import units
+from tokenplan.scenarios.files.settings import (
+    Count,
+    Duration,
+    Kilowatts,
+    Monthly,
+    Name,
+    OneOrMore,
+    Positive,
+    Settings,
+    refuse,
+)
+
+Line = Literal["hardware", "hosting", "software", "energy", "networking", "operations", "engineering"]
+LINES: tuple[Line, ...] = get_args(Line)
+_RENTS = ("rent", "committed", "spot", "managed")
+_PER_NODE = ("devices_per_node", "hosting", "software", "power", "storage", "billing_increment_s")
+
+
+@dataclass(frozen=True)
+class Rent:
+    per_month: float
+    basis: Literal["device", "node"] | None
+
+    def __str__(self) -> str:
+        return f"{self.per_month / units.MONTH_HOURS:.10g}/h" + (f" per {self.basis}" if self.basis else "")
+
+
+def parse_rent(value: object) -> Rent:
+    match = re.fullmatch(r"(.*?)\s*(?:per\s|/)\s*(device|gpu|chip|node)", str(value).strip().lower())
+    per_month = units.positive(units.per_month(match[1] if match else value))
+    if match is None:
+        return Rent(per_month, None)
+    return Rent(per_month, "node" if match[2] == "node" else "device")
+
+
+def parse_date(value: object) -> date:
+    try:
+        day = date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f'"{value}" is not a date; write it like 2026-10-24') from None
+    if day > date.today() + timedelta(days=1):
+        raise ValueError(f"{day} is in the future")
+    return day
+
+
+Money = Annotated[float, Field(ge=0, le=units.MOST_MONEY), AfterValidator(units.not_tiny)]
+Months = Annotated[float, BeforeValidator(units.long_span), PlainSerializer(units.write_duration, return_type=str)]
+Rented = Annotated[Rent, PlainValidator(parse_rent), PlainSerializer(str)]
+Share = Annotated[float, BeforeValidator(units.portion)]
+Yearly = Annotated[float, BeforeValidator(units.yearly_rate), PlainSerializer(lambda rate: f"{100 * rate:.10g}%/y")]
+Day = Annotated[date, PlainValidator(parse_date), PlainSerializer(str)]
+
+
+def _at_least_a_month(span_s: float, key: str) -> None:
+    if not units.MONTH_S <= span_s <= 1200 * units.MONTH_S:
+        raise refuse("must be from a month to 100 years; write it like 4y or 18 months", key)
+
+
+class Ownership(Settings):
+    purchase: Annotated[Money, Positive]
+    life_s: Months = Field(alias="life")
+    resale: Money = 0
+    cost_of_capital: Yearly | None = None
+    spare_parts: Share | None = None  # of the purchase
+    lead_time_s: Annotated[Months, Field(le=36 * units.MONTH_S)] = Field(0, alias="lead_time")
+
+    @model_validator(mode="after")
+    def _plausible(self) -> Self:
+        if self.resale > self.purchase:
+            raise refuse("is more than the purchase price", "resale")
+        _at_least_a_month(self.life_s, "life")
+        return self
+
+
+class Committed(Settings):
+    rent: Rented
+    term_s: Months = Field(alias="term")
+    upfront: Share = 0
+    nodes: Count | None = None  # by default the number that costs least
+
+    @model_validator(mode="after")
+    def _plausible(self) -> Self:
+        _at_least_a_month(self.term_s, "term")
+        return self
+
+
+class Spot(Settings):
+    rent: Rented
+    share: Annotated[Share, Positive]  # of the nodes that are not committed
+    interrupted_every_s: Annotated[Duration, Field(ge=600)] = Field(alias="interrupted_every")
+
+
+class Power(Settings):
+    """Of a node. Without `busy`, it is measured."""
+
+    idle_kw: Kilowatts | None = Field(None, alias="idle")
+    busy_kw: Annotated[Kilowatts, Positive] | None = Field(None, alias="busy")
+    pue: Annotated[float, Field(ge=1, le=5)]
+    per_kwh: Money
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.busy_kw and self.idle_kw is None:
+            raise refuse("this key is required", "idle")
+        if self.busy_kw and self.busy_kw < (self.idle_kw or 0):
+            raise refuse("is less than idle", "busy")
+        return self
+
+
+class Storage(Settings):
+    size_gb: Annotated[float, BeforeValidator(units.gigabytes), PlainSerializer(lambda gb: f"{gb:.10g}GB")] = Field(
+        alias="size"
+    )
+    per_gb: Monthly
+
+
+class Egress(Settings):
+    per_gb: Money
+    bytes_per_token: Annotated[float, Field(gt=0, le=10**6)]  # of output, with its framing
+
+
+class OneOff(Settings):
+    once: Money
+    over_s: Months = Field(alias="over")
+
+    @model_validator(mode="after")
+    def _plausible(self) -> Self:
+        _at_least_a_month(self.over_s, "over")
+        return self
+
+
+class Risk(Settings):
+    """Within the horizon. With no price it is only listed."""
+
+    probability: Share | None = None
+    amount: Money | None = None
+
+    @property
+    def is_priced(self) -> bool:
+        return self.probability is not None and self.amount is not None
+
+
+class TokenPrices(Settings):
+    input: Money
+    output: Annotated[Money, Positive]
+    cached: Money | None = None
+
+
+class Price(Settings):
+    rent: Rented | None = None
+    committed: Committed | None = None
+    spot: Spot | None = None
+    managed: Rented | None = None
+    own: Ownership | None = None
+    per_million: TokenPrices | None = None
+    devices_per_node: Count | None = None
+    billing_increment_s: Annotated[Duration, Field(le=31 * units.DAY_S)] | None = Field(None, alias="billing_increment")
+    minimum: Monthly | None = None
+    regional_premium: Annotated[float, BeforeValidator(units.percentage), Field(le=10)] | None = None
+    hosting: Monthly | None = None
+    storage: Storage | None = None
+    software: Monthly | None = None
+    power: Power | None = None
+    networking: Monthly | None = None
+    egress: Egress | None = None
+    operations: Monthly | None = None
+    engineering: OneOff | None = None
+    one_off: Annotated[dict[Name, OneOff], Field(max_length=50)] = Field(default_factory=dict)
+    risks: Annotated[dict[Name, Risk | None], Field(max_length=50)] = Field(default_factory=dict)
+    exit: Money | None = None
+    includes: Annotated[tuple[Line, ...], OneOrMore] = ()
+    currency: Name | None = None
+    as_of: Day | None = None
+    source: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_basis(self) -> Self:
+        if sum(map(bool, (self.rent or self.committed, self.managed, self.own, self.per_million))) != 1:
+            raise ValueError("give exactly one of rent, managed, own and per_million; committed may stand for rent")
+        if self.rent is None and (self.spot or (self.committed and self.committed.nodes)):
+            raise refuse("needs rent too, for the other nodes", "spot" if self.spot else "committed")
+        for key in _PER_NODE if self.per_million else ():
+            if getattr(self, key) is not None:
+                raise refuse("belongs to a node, and a per-token API has none", key.removesuffix("_s"))
+        for key in ("billing_increment_s", "minimum", "regional_premium") if self.own else ():
+            if getattr(self, key) is not None:
+                raise refuse("belongs to a provider's bill, and owned nodes have none", key.removesuffix("_s"))
+        return self
+
+    @property
+    def rents(self) -> dict[str, Rent]:
+        stated = {key: getattr(self, key) for key in _RENTS}
+        return {key: getattr(value, "rent", value) for key, value in stated.items() if value}
+
+    @property
+    def counts_nodes(self) -> bool:
+        """Whether any amount is for a node, rather than for a device or the fleet."""
+        by_node = [rent for rent in self.rents.values() if rent.basis == "node"]
+        return bool(by_node or self.own or self.hosting or self.software or self.storage or self.power)
+
+    @property
+    def included(self) -> list[Line]:
+        """Lines that another one covers, so that their absence is no gap."""
+        by_nature = ("hardware", "software", "energy") if self.per_million or self.managed else ()
+        return [line for line in LINES if line in (*by_nature, *self.includes)]
+
+    def unclear_rent(self, devices_per_replica: int) -> tuple[str, str] | None:
+        """A key, and what is wrong with it."""
+        for key, rent in self.rents.items():
+            if rent.basis is None and max(devices_per_replica, self.devices_per_node or 1) > 1:
+                return key, f'more than one device is involved: write "{rent} per device" or "... per node"'
+        return None
+
+
+class Finance(Settings):
+    baseline: Name | None = None  # a candidate
+    baseline_cost: Annotated[Monthly, Positive] | None = None  # or what is paid today
+    discount_rate: Yearly | None = None
+    exchange_rates: dict[Name, Annotated[Money, Positive]] = Field(default_factory=dict)  # what one unit is worth
+    output_to_input: Annotated[float, Field(ge=0.01, le=1000)] = 4
+
+    @model_validator(mode="after")
+    def _one_baseline(self) -> Self:
+        if self.baseline and self.baseline_cost:
+            raise refuse("does not go with baseline; keep one", "baseline_cost")
+        return self

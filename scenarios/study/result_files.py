@@ -1,0 +1,108 @@
+"""An entry of `results:`: a path, or a block that also says how to read it."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo, model_validator
+
+from tokenplan.scenarios.files.settings import FilePath, Name, OneOrMore, Settings, beside_the_file, refuse
+from tokenplan.scenarios.traces.timings import LATENCIES
+from tokenplan.scenarios.traces.trace import LENGTHS, TIME
+
+Unit = Literal["ns", "us", "ms", "s", "min", "h"]
+
+LABELS = {
+    "model": ("model", "model_id"),
+    "engine": ("engine",),
+    "hardware": ("hardware", "gpu", "gpu_name", "candidate"),
+    "date": ("date",),
+}
+# Our name for each column, to the headers that mean it unless a mapping says otherwise.
+COLUMNS: dict[str, tuple[str, ...]] = {
+    **TIME,
+    **LENGTHS,
+    **{name: (*own, *(header.removesuffix("ms") + "s" for header in own)) for name, own in LATENCIES.items()},
+    **LABELS,
+    "outcome": ("outcome",),
+    "stage": ("stage",),
+    "concurrency": ("concurrency", "max_concurrency"),
+    "rate": ("rate", "request_rate"),
+    "ok": ("ok", "completed", "requests"),
+    "failed": ("failed",),
+    "unfinished": ("unfinished",),
+    "sent": ("sent", "num_prompts"),
+    "duration": ("duration_s", "duration"),
+    "total_input_tokens": ("total_input_tokens",),
+    "total_output_tokens": ("total_output_tokens",),
+    "requests_per_s": ("requests_per_s", "request_throughput"),
+    "output_tokens_per_s": ("output_tokens_per_s", "output_throughput"),
+    "total_tokens_per_s": ("total_tokens_per_s", "total_token_throughput"),
+}
+TIMES = (*LATENCIES, "duration")
+
+
+def _column(name: str) -> tuple[str, str | None]:
+    """Our name, and the unit that it ends in, if it is a time."""
+    timed = re.fullmatch(r"(ttft|tpot|itl|e2e|duration)(_mean|_p\d+)?(?:_(ns|us|ms|s|min|h))?", name)
+    column = name if not timed else timed[1] + (timed[2] or ("" if timed[1] == "duration" else "_mean"))
+    if column not in COLUMNS:
+        close = difflib.get_close_matches(name, [own.removesuffix("_mean") for own in COLUMNS], n=1)
+        hint = f'did you mean "{close[0]}"?' if close else "docs/results.md lists them"
+        raise refuse(f'unknown column "{name}"; {hint}', "columns", name)
+    return column, timed[3] if timed else None
+
+
+Length = Annotated[float, Field(ge=1, le=10**7)]
+
+
+class ResultColumns(Settings):
+    columns: dict[str, Name] = Field(default_factory=dict)  # our name, to the file's header
+    units: dict[str, Unit] = Field(default_factory=dict)
+    where: dict[Name, Name] = Field(default_factory=dict)
+    input_tokens: Length | None = None  # where the file does not say
+    output_tokens: Length | None = None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {_column(name)[0]: header for name, header in self.columns.items()}
+
+    @property
+    def time_units(self) -> dict[str, str]:
+        named = {column: unit for column, unit in map(_column, self.columns) if unit}
+        return named | {_column(name)[0]: unit for name, unit in self.units.items()}
+
+    @model_validator(mode="after")
+    def _times_have_units(self) -> Self:
+        for name, unit in self.units.items():
+            if (column := _column(name)[0]) not in TIMES:
+                raise refuse("only a latency or a duration takes a unit", "units", name)
+            if any(own == column and ending not in (None, unit) for own, ending in map(_column, self.columns)):
+                raise refuse("differs from the unit that ends the column's name", "units", name)
+        for name, header in self.columns.items():
+            column, in_ms = _column(name)[0], re.search(r"[\W_]ms\)?$", header.lower())
+            if column in TIMES and column not in self.time_units and not (in_ms and column != "duration"):
+                raise refuse(f'say the unit of "{header}", by naming it {name}_s or {name}_ms', "columns", name)
+        return self
+
+
+class ResultFile(ResultColumns):
+    file: FilePath
+
+
+def _entry(given: Any, info: ValidationInfo) -> Path | ResultFile:
+    if isinstance(given, str | Path):
+        return beside_the_file(Path(given), info)
+    return ResultFile.model_validate(given, context=info.context)
+
+
+def _written(entry: Path | ResultFile) -> Any:
+    return str(entry) if isinstance(entry, Path) else entry.model_dump(mode="json", exclude_defaults=True)
+
+
+ResultFiles = Annotated[
+    tuple[Annotated[Path | ResultFile, PlainValidator(_entry), PlainSerializer(_written)], ...],
+    OneOrMore,
+    BeforeValidator(lambda given: [given] if isinstance(given, dict) else given),
+]

@@ -1,0 +1,218 @@
+"""The study: one model, workload, SLA and traffic forecast, tried on several candidates."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+
+from tokenplan.scenarios.files.settings import (
+    Duration,
+    Name,
+    Positive,
+    Rules,
+    Settings,
+    format_version,
+    refuse,
+)
+from tokenplan.scenarios.sla import Rule
+from tokenplan.scenarios.study.candidate import Candidate
+from tokenplan.scenarios.study.drills import Drills
+from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.study.gates import Gates
+from tokenplan.scenarios.study.parity import Parity
+from tokenplan.scenarios.study.prices import Finance
+from tokenplan.scenarios.study.readiness import Readiness
+from tokenplan.scenarios.workload.traffic import Traffic
+from tokenplan.scenarios.workload.workload import Workload
+
+FORMAT = 1
+MAX_CONCURRENCY = 16_384
+MAX_CANDIDATES = 100
+MAX_SCENARIOS = 500
+
+
+def parse_address(value: object) -> tuple[str, int]:
+    match = re.fullmatch(r"([A-Za-z0-9.-]+):(\d{1,5})", str(value).strip())
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise ValueError("not an address; write it like 10.0.0.5:5557")
+    return match[1], int(match[2])
+
+
+Address = Annotated[tuple[str, int], PlainValidator(parse_address), PlainSerializer(lambda at: f"{at[0]}:{at[1]}")]
+
+
+class Search(Settings):
+    max_concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] = 512
+    time_budget_s: Annotated[Duration, Positive] = Field(1800, alias="time_budget")
+    request_timeout_s: Annotated[Duration, Positive] = Field(300, alias="request_timeout")
+    arrival_rate: bool = True
+    prefill_decode: bool = True
+    staircase: bool = False  # in a study with a checklist, true by default
+    workers: Annotated[int, Field(ge=1, le=64)] = 1
+    remote_workers: Annotated[int, Field(ge=0, le=256)] = 0
+    listen: Address | None = None
+    web_port: Annotated[int, Field(ge=1, lt=2**16)] | None = None
+
+    @model_validator(mode="after")
+    def _a_way_in(self) -> Self:
+        if bool(self.remote_workers) != (self.listen is not None):
+            needs = (
+                "needs an address to listen at" if self.remote_workers else "must be given with an address to listen at"
+            )
+            raise refuse(f"{needs}, like 10.0.0.5:5557", "remote_workers")
+        return self
+
+    def timeout_s(self, rules: Sequence[Rule]) -> float:
+        """The default timeout gives way to a longer deadline."""
+        if "request_timeout_s" in self.model_fields_set:
+            return self.request_timeout_s
+        return max([self.request_timeout_s, *(2 * rule.limit_s for rule in rules)])
+
+
+class Scenario(Settings):
+    """What differs from the study."""
+
+    demand: Annotated[float, Field(ge=0.001, le=1000)] = 1
+    traffic: dict[str, Any] = Field(default_factory=dict)  # validated once it is laid over the study's
+    sla: Rules = ()
+    fleet: Fleet | None = None
+
+
+class Study(Settings):
+    format: Annotated[int, format_version(FORMAT)] = FORMAT
+    name: Name = "Untitled study"
+    model: Name
+    currency: Name | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    workload: Workload
+    general_sla: Rules = Field((), alias="sla")
+    traffic: Traffic
+    fleet: Fleet = Fleet()
+    search: Search = Search()
+    finance: Finance = Finance()
+    parity: Parity | None = None
+    gates: Gates | None = None
+    readiness: Readiness | None = None
+    drills: Drills = Drills()
+    candidates: Annotated[dict[Name, Candidate], Field(min_length=1, max_length=MAX_CANDIDATES)]
+    scenarios: Annotated[dict[Name, Scenario], Field(max_length=MAX_SCENARIOS)] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _with_variants(self) -> Self:
+        every: dict[str, Candidate] = {}
+        for name, candidate in self.candidates.items():
+            for variant in (own := candidate.variants(name)).keys() & every.keys():
+                raise refuse(f'"{variant}" is also the name of a variant; rename it', "candidates", name)
+            every |= own
+        if len(every) > MAX_CANDIDATES:
+            raise refuse(f"make {len(every):,} variants, and the limit is {MAX_CANDIDATES}", "candidates")
+        if self.search.staircase and not self.has_checklist:
+            raise refuse("is part of the checklist; ask for that with readiness: {}", "search", "staircase")
+        climbs = self.has_checklist and "staircase" not in self.search.model_fields_set
+        search = self.search.model_copy(update={"staircase": True}) if climbs else self.search
+        return self.model_copy(update={"candidates": every, "search": search})
+
+    @property
+    def has_gates(self) -> bool:
+        """A stated quota is a limit, whether or not a gate asks for one."""
+        return self.gates is not None or any(candidate.facts.quota for candidate in self.candidates.values())
+
+    @property
+    def has_checklist(self) -> bool:
+        return any(block is not None for block in (self.readiness, *(c.readiness for c in self.candidates.values())))
+
+    @property
+    def hourly_rate(self) -> float | None:
+        return self.readiness.hourly_rate if self.readiness else None
+
+    def written(self, name: str) -> tuple[str, str]:
+        """Where a candidate stands in the file."""
+        variant = self.candidates[name].variant
+        return "candidates", variant[0] if variant else name
+
+    def named(self, name: str) -> list[str]:
+        """A candidate, or all of its variants."""
+        return [own for own in self.candidates if name in (own, self.written(own)[1])]
+
+    @model_validator(mode="after")
+    def _each_fleet_can_be(self) -> Self:
+        for scenario in (None, *self.scenarios):
+            for name, candidate in self.candidates.items():
+                if problem := self.fleet_of(name, scenario).problem():
+                    block = ("scenarios", scenario) if scenario else self.written(name) if candidate.fleet else ()
+                    raise refuse(problem[1], *block, "fleet", problem[0])
+        return self
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        if self.finance.baseline not in (None, *self.candidates):
+            raise refuse(f"is not a candidate; choose from {', '.join(self.candidates)}", "finance", "baseline")
+        if (reference := self.parity and self.parity.reference) and not set(self.named(reference)) & {*self.answering}:
+            raise refuse(f"must be a candidate that is measured: {', '.join(self.answering)}", "parity", "reference")
+        if self.finance.exchange_rates.get(self.currency or "", 1) != 1:
+            raise refuse(f"{self.currency} is the study's own currency; remove it", "finance", "exchange_rates")
+        apis = [name for name, candidate in self.candidates.items() if candidate.price.per_million]
+        for name, candidate in self.candidates.items():
+            at, currency = self.written(name), candidate.price.currency
+            if candidate.overflow and (candidate.overflow not in apis or name in apis):
+                raise refuse("must lead from a fleet to a candidate with a per_million price", *at, "overflow")
+            fleets = (self.fleet_of(name, scenario) for scenario in (None, *self.scenarios))
+            if candidate.overflow and any(fleet.scaling != "fixed" for fleet in fleets):
+                raise refuse("goes with a fixed fleet; give this candidate fleet: {scaling: fixed}", *at, "overflow")
+            if currency not in (None, self.currency) and not (
+                self.currency and currency in self.finance.exchange_rates
+            ):
+                problem = (
+                    f"state the study's currency, and in finance.exchange_rates what one {currency} is worth in it"
+                )
+                raise refuse(problem, *at, "price", "currency")
+        return self
+
+    def exchange_rate(self, name: str) -> float | None:
+        currency = self.candidates[name].price.currency
+        return None if currency is None or currency == self.currency else self.finance.exchange_rates[currency]
+
+    @model_validator(mode="after")
+    def _has_rules(self) -> Self:
+        try:
+            rules = self.sla
+        except ValueError as error:
+            raise refuse(str(error), "sla") from None
+        if not rules:
+            raise refuse("this key is required", "sla")
+        for name in self.scenarios:
+            try:
+                self.sla_of(name)
+            except ValueError as error:
+                raise refuse(str(error), "scenarios", name, "sla") from None
+        return self
+
+    @model_validator(mode="after")
+    def _workers_can_reach_it(self) -> Self:
+        for name, candidate in self.candidates.items():
+            if candidate.launch and self.search.remote_workers:
+                raise refuse("listens on loopback, which remote workers cannot reach", *self.written(name), "launch")
+        return self
+
+    @property
+    def sla(self) -> tuple[Rule, ...]:
+        return self.workload.rules(self.general_sla)
+
+    @property
+    def every_rule(self) -> tuple[Rule, ...]:
+        return tuple({rule: None for scenario in (None, *self.scenarios) for rule in self.sla_of(scenario)})
+
+    def sla_of(self, scenario: str | None) -> tuple[Rule, ...]:
+        return self.workload.rules((scenario and self.scenarios[scenario].sla) or self.general_sla)
+
+    def fleet_of(self, name: str, scenario: str | None = None) -> Fleet:
+        own = self.fleet.overridden_by(self.candidates[name].fleet)
+        return own.overridden_by(self.scenarios[scenario].fleet) if scenario else own
+
+    def model_of(self, name: str) -> str:
+        return self.candidates[name].model or self.model
+
+    @property
+    def answering(self) -> list[str]:
+        return [name for name, candidate in self.candidates.items() if candidate.is_live or candidate.results]

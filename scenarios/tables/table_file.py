@@ -1,0 +1,65 @@
+"""A file of requests or rates as a study names it: its path, or a block that also says how to read it."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from tokenplan.scenarios import units
+from tokenplan.scenarios.files.settings import FilePath, Name, Settings
+
+_Word = BeforeValidator(lambda given: "-".join(str(given).lower().replace("_", " ").split()))
+
+
+def _zone(name: str) -> str:
+    known = {zone.lower(): zone for zone in available_timezones() - {"localtime", "Factory"}}
+    if name.lower() not in known:
+        close = difflib.get_close_matches(name.lower(), known, n=1)
+        raise ValueError(f'"{name}" is not a time zone; write it like {known[close[0]] if close else "Europe/Berlin"}')
+    return known[name.lower()]
+
+
+class Headers(Settings):
+    time: Name | None = None
+    input_tokens: Name | None = None
+    output_tokens: Name | None = None
+    requests: Name | None = None  # of a rate series; `all` adds up every series
+
+
+class TableOptions(Settings):
+    """What is left out is found from the file, if it can be."""
+
+    columns: Headers = Headers()
+    time_unit: Annotated[Literal["ns", "us", "ms", "s", "min", "h", "d"], _Word] | None = None
+    dates: Annotated[Literal["day-first", "month-first"], _Word] | None = None
+    time_zone: Annotated[str, AfterValidator(_zone)] | None = None
+    values: Annotated[Literal["count", "per-second", "per-minute", "per-hour", "counter", "rows"], _Word] | None = None
+    decimal: Annotated[Literal["point", "comma"], _Word] | None = None
+    gaps: Annotated[Literal["hold", "zero"], _Word] = "hold"
+    sheet: Name | None = None
+    max_skipped: Annotated[float, BeforeValidator(units.portion)] = 0.1
+
+
+class TableFile(TableOptions):
+    file: FilePath
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str | Path) else given
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, whole: SerializerFunctionWrapHandler) -> Any:
+        return whole(self) if self.model_fields_set - {"file"} else str(self.file)
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+
+def setting(key: str, *choices: str) -> str:
+    """How a message names the setting that decides a doubt."""
+    flag = "--" + (f"{key.partition('.')[2]}-column" if "." in key else key).replace("_", "-")
+    return f"{key}{': ' * bool(choices)}{' or '.join(choices)} ({flag} for `tokenplan trace`)"

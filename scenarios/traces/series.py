@@ -1,0 +1,163 @@
+"""A request rate over time, from a file of rates or of requests."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.tables.cells import Floats, from_zero, read_moments
+from tokenplan.scenarios.tables.reader import Table
+from tokenplan.scenarios.tables.table_file import TableFile, setting
+from tokenplan.scenarios.traces.rates import meaning, read_values
+from tokenplan.scenarios.traces.trace import LENGTHS, Log, holds_totals, log_in, open_traffic, skip_unread
+from tokenplan.scenarios.units import DAY_S, write_duration
+
+MIN_SPAN_S = 120
+MAX_SPAN_DAYS = 92
+MAX_POINTS = 2_000_000
+# In a thinner slice of a trace, chance would pass for bursts.
+LEAST_PER_BIN = 100
+_GAP_ABOVE = 1.5  # steps
+_SAME_STEP = 0.15
+_LEAST_RUN = 4  # equal steps in a row, which are then no gaps
+_MOST_RATE = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    edges_s: Floats
+    rates: Floats
+    step_s: float
+    notes: tuple[str, ...] = ()
+    first_s: float | None = None  # since 1970, if the file has dates
+    mix: Floats | None = None  # beside each rate: the mean prompt and the mean answer, over those of the whole
+
+
+def binned(arrivals_s: Floats, step_s: float) -> tuple[Floats, Floats]:
+    """The edges of each slice, and its rate. A last partial slice joins its neighbour."""
+    edges_s = np.append(np.arange(max(arrivals_s[-1] // step_s, 1)) * step_s, arrivals_s[-1])
+    return edges_s, np.diff(np.searchsorted(arrivals_s, edges_s[:-1]), append=len(arrivals_s)) / np.diff(edges_s)
+
+
+def silence(name: str, arrivals_s: Floats) -> list[str]:
+    """A long pause in a log that is busy on both sides may be a hole in it."""
+    if len(arrivals_s) < 3:
+        return []
+    at = int(np.diff(arrivals_s).argmax())
+    before, after = arrivals_s[max(at - 100, 0) : at + 1], arrivals_s[at + 1 : at + 102]
+    pause_s, around_s = after[0] - before[-1], np.ptp(before) + np.ptp(after)
+    if pause_s < max(300, 0.01 * arrivals_s[-1], around_s):
+        return []
+    return [
+        f"{name} has no request for {pause_s:,.0f} s, from {before[-1]:,.0f} s after its first. That is taken as no "
+        "traffic; if it is a hole in the log, the mean rate is too low."
+    ]
+
+
+def _one_for_each_time(table: Table, source: TableFile, times_s: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """In order. A time that is NaN belongs to a skipped row."""
+    order = np.argsort(times_s, kind="stable")[: np.count_nonzero(~np.isnan(times_s))]
+    times_s, values = times_s[order], values[order]
+    again = np.diff(times_s, prepend=-1) == 0
+    if again.any() and (source.columns.requests or "").lower() != "all":
+        hint = f"write all for {setting('columns.requests')} to add them up, or if clocks went back set time_zone"
+        problem = f"which is given twice; keep one rate for each time, or {hint}"
+        raise table.error(int(order[again.argmax()]), "start_s", problem)
+    firsts = np.flatnonzero(~again)
+    sums = np.add.reduceat(np.nan_to_num(values), firsts)
+    return times_s[firsts], np.where(np.logical_and.reduceat(np.isnan(values), firsts), np.nan, sums)
+
+
+def _counted_over(table: Table, times_s: Floats, step_s: float) -> Floats:
+    """The seconds that each row's count is of. Months differ in length, and joined exports may differ in step."""
+    spans_s = np.round(np.diff(times_s), 3)
+    firsts = np.flatnonzero(np.diff(spans_s, prepend=-1))
+    lengths = np.diff(firsts, append=len(spans_s))
+    is_near = np.abs(spans_s / step_s - 1) < _SAME_STEP
+    is_other = (np.repeat(lengths, lengths) >= _LEAST_RUN) & ~is_near & (spans_s > 0)
+    if is_other.any():
+        table.doubts.append(
+            f"{table.path.name} has steps of {write_duration(step_s)} and of {write_duration(spans_s[is_other][0])}. "
+            "Each count is spread over its own step."
+        )
+    own_s = np.where(is_other | (is_near & (step_s >= DAY_S)), spans_s, step_s)
+    return np.append(own_s, own_s[-1])
+
+
+def _across_gaps(
+    table: Table, source: TableFile, edges_s: Floats, rates: Floats, own_s: Floats, step_s: float
+) -> Series:
+    """The rates are known ones, so a blank or a missing row shows as a long step."""
+    spans_s, name, notes = np.diff(edges_s), table.path.name, []
+    gaps = np.flatnonzero(spans_s > _GAP_ABOVE * own_s)
+    if len(gaps):
+        first = write_duration(edges_s[gaps[0]] + own_s[gaps[0]])
+        where = f"in {len(gaps):,} gap{'s' * (len(gaps) > 1)}, the first {first} in"
+        taken = f"the last known one is used, and {setting('gaps', 'zero')} would mean no traffic"
+        taken = "that is taken as no traffic" if source.gaps == "zero" else taken
+        notes.append(
+            f"{name} has no rate for {write_duration((spans_s - own_s)[gaps].sum())} in all, {where}; {taken}."
+        )
+    if zeros := int((rates == 0).sum()):
+        notes.append(
+            f"{zeros:,} rates in {name} are zero and are taken as no traffic. "
+            "If they are gaps in monitoring, leave them blank."
+        )
+    if source.gaps == "zero":
+        edges_s, rates = np.insert(edges_s, gaps + 1, edges_s[gaps] + own_s[gaps]), np.insert(rates, gaps + 1, 0)
+    return Series(edges_s, rates, step_s, (*notes, *table.warnings))
+
+
+def _of_rates(first_look: Table, source: TableFile) -> tuple[Series, Table]:
+    """Each rate holds until the next that is known."""
+    if len(first_look.lines) > MAX_POINTS:
+        rows = f"if each row is one request, set {setting('values', 'rows')}"
+        raise InputError(f"{source.file}: a rate series takes at most {MAX_POINTS:,} rows; {rows}")
+    table, values, name = read_values(first_look, source)
+    moments = read_moments(table, source)
+    skip_unread(table, source, "start_s", moments.seconds, np.ones(len(values), bool), moments.expected)
+    times_s, values = _one_for_each_time(table, source, moments.seconds, values)
+    if len(times_s) < 2 or not (values > 0).any():
+        raise InputError(
+            f"{table.path}: " + ("a series needs two rows" if len(times_s) < 2 else "every rate is zero or blank")
+        )
+    step_s = round(float(np.quantile(np.diff(times_s), 0.5, method="lower")), 6)
+    known = ~np.isnan(values)
+    kind = meaning(table, source, name, values := values[known], step_s)
+    own_s = _counted_over(table, times_s, step_s) if kind == "count" else np.full(len(times_s), step_s)
+    edges_s, own_s = np.append(times_s[known], times_s[-1] + own_s[-1]), own_s[known]
+    if late_s := edges_s[0] - times_s[0]:
+        table.doubts.append(f"{table.path.name} has no rate for its first {write_duration(late_s)}, which is left out.")
+    first_s, edges_s = float(edges_s[0]), from_zero(edges_s)
+    if kind == "counter":  # a fall is a restart from zero
+        edges_s, rises = edges_s[:-1], np.diff(values)
+        rates = np.where(rises < 0, values[1:], rises) / np.diff(edges_s)
+        series = Series(edges_s, rates, step_s, tuple(table.warnings))
+    else:
+        series = _across_gaps(table, source, edges_s, values / (own_s if kind == "count" else kind), own_s, step_s)
+    if not 0 < series.rates.max(initial=0) <= _MOST_RATE:
+        raise InputError(f"{table.path}: its highest rate must be above 0 and at most {_MOST_RATE:,.0f}/s")
+    return replace(series, first_s=first_s if moments.is_dated else None), table
+
+
+def read_traffic(source: TableFile, *more: str) -> tuple[Log | Series, Table]:
+    """A log or a rate series, whichever the file is. `more` are other columns to read."""
+    table = open_traffic(source, ["start_s"], ["date", "rate", "count", *LENGTHS, *more])
+    # Without lengths, a table of counts or of rates would pass for one request a row.
+    has_lengths = LENGTHS.keys() <= table.cells.keys() and not holds_totals(table, source)
+    says_series = source.values or source.columns.requests or "rate" in table.cells
+    if source.values == "rows" or (not says_series and has_lengths):
+        return log_in(table, source), table
+    return _of_rates(table, source)
+
+
+def read_series(source: TableFile) -> Series:
+    read, table = read_traffic(source)
+    span_s = float((read.starts_s if isinstance(read, Log) else read.edges_s)[-1])
+    if not MIN_SPAN_S <= span_s <= MAX_SPAN_DAYS * DAY_S:
+        raise InputError(f"{table.path}: spans {span_s:,.0f} s; a shape needs {MIN_SPAN_S} s to {MAX_SPAN_DAYS} days")
+    if isinstance(read, Series):
+        return read
+    step_s = min(60 * math.ceil(LEAST_PER_BIN * span_s / 60 / len(read.starts_s)), span_s)
+    return Series(*binned(read.starts_s, step_s), step_s, (*table.warnings, *silence(source.name, read.starts_s)))

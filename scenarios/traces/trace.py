@@ -1,0 +1,238 @@
+"""Request traces: when each request came, and how long its prompt and answer were."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.tables.builder import listed, shown
+from tokenplan.scenarios.tables.cells import (
+    EXPECTED_TOKENS,
+    MAX_TOKENS,
+    Floats,
+    Mask,
+    from_zero,
+    read_moments,
+    read_numbers,
+    tokens,
+)
+from tokenplan.scenarios.tables.reader import Table, plain_name, read_table
+from tokenplan.scenarios.tables.table_file import TableFile, setting
+from tokenplan.scenarios.traces import column_names
+from tokenplan.scenarios.units import write_duration
+
+TIME = {"start_s": ("start_s", "timestamp")}  # of a request table; a log has many more names
+LENGTHS = {"input_tokens": column_names.INPUT, "output_tokens": column_names.OUTPUT}
+_USUAL = LENGTHS | {
+    "start_s": column_names.TIME,
+    "date": column_names.DATE,
+    "count": column_names.COUNT,
+    "rate": column_names.RATE,
+    "blocks": ("hash_ids", "block_hash_ids"),
+}
+_CACHED = re.compile(r"cache(?:read|creation|write)inputtoken(?:s|count)").fullmatch
+_COARSE_S = 10
+_LEAST_TO_TELL = 20  # rows
+_TOTALS_ABOVE = 250_000  # tokens
+_TWICE_ABOVE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Lengths:
+    """Prompt and answer lengths, pair by pair."""
+
+    input_tokens: NDArray[np.int64]
+    output_tokens: NDArray[np.int64]
+    kinds: NDArray[np.int64] | None = None  # each pair's class, in a mix
+    shared_tokens: NDArray[np.int64] | None = None  # of each prompt, those that a prefix cache could have seen
+
+    def __len__(self) -> int:
+        return len(self.input_tokens)
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Lengths":
+        optional = (None if column is None else column[rows] for column in (self.kinds, self.shared_tokens))
+        return Lengths(self.input_tokens[rows], self.output_tokens[rows], *optional)
+
+    def without_history(self, prefix_tokens: Sequence[int]) -> "Lengths":
+        """As a replica sees them that did not serve a conversation's earlier turns. Each class has its own prefix."""
+        if self.shared_tokens is None:
+            return self
+        prefixes = np.array(prefix_tokens)[0 if self.kinds is None else self.kinds]
+        return replace(self, shared_tokens=np.minimum(self.shared_tokens, prefixes))
+
+    def has_history(self, prefix_tokens: Sequence[int]) -> bool:
+        return bool(np.any(self.shared_tokens != self.without_history(prefix_tokens).shared_tokens))
+
+    def pair(self, row: int) -> tuple[int, int]:
+        return int(self.input_tokens[row]), int(self.output_tokens[row])
+
+    def draw(self, count: int, rng: np.random.Generator) -> "Lengths":
+        return self[shuffled_rows(len(self), count, rng)]
+
+
+def shuffled_rows(size: int, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """`count` rows in random order, using each once before any is used again."""
+    return rng.permuted(np.tile(np.arange(size), (count // size + 1, 1)), axis=1).ravel()[:count]
+
+
+def lengths_in(table: Table) -> Lengths:
+    """A length of 0 becomes 1, since it was still a request."""
+    return Lengths(*(np.maximum(tokens(table, column), 1) for column in LENGTHS))
+
+
+def open_traffic(source: TableFile, needs: Sequence[str], may_have: Sequence[str]) -> Table:
+    """Columns that the user has named must be there."""
+    given = source.columns.model_dump(exclude_none=True)
+    named = {"start_s" if key == "time" else key: (name,) for key, name in given.items()}
+    named.pop("requests", None)  # a series may have any name, so it is looked for later
+    columns = {column: named.get(column, _USUAL[column]) for column in (*needs, *may_have)}
+    needed = {column: names for column, names in columns.items() if column in needs or column in named}
+    hint = ". Name yours under columns in the study, or with --time-column and its like for `tokenplan trace`"
+    read = partial(read_table, source.file, needed, sheet=source.sheet, lenient=True, sampled=["blocks"], hint=hint)
+    cached = _cache_columns(table := read(columns))
+    return read(columns | cached) if cached else table
+
+
+def _cache_columns(table: Table) -> dict[str, tuple[str]]:
+    """Anthropic and Bedrock count a prompt's cached tokens beside its input tokens."""
+    block, _, own = table.headers.get("input_tokens", "").rpartition(".")
+    beside = [name for name in table.others if name.rpartition(".")[0] == block]
+    names = [name for name in beside if _CACHED(plain_name(name.rpartition(".")[2]))]
+    return {f"cached {name}": (name,) for name in names if plain_name(own).startswith("inputtoken")}
+
+
+def _with_cached(table: Table, source: TableFile, inputs: Floats) -> Floats:
+    """Some gateways have added them already, and then no row has more of them than of input tokens."""
+    columns = [column for column in table.cells if column.startswith("cached ")]
+    each = (read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal) for column in columns)
+    cached = sum(map(np.nan_to_num, each))
+    if not columns or not (cached > inputs).any():
+        return inputs
+    names = listed([table.headers[column] for column in columns])
+    table.doubts.append(f"The input tokens of {table.path.name} leave out {names}, so those are added to each prompt.")
+    return np.asarray(np.minimum(inputs + cached, MAX_TOKENS))
+
+
+def skip_unread(table: Table, source: TableFile, column: str, values: Floats, kept: Mask, expected: str) -> None:
+    """Takes the rows whose value is NaN out of `kept`, and refuses a file that has too many."""
+    if len(rows := np.flatnonzero(np.isnan(values) & kept)):
+        first = str(table.error(int(rows[0]), column, f"not {expected}"))
+        reason = f"{shown(table.headers[column])} is not {expected.partition(';')[0]}"
+        table.skips.add(reason, np.asarray(table.lines)[rows].tolist(), first)
+        kept[rows] = False
+    faulty = table.skips.faulty
+    if not kept.any() or faulty > source.max_skipped * (total := faulty + int(kept.sum())):
+        share = (
+            f"; {faulty:,} of {total:,} rows cannot be read, and {setting('max_skipped')} allows" if kept.any() else ""
+        )
+        raise InputError(table.skips.first_fault + (share and f"{share} {source.max_skipped:.0%}"))
+
+
+def holds_totals(table: Table, source: TableFile) -> bool:
+    """Whether a row stands for many requests, as in a usage report."""
+    if "count" not in table.cells or source.values == "rows":
+        return False
+    return bool((read_numbers(table, "count", most=1e15, whole=False, decimal=source.decimal) > 1).any())
+
+
+def _token_counts(table: Table, source: TableFile, kept: Mask) -> list[NDArray[np.int32]]:
+    if holds_totals(table, source):
+        raise InputError(
+            f'{table.path}: "{shown(table.headers["count"])}" shows that a row stands for many requests, so its tokens '
+            f"are totals; if each row is one request, set {setting('values', 'rows')}"
+        )
+    counts, is_total = [], len(kept) > 3 and kept[-1]
+    for column in LENGTHS:
+        values = read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal)
+        is_total = is_total and 0 < values[-1] == np.nansum(values[:-1])
+        values = _with_cached(table, source, values) if column == "input_tokens" else values
+        skip_unread(table, source, column, values, kept, EXPECTED_TOKENS)
+        counts.append(np.nan_to_num(values, copy=False).astype(np.int32))
+        del table.cells[column]  # the text of a large log takes more room than its numbers
+    if is_total:
+        kept[-1] = False
+        table.skips.add("a total", [table.lines[-1]])
+    return counts
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Requests in order of time."""
+
+    starts_s: Floats  # from the first
+    lengths: Lengths | None  # as logged, zeros included
+    first_s: float | None  # since 1970, if the file has dates
+
+
+def _check_rows_are_requests(table: Table, source: TableFile, log: Log) -> None:
+    name, starts_s, lengths = table.path.name, log.starts_s, log.lengths
+    if len(starts_s) < _LEAST_TO_TELL:
+        return
+    some_s = starts_s[:: len(starts_s) // 100_000 + 1]
+    if not (some_s % 1).any() and (tick_s := int(np.gcd.reduce(some_s.astype(np.int64)))) >= _COARSE_S:
+        tick, is_said = write_duration(tick_s), source.values == "rows"
+        if lengths and not is_said and (middle := np.median(lengths.input_tokens)) > _TOTALS_ABOVE:
+            raise InputError(
+                f"{table.path}: its rows come every {tick} and have about {middle:,.0f} input tokens, like "
+                f"totals. Name a count of requests with {setting('columns.requests')}, or if each row is one request "
+                f"set {setting('values', 'rows')}"
+            )
+        table.doubts.append(
+            f"The times in {name} are {tick} apart, or a multiple. If they were rounded, as a spreadsheet does, its "
+            "bursts are made up and oversize a fleet. If a row is a total of several requests, so are its lengths."
+        )
+    elif lengths and log.first_s and (some_s % 1).any():
+        again = starts_s[1:] == starts_s[:-1]
+        for tokens_each in (lengths.input_tokens, lengths.output_tokens):
+            again &= tokens_each[1:] == tokens_each[:-1]
+        if (count := int(again.sum())) > _TWICE_ABOVE * len(starts_s):
+            table.doubts.append(
+                f"{count:,} rows of {name} repeat another's time and lengths, and are counted. If exports that overlap "
+                "were joined, the rate is too high; remove the repeats."
+            )
+
+
+def log_in(table: Table, source: TableFile) -> Log:
+    """Uses up the table's cells."""
+    moments, kept = read_moments(table, source), np.ones(len(table.lines), bool)
+    skip_unread(table, source, "start_s", moments.seconds, kept, moments.expected)
+    del table.cells["start_s"]
+    pa.default_memory_pool().release_unused()
+    counts = _token_counts(table, source, kept) if LENGTHS.keys() <= table.cells.keys() else []
+    pa.default_memory_pool().release_unused()
+    seconds, is_dated = moments.seconds if kept.all() else moments.seconds[kept], moments.is_dated
+    del moments
+    order = np.argsort(seconds, kind="stable") if (seconds[1:] < seconds[:-1]).any() else slice(None)
+    first_s, seconds = float(seconds.min()), from_zero(seconds[order])
+    lengths = Lengths(*(each[kept][order].astype(np.int64) for each in counts)) if counts else None
+    _check_rows_are_requests(table, source, log := Log(seconds, lengths, first_s if is_dated else None))
+    return log
+
+
+def as_source(source: TableFile | Path) -> TableFile:
+    return TableFile(file=source) if isinstance(source, Path) else source
+
+
+def read_lengths(source: TableFile | Path, notes: list[str] | None = None) -> Lengths:
+    """What was skipped or in doubt is added to `notes`."""
+    table = open_traffic(source := as_source(source), list(LENGTHS), ["count"])
+    counts = _token_counts(table, source, kept := np.ones(len(table.lines), bool))
+    if notes is not None:
+        notes += table.warnings
+    return Lengths(*(each[kept].astype(np.int64) for each in counts))
+
+
+def read_requests(source: TableFile | Path, notes: list[str] | None = None) -> tuple[Floats, Lengths]:
+    """Every request's time and lengths, in order of time. A length of 0 becomes 1."""
+    table = open_traffic(source := as_source(source), ["start_s", *LENGTHS], ["date", "count"])
+    log = log_in(table, source)
+    assert log.lengths is not None
+    if notes is not None:
+        notes += table.warnings
+    return log.starts_s, Lengths(np.maximum(log.lengths.input_tokens, 1), np.maximum(log.lengths.output_tokens, 1))

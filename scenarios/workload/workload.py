@@ -1,0 +1,262 @@
+"""The workload: what is asked, how long the answers are, and in what mix."""
+
+import hashlib
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
+
+from tokenplan.scenarios import units
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.settings import (
+    Duration,
+    FilePath,
+    Positive,
+    Rules,
+    Settings,
+    Whole,
+    beside_the_file,
+    refuse,
+)
+from tokenplan.scenarios.sla import CLASS_NAME, Rule
+from tokenplan.scenarios.tables.cells import MAX_TOKENS
+from tokenplan.scenarios.tables.table_file import TableFile
+from tokenplan.scenarios.traces.trace import Lengths, read_lengths
+from tokenplan.scenarios.workload.lengths import Length, paired
+from tokenplan.scenarios.workload.population import Conversations, Population
+from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, read_prompts
+from tokenplan.scenarios.workload.tokenizer import Counter, estimate_tokens, load_counter
+
+DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
+_FRESH_TOKENS = 16  # at least, after a shared prefix
+_ASSUMED_ANSWER = 256
+_MAX_CONVERSATIONS = 5000
+
+
+class RequestClass(Settings):
+    """One class of requests."""
+
+    input_tokens: Length | None = None
+    output_tokens: Length | None = None
+    correlation: Annotated[float, Field(ge=-1, le=1)] = 0  # between the ranks of those two
+    trace: TableFile | None = None
+    scale: Annotated[float, Field(gt=0, le=100)] = 1
+    prompts: FilePath | None = None
+    verbatim: bool = False
+    shared_prefix: Annotated[int, Field(ge=0, le=MAX_TOKENS), Whole] = 0
+    turns: Annotated[int, Field(ge=1, le=200)] = 1
+    think_s: Annotated[Duration, Field(le=3600)] = Field(0, alias="think_time")
+
+    def _check(self) -> None:
+        given = [key for key in ("input_tokens", "output_tokens", "trace", "prompts") if getattr(self, key)]
+        if given not in (["input_tokens", "output_tokens"], ["trace"], ["prompts"], ["output_tokens", "prompts"]):
+            raise ValueError("give both input_tokens and output_tokens, or a trace, or prompts")
+        if self.correlation and self.input_tokens is None:
+            raise refuse("applies to input_tokens and output_tokens only", "correlation")
+        if self.scale != 1 and self.trace is None:
+            raise refuse("applies to a trace only", "scale")
+        if self.verbatim and self.prompts is None:
+            raise refuse("applies to prompts only", "verbatim")
+        if self.shared_prefix and self.prompts:
+            raise refuse("does not apply to your own prompts; give them a system message", "shared_prefix")
+        if self.input_tokens and self.shared_prefix >= self.input_tokens.median:
+            raise refuse("must be less than input_tokens, which includes it", "shared_prefix")
+
+    @cached_property
+    def _traced(self) -> Lengths | None:
+        return read_lengths(self.trace, self._trace_notes) if self.trace else None
+
+    @cached_property
+    def _trace_notes(self) -> list[str]:
+        return []
+
+    @cached_property
+    def _own(self) -> OwnPrompts | None:
+        return read_prompts(self.prompts) if self.prompts else None
+
+    @cached_property
+    def _pairs(self) -> Lengths:
+        if self._traced is None:
+            assert self.input_tokens
+            assert self.output_tokens
+            inputs = self.input_tokens.quantiles()
+            return Lengths(inputs, paired(inputs, self.output_tokens.quantiles(), self.correlation))
+        assert self.trace
+        pairs = np.stack([self._traced.input_tokens, self._traced.output_tokens])
+        pairs = pairs[:, pairs.all(axis=0)]
+        if not pairs.size:
+            raise InputError(f"{self.trace.file}: no row has both input and output tokens")
+        inputs, outputs = np.maximum(np.rint(pairs[:, np.lexsort(pairs)] * self.scale), 1).astype(np.int64)
+        return Lengths(inputs, outputs)
+
+    def _own_conversations(self, own: OwnPrompts, count: Counter) -> Conversations:
+        played = [turns[: self.turns] for turns in own.conversations]
+        turns = [turn for conversation in played for turn in conversation]
+        present = np.arange(self.turns) < np.array(list(map(len, played)))[:, None]
+        new, outputs = np.zeros((2, *present.shape), np.int64)
+        new[present] = np.maximum(count(["\n".join(text for _, text in turn.messages) for turn in turns]), 1)
+        if self.output_tokens:
+            outputs[present] = np.resize(
+                np.random.default_rng(0).permutation(self.output_tokens.quantiles()), len(turns)
+            )
+        else:
+            recorded = count([turn.answer or "" for turn in turns])
+            outputs[present] = [t.output_tokens or n or _ASSUMED_ANSWER for t, n in zip(turns, recorded, strict=True)]
+        return Conversations(new, outputs, [turn.messages for turn in turns])
+
+    def conversations(self, tokenizer: str | None) -> Conversations:
+        if self._own:
+            return self._own_conversations(self._own, load_counter(tokenizer) if tokenizer else estimate_tokens)
+        rng, count = np.random.default_rng(0), min(len(self._pairs), _MAX_CONVERSATIONS)
+        turns = [self._pairs] if self.turns == 1 else [self._pairs.draw(count, rng) for _ in range(self.turns)]
+        new = np.stack([turn.input_tokens for turn in turns], axis=1)
+        if self.shared_prefix:
+            new[:, 0] = np.maximum(new[:, 0], self.shared_prefix + _FRESH_TOKENS)
+            new[:, 1:] = np.maximum(new[:, 1:] - self.shared_prefix, _FRESH_TOKENS)
+        return Conversations(new, np.stack([turn.output_tokens for turn in turns], axis=1), [], self.shared_prefix)
+
+    def notes(self) -> list[str]:
+        notes = list(self._trace_notes) if self._traced else []
+        if self._traced and (left_out := len(self._traced) - len(self._pairs)):
+            notes.append(f"{left_out:,} rows of the workload's trace have no input or no output and are left out.")
+        if (own := self._own) and self.prompts:
+            if own.entries > MAX_ENTRIES:
+                notes.append(
+                    f"{MAX_ENTRIES:,} of the {own.entries:,} entries of {self.prompts.name} are used, at random."
+                )
+            if own.empty:
+                notes.append(f"{own.empty:,} entries of {self.prompts.name} ask nothing and are left out.")
+            if (most := max(map(len, own.conversations))) < self.turns:
+                notes.append(f"No entry of {self.prompts.name} has {self.turns} turns; the longest has {most}.")
+            unknown = sum(not (turns[0].output_tokens or turns[0].answer) for turns in own.conversations)
+            if unknown and not self.output_tokens:
+                notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
+        return notes
+
+    def fingerprint(self) -> bytes:
+        if self._own:
+            source = repr((self._own.conversations, self.output_tokens and str(self.output_tokens))).encode()
+        elif self.input_tokens and self.output_tokens:
+            source = repr([n.identity for n in (self.input_tokens, self.output_tokens)]).encode()
+        else:
+            source = np.stack([self._pairs.input_tokens, self._pairs.output_tokens]).astype("<i8").tobytes()
+        more = self.model_dump(
+            include={"verbatim", "shared_prefix", "turns", "think_s", "correlation"}, exclude_defaults=True
+        )
+        return source + (repr(sorted(more.items())).encode() if more else b"")
+
+    def describe(self) -> str:
+        if self.prompts:
+            parts = [f"prompts of {self.prompts.name}" + (f"; {self.output_tokens} out" if self.output_tokens else "")]
+        elif self.trace:
+            scaled = "" if self.scale == 1 else f" × {self.scale:g}"
+            means = (
+                f"mean {self._pairs.input_tokens.mean():,.0f} tokens in, {self._pairs.output_tokens.mean():,.0f} out"
+            )
+            parts = [f"lengths of {self.trace.name}{scaled} ({means})"]
+        else:
+            parts = [f"{self.input_tokens} tokens in; {self.output_tokens} out"]
+        parts += [f"a correlation of {self.correlation:g}"] * bool(self.correlation)
+        parts += [f"a shared prefix of {self.shared_prefix:,}"] * bool(self.shared_prefix)
+        parts += [f"{self.turns} turns"] * (self.turns > 1)
+        parts += [f"{units.write_duration(self.think_s)} to think"] * bool(self.think_s)
+        return "; ".join(parts)
+
+
+class MixPart(RequestClass):
+    weight: Annotated[float, Field(gt=0, le=10**6)] = 1
+    sla: Rules = ()
+    deadline_s: Annotated[Duration, Positive] | None = Field(None, alias="deadline")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self._check()
+        return self
+
+
+class Workload(RequestClass):
+    mix: (
+        Annotated[
+            dict[Annotated[str, StringConstraints(pattern=f"^{CLASS_NAME}$")], MixPart],
+            Field(min_length=1, max_length=20),
+        ]
+        | None
+    ) = None
+    tokenizer: str | None = None
+
+    @field_validator("tokenizer")
+    @classmethod
+    def _file_or_name(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return str(path.absolute()) if name and (path := beside_the_file(Path(name), info)).exists() else name
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.mix is None:
+            self._check()
+        elif beside := self.model_dump(exclude={"mix", "tokenizer"}, exclude_defaults=True):
+            raise refuse("belongs inside each class of the mix", next(iter(beside)))
+        return self
+
+    @classmethod
+    def of_trace(cls, path: Path, read: Lengths, tokenizer: str | None) -> Self:
+        """With rows that have been read already."""
+        workload = cls(trace=TableFile(file=path), tokenizer=tokenizer)
+        vars(workload)["_traced"] = read
+        return workload
+
+    @property
+    def classes(self) -> list[RequestClass]:
+        return list(self.mix.values()) if self.mix else [self]
+
+    @cached_property
+    def population(self) -> Population:
+        weights = [part.weight for part in self.mix.values()] if self.mix else [1]
+        parts = [part.conversations(self.tokenizer) for part in self.classes]
+        return Population(parts, [weight / sum(weights) for weight in weights], tuple(self.mix or ()))
+
+    @property
+    def lengths(self) -> Lengths:
+        return self.population.lengths
+
+    def settling_s(self, e2e_s: float, *, thinks: bool) -> float:
+        """How long a conversation of the slowest class takes, if a mean request takes `e2e_s`."""
+
+        def slower(own: Lengths) -> float:
+            return max(float(own.output_tokens.mean() / self.lengths.output_tokens.mean()), 1)
+
+        parts = zip(self.classes, self.population.parts, strict=True)
+        return max(own.mean_turns * (e2e_s * slower(own.lengths) + thinks * part.think_s) for part, own in parts)
+
+    def rules(self, general: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        """The whole SLA: each class's own rules, and the general ones for each class that has none."""
+        for rule in general:
+            if rule.scope is not None and rule.scope not in (self.mix or {}):
+                raise ValueError(f'"{rule}" names a class that the workload\'s mix does not have')
+        if not self.mix:
+            return general
+        rules = []
+        for name, part in self.mix.items():
+            own = [*part.sla, *([Rule("e2e", 99, part.deadline_s)] if part.deadline_s else [])]
+            own += [rule for rule in general if rule.scope == name]
+            rules += [replace(rule, scope=name) for rule in own or [rule for rule in general if rule.scope is None]]
+        return tuple(rules)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [note for part in self.classes for note in part.notes()]
+
+    @cached_property
+    def signature(self) -> str:
+        """Equal for workloads that draw the same requests, wherever their files lie."""
+        mix = [(name, part.weight) for name, part in self.mix.items()] if self.mix else None
+        source = b"".join(part.fingerprint() for part in self.classes) + (repr(mix).encode() if mix else b"")
+        return hashlib.sha256(source).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        if not self.mix:
+            return self.describe()
+        parts = zip(self.mix.items(), self.population.shares, strict=True)
+        return ", ".join(f"{100 * share:.3g}% {name} ({part.describe()})" for (name, part), share in parts)

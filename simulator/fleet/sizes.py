@@ -1,0 +1,65 @@
+"""A fleet's sizes over time, and what they would be under another demand."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tokenplan.simulator.kernel.arrays import Floats, Integers
+from tokenplan.simulator.runtime.timeline import Tenure
+from tokenplan.simulator.traffic.curve import Curve
+
+_CELLS = 96
+
+
+def whole(replicas: Floats) -> Floats:
+    return np.maximum(np.ceil(np.round(replicas, 6)), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    """Time is cut into cells, each with the replicas that it needs before rounding up. The last cell is the peak."""
+
+    # The fixed fleet at multiples of the demand, also before rounding up. It grows almost in a straight line.
+    needs: dict[float, float]
+    loads: Floats
+    shares: Floats  # of the time
+    falls: Floats  # how often in a month the fleet drops below each
+    least: int = 1
+    peak: int | None = None  # of a fleet that scales
+
+    @classmethod
+    def fixed(cls, needs: dict[float, float]) -> "Sizes":
+        return cls(needs, np.array([np.inf]), np.ones(1), np.zeros(1))
+
+    @classmethod
+    def following(cls, needs: dict[float, float], tenure: Tenure, shape: Curve, least: int, month_s: float) -> "Sizes":
+        """Where the fleet is at its least, it hides how little it needs; there the rate tells."""
+        sizes = np.flatnonzero(tenure.seconds)
+        parts = max(_CELLS // len(sizes), 1)
+        held = np.repeat(sizes, parts)
+        shares = tenure.seconds[held] / parts / tenure.seconds.sum()
+        loads = held - 1 + np.tile(np.arange(parts) + 0.5, len(sizes)) / parts
+        order = np.argsort(shape.rates)
+        passed = np.cumsum(np.diff(shape.edges_s)[order]) / shape.duration_s
+        rates = np.interp(np.cumsum(shares) - shares / 2, passed, shape.rates[order])
+        above = held > least
+        each = (loads @ (shares * above)) / (rates @ (shares * above) or 1) or needs[1] / shape.rates.max()
+        loads = np.where(above, loads, np.minimum(rates * each, least))
+        falls = tenure.falls[held] * month_s / tenure.seconds.sum()
+        return cls(needs, np.append(loads, np.inf), np.append(shares, 0), np.append(falls, 0), least, tenure.peak)
+
+    def fixed_need(self, demand: Floats) -> Floats:
+        factors, needs = np.array(sorted({0.0: 0.0, **self.needs}.items())).T
+        return np.asarray(np.interp(demand, factors, needs) * np.maximum(demand / factors[-1], 1))
+
+    def replicas(self, demand: Floats, luck: Floats | float = 1) -> Integers:
+        """With a last axis for the cells. `luck` multiplies the replicas that a demand needs."""
+        top = whole(self.fixed_need(demand) * luck)
+        if self.peak is not None and self.peak > self.least:
+            top = whole(top * self.peak / whole(np.array(self.needs[1])))
+        cells = whole(self.loads * (demand * luck)[..., None])
+        return np.asarray(np.clip(cells, self.least, np.maximum(top, self.least)[..., None]), np.int64)
+
+    def busier(self, times: float) -> "Sizes":
+        """Under the same peak."""
+        return replace(self, loads=self.loads * times)

@@ -1,0 +1,1 @@
+"""What one simulated replica can take within the SLA."""

@@ -1,0 +1,1 @@
+"""A fleet while it runs: its layout, its control plane and its outages."""

@@ -1,0 +1,1 @@
+"""Request rates over time, and arrivals that follow them."""

@@ -1,0 +1,229 @@
+"""The reports of one rich study, opened as their readers open them."""
+
+import csv
+import html
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import openpyxl
+import pytest
+import yaml
+
+import tokenplan
+from tests.tokenplan.conftest import STUDY
+from tokenplan.scenarios.examples.shipped import EXAMPLES
+
+pytestmark = pytest.mark.slow
+
+HOSTILE = '=cmd|"</script><img src=x>*[a](b)@you'
+COMMON = {"devices_per_node": 2, "operations": "9000/y", "egress": {"per_gb": 0.09, "bytes_per_token": 150}}
+PRICES = {
+    "owned": COMMON
+    | {
+        "own": {
+            "purchase": "30000..34000",
+            "life": "18 months",
+            "resale": 3000,
+            "cost_of_capital": "8%",
+            "spare_parts": "3%",
+            "lead_time": "2 months",
+        },
+        "power": {"idle": "1kW", "busy": "3kW", "pue": 1.3, "per_kwh": 0.1},
+        "hosting": "3000/y",
+        "software": "4500/y",
+        "one_off": {HOSTILE: {"once": 9000, "over": "7.5 months"}},
+        "risks": {"port again": {"probability": "20%", "amount": 5000}, "late": None},
+        "exit": 700,
+    },
+    HOSTILE: COMMON
+    | {
+        "rent": "2/h per device",
+        "committed": {"rent": "2.6/h per node", "term": "1y", "upfront": "30%"},
+        "spot": {"rent": "1/h per device", "share": "20%", "interrupted_every": "12h"},
+        "billing_increment": "1min",
+        "regional_premium": "7%",
+        "minimum": "900/month",
+        "storage": {"size": "1TB", "per_gb": "0.08/month"},
+        "currency": "EUR",
+    },
+    "spilling": {"managed": "2.2/h"},
+    "api": {"per_million": {"input": 3, "cached": 1, "output": 9}, "minimum": "100/month"},
+}
+
+
+def planned(folder, output_price=9, purchase="30000..34000"):
+    (folder / "p.yaml").write_text("step: {base: 50ms}\nmax_batch: 2")
+    (folder / "rates.csv").write_text(
+        "t_s,rps\n" + "".join(f"{120 * n},{rate}\n" for n, rate in enumerate([8, 20, 44, 30, 9]))
+    )
+    candidates = json.loads(json.dumps({name: {"profile": "p.yaml", "price": price} for name, price in PRICES.items()}))
+    candidates[HOSTILE]["fleet"], candidates["spilling"]["overflow"] = (
+        {"scaling": "scheduled", "cold_start": "15s"},
+        "api",
+    )
+    candidates["api"].pop("profile")
+    candidates["api"]["price"]["per_million"]["output"], candidates["owned"]["price"]["own"]["purchase"] = (
+        output_price,
+        purchase,
+    )
+    study = STUDY | {
+        "name": HOSTILE,
+        "currency": "USD",
+        "workload": {"input_tokens": 60, "output_tokens": 4, "shared_prefix": 20},
+        "traffic": {"shape": "rates.csv", "growth": "2%/month", "horizon": "20 months"},
+        "fleet": {"survive": "1 replica", "window": "2min"},
+        "finance": {"discount_rate": "9%/y", "baseline": "api", "exchange_rates": {"EUR": 1.1}},
+        "scenarios": {"half": {"demand": 0.5}},
+        "candidates": candidates,
+    }
+    (folder / "study.yaml").write_text(yaml.safe_dump(study))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOKY_MAX_CPU_COUNT", "1")
+        return tokenplan.plan(folder / "study.yaml", folder / "out")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return planned(folder := tmp_path_factory.mktemp("reports")), folder / "out"
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"{names[0]} is not installed")
+
+
+def table(path, sheet):
+    heading, found = (), {}
+    for label, *cells in openpyxl.load_workbook(path, data_only=True)[sheet].values:
+        heading = cells if set(cells) >= PRICES.keys() else heading
+        found |= {(name, label): cell for name, cell in zip(heading, cells, strict=False)}
+    return found
+
+
+def assert_same_to_the_cent(path, plan, only=PRICES):
+    summary, bridge = table(path, "Summary"), table(path, "Bridge")
+    for one in (one for one in plan["candidates"] if one["name"] in only):
+        name, cash = one["name"], one["cash"]
+        expected = {line: amount for line, amount in one["lines"].items() if amount is not None} | {
+            "cost a month": one["cost_per_month"],
+            "mean cost a month": one["mean_cost_per_month"],
+            "up front": cash["up_front"],
+            "year 2: cash": cash["years"][1]["cash"],
+            "year 1: to leave at its end": cash["years"][0]["cost_of_leaving"],
+            "total commitment": cash["total_commitment"],
+            "NPV of the cost": cash["npv"],
+            "saved against api": one["savings"]["total"] if one["savings"] else 0,
+        }
+        assert {label: summary[name, label] for label in expected} == pytest.approx(expected, abs=0.005)
+        prices = {step["name"]: step["cost_per_m_output_tokens"] for step in one["bridge"]}
+        assert {step: bridge[name, step] for step in prices} == pytest.approx(prices, abs=1e-7)
+        assert summary[name, "split: per million input"] == pytest.approx(one["split_per_m"]["input"])
+
+
+def test_the_workbook_shows_its_values_without_recalculating(run):
+    plan, out = run
+    assert_same_to_the_cent(out / "report.xlsx", plan)
+    cells = [cell for sheet in openpyxl.load_workbook(out / "report.xlsx") for row in sheet for cell in row]
+    assert {cell.data_type for cell in cells if "cmd" in str(cell.value)} == {"s"}
+
+
+def recalculated(path, folder, changes):
+    book = openpyxl.load_workbook(path)  # which drops the saved values
+    for owner, key, value, _ in book["Inputs"]:
+        value.value = changes.get((owner.value, key.value), value.value)
+    book.save(folder / "changed.xlsx")
+    command = [program("soffice", "libreoffice"), f"-env:UserInstallation={(folder / 'home').as_uri()}", "--headless"]
+    subprocess.run(
+        [*command, "--convert-to", "xlsx", "--outdir", folder / "done", folder / "changed.xlsx"],
+        check=True,
+        timeout=180,
+    )
+    return folder / "done/changed.xlsx"
+
+
+def test_libreoffice_recalculates_the_plan_and_follows_a_changed_price(run, tmp_path):
+    plan, out = run
+    assert_same_to_the_cent(recalculated(out / "report.xlsx", tmp_path, {}), plan)
+    changes = {("owned", "own.purchase"): 41_000, ("api", "per_million.output"): 9.01}
+    assert_same_to_the_cent(recalculated(out / "report.xlsx", tmp_path, changes), planned(tmp_path, 9.01, 41_000))
+
+
+def shown(out, folder, view):
+    """The text that a reader sees on a phone, and what the page made of its charts."""
+    probe = """<script>document.title = JSON.stringify({text: document.body.innerText, images: document.images.length,
+      wide: document.documentElement.scrollWidth > innerWidth, errors,
+      blank: [...document.querySelectorAll(".chart")]
+        .filter(c => c.offsetParent && !c.querySelector(".main-svg")).length})</script>"""
+    catching = "<head><script>errors = []; addEventListener('error', event => errors.push(event.message))</script>"
+    (path := folder / "probed.html").write_text(
+        (out / "report.html").read_text().replace("<head>", catching, 1) + probe
+    )
+    flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--window-size=500,900", "--dump-dom"]
+    command = [
+        program("chromium", "chromium-browser", "google-chrome"),
+        *flags,
+        f"--user-data-dir={folder / 'browser'}",
+    ]
+    page = subprocess.run(
+        [*command, f"{path.as_uri()}#{view}"], check=True, capture_output=True, text=True, timeout=120
+    ).stdout
+    return json.loads(html.unescape(re.search(r"<title>(.*?)</title>", page, re.DOTALL)[1]))
+
+
+def test_the_page_draws_in_a_browser_and_its_controls_switch_the_answer(run, tmp_path):
+    plan, out = run
+    first, other = (shown(out, tmp_path, view) for view in ("", "scenario=1&headroom=6"))
+    assert [(one["errors"], one["blank"], one["wide"], one["images"]) for one in (first, other)] == [
+        ([], 0, False, 0)
+    ] * 2
+    assert HOSTILE in first["text"]
+    half = next(one for one in plan["scenarios"][0]["candidates"] if one["name"] == "owned")
+    in_two_regions = f"{half['headroom'][-1]['lines']['hardware']:,.0f}"
+    assert (in_two_regions in first["text"], in_two_regions in other["text"]) == (False, True)
+    assert not re.search(r"\b((?i:nan|inf|infinity|null|undefined)|None)\b", first["text"] + other["text"])
+
+
+def test_names_stay_text_in_the_tables_and_the_markdown(run):
+    plan, out = run
+    rows = list(csv.DictReader((out / "tables/candidates.csv").read_text("utf-8-sig").splitlines()))
+    assert {row["candidate"] for row in rows} == {"owned", f"'{HOSTILE}", "spilling", "api"}
+    assert [float(row["cost_per_month"]) for row in rows[:4]] == [one["cost_per_month"] for one in plan["candidates"]]
+    assert not re.search(r"(?<!\\)(<img|\[a\]|cmd\|)|@you", (out / "report.md").read_text())
+
+
+def test_lines_and_bridge_add_up_at_every_level_of_headroom(run):
+    plan, _ = run
+    candidates = [one for ranking in (plan, *plan["scenarios"]) for one in ranking["candidates"]]
+    levels = [step for candidate in candidates for step in candidate["headroom"]]
+    for one in [*candidates, *levels]:
+        steps = [step["cost_per_month"] for step in one["bridge"]]
+        assert [sum(filter(None, one["lines"].values())), sum(steps)] == pytest.approx([one["cost_per_month"]] * 2)
+        assert min(steps) > -1e-6
+
+
+def test_report_writes_the_same_files_again_from_the_plan_alone(run, cli):
+    shutil.copytree(run[1], "copy")
+    for name in ("report.html", "report.md", "tables/months.csv"):
+        Path("copy", name).unlink()
+    assert cli("report", "copy").status == 0
+    assert all(
+        Path("copy", name).read_bytes() == (run[1] / name).read_bytes()
+        for name in ("report.html", "report.md", "tables/months.csv")
+    )
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_shipped_study_plans_with_no_endpoint(cli, name):
+    assert cli("init", "--example", name).status == 0
+    result = cli("plan", "study.yaml", "-o", "out", "--json")
+    assert (result.status, result.json["candidates"][0]["evidence"]) == (0, "imported")
+    assert name != "own-or-rent" or result.json["winners_by_utilization"][-1]["above"] == "owned"
+
+
+def test_listed_prices_carry_their_date_and_source_into_a_valid_study(cli):
+    prices = cli("init", "--list", "--json").json["prices"]
+    assert all({"as_of", "source"} <= block.keys() for block in prices.values())
+    assert cli("init", *(f"--price={name}" for name in prices)).status == 0
+    assert len(cli("plan", "study.yaml", "-o", "out", "--json").json["candidates"]) == len(prices)

@@ -1,0 +1,1 @@
+"""A study and the results that it names, read and checked."""

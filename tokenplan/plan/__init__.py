@@ -1,0 +1,1 @@
+"""The planning chain: Evidence, Capacity, FleetPlan, Costs and Decision."""

@@ -1,0 +1,354 @@
+"""The JSON documents that commands print and save. Reports are drawn from these alone.
+
+Every key here is public: add keys, but never rename or remove one. docs/commands.md describes them.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from tokenplan.loadgen.importers.stages import ImportedStage
+from tokenplan.loadgen.results.folder import ColdStart
+from tokenplan.loadgen.search.grid import DecodePoint, PrefillPoint
+from tokenplan.loadgen.search.staircase import Staircase
+from tokenplan.scenarios.errors import Exit
+from tokenplan.scenarios.records.accounts import (
+    Assumption,
+    BreakEven,
+    BridgeStep,
+    Cash,
+    Commitment,
+    Crossing,
+    Driver,
+    Exposure,
+    Input,
+    Lines,
+    Month,
+    Payback,
+    Savings,
+    Split,
+    Spread,
+    Working,
+)
+from tokenplan.scenarios.records.audits import Audit
+from tokenplan.scenarios.records.projections import (
+    Availability,
+    Headroom,
+    MissShare,
+    Outcomes,
+    PeriodReplay,
+    Range,
+    Recovery,
+    Scaling,
+    ScalingOption,
+)
+from tokenplan.scenarios.records.rehearsals import Rehearsal
+from tokenplan.scenarios.records.setups import Fingerprint, MemoryFit, Startup
+from tokenplan.scenarios.records.stages import EvidenceKind, StageSummary
+from tokenplan.scenarios.sla import Verdict
+from tokenplan.scenarios.study.gates import GateResult, Standing
+from tokenplan.scenarios.study.parity import ParityResult
+from tokenplan.scenarios.study.readiness import Logged, RowResult
+
+Source = Literal["url", "launch", "results", "profile", "api"]
+EXIT_OF: dict[Verdict | None, Exit] = {
+    None: Exit.DONE,
+    "pass": Exit.DONE,
+    "fail": Exit.SLA_MISSED,
+    "unproven": Exit.UNPROVEN,
+}
+
+
+class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = 1
+
+
+class Bench(Versioned, frozen=True, kw_only=True):
+    url: str
+    model: str
+    engine: str | None
+    evidence: EvidenceKind
+    workload: str
+    sla: list[str]
+    verdict: Verdict | None
+    exit_status: int
+    cold_start: ColdStart | None
+    warnings: list[str]
+    stages: list[StageSummary]
+
+
+class SearchResult(Bench, frozen=True, kw_only=True):
+    reason: str
+    max_concurrency: int | None  # proven
+    max_observed_concurrency: int | None
+    engine_batch: int | None
+    limit_found: bool
+    max_rate: float | None  # with --arrival-rate
+    rate_verdict: Verdict | None
+    rate_reason: str | None
+
+
+class Priced(msgspec.Struct, frozen=True, kw_only=True):
+    """A fleet and its cost. A per-token API has a cost and no fleet."""
+
+    replicas: int | None = None
+    spares: int | None = None
+    paid_replicas: int | None = None
+    mean_replicas: float | None = None  # over time; the same as at the peak for a fixed fleet
+    mean_paid_replicas: float | None = None
+    nodes: int | None = None
+    zones: int | None = None
+    devices_per_replica: int | None = None
+    survives_one_node: bool | None = None
+    output_tokens_per_s: float | None = None  # of one replica, within the SLA
+    utilization: float | None = None  # of the serving replicas' throughput
+    paid_utilization: float | None = None  # of the paid replicas'
+    output_tokens_per_month: float | None = None
+    cost_per_month: float | None = None
+    cost_per_m_output_tokens: float | None = None
+    cost_per_k_requests: float | None = None
+    split_per_m: Split | None = None
+    lines: Lines = {}
+    included: list[str] = []  # lines that another covers
+    tokens_per_joule: float | None = None  # of output
+    peak_kw: float | None = None  # with every node busy
+
+
+class CostResult(Priced, frozen=True, kw_only=True):
+    format: int = 1
+    warnings: list[str] = []
+
+
+class LoadPoint(msgspec.Struct, frozen=True, kw_only=True):
+    """What is best known of one replica at one concurrency."""
+
+    concurrency: int
+    verdict: Verdict | None  # None when simulated
+    observed_ms: list[float | None]  # one for each rule
+    requests_per_s: float | None
+    predicted_ms: list[float | None] = []  # by the fitted profile
+
+
+class CandidatePlan(Priced, frozen=True, kw_only=True):
+    name: str
+    source: Source
+    model: str
+    verdict: Verdict
+    reason: str
+    exit_status: int | None  # None while nothing has been tried
+    evidence: EvidenceKind | None = None
+    engine: str | None = None
+    measured_on: str | None = None
+    measured_with: str | None = None  # tokenplan's version then
+    sla_verdict: Verdict | None = None  # before parity and the gates had their say
+    sla_reason: str | None = None
+    max_concurrency: int | None = None  # what the plan rests on; proven only if the verdict is pass
+    max_proven_concurrency: int | None = None
+    max_observed_concurrency: int | None = None
+    limit_found: bool | None = None
+    engine_batch: int | None = None
+    variant_of: str | None = None
+    settings: dict[str, int] = {}  # that make it a variant
+    variant_rank: int | None = None  # by the next
+    output_tokens_per_s_per_device: float | None = None  # within the SLA
+    scaling_efficiency: float | None = None
+    replicas_under_test: int | None = None  # that shared the stages' load
+    fingerprint: Fingerprint = {}
+    stated_aspects: list[str] = []  # of that, what is the study's word and was not seen
+    honours: dict[str, bool | None] = {}
+    fitted_lengths: tuple[float, float] | None = None  # of a profile: the mean tokens in and out
+    startup: Startup | None = None
+    cold_start_s: float | None = None  # of a replica, as the fleet is planned
+    detection_s: float | None = None  # of a failure, likewise
+    parity: ParityResult | None = None
+    audit: Audit | None = None
+    drills: list[Rehearsal] = []
+    gates: list[GateResult] = []
+    gates_by_headroom: dict[str, Standing] = {}  # by the loss to survive
+    checklist: list[RowResult] = []
+    obstacles: list[Logged] = []
+    staircase: Staircase | None = None
+    max_rate: float | None = None  # of Poisson arrivals; proven only if `rate_verdict` is pass
+    rate_verdict: Verdict | None = None  # None if it was not tested
+    rate_reason: str | None = None
+    requests_per_s: float | None = None  # of one replica, within the SLA
+    goodput_requests_per_s: float | None = None
+    goodput_output_tokens_per_s: float | None = None
+    cold_start: ColdStart | None = None
+    prefill: list[PrefillPoint] = []
+    decode: list[DecodePoint] = []
+    survive: str | None = None
+    replicas_for_mean_load: int | None = None
+    replicas_if_pooled: int | None = None  # by simulation alone, beyond the confirmed arrival rate
+    simulated_misses: list[MissShare] = []
+    replicas_range: Range | None = None  # from the fit's error and the traffic's randomness
+    cost_per_month_range: Range | None = None
+    scaling: Scaling | None = None
+    scalings: list[ScalingOption] = []  # the chosen one first
+    headroom: list[Headroom] = []
+    availability: Availability | None = None
+    incidents: list[Recovery] = []
+    months: list[Month] = []  # of the horizon; every other cost is the first month's, unless it says mean
+    mean_cost_per_month: float | None = None  # over the horizon, which decides the rank
+    replay: PeriodReplay | None = None
+    day: list[tuple[float, float, float]] = []  # of the busiest day: hours, requests a second, replicas
+    overflow: str | None = None
+    overflow_share: float | None = None  # of the requests
+    flat_out_tokens_per_s: float | None = None  # the most that one replica was seen or simulated to give
+    inputs: list[Input] = []
+    bridge: list[BridgeStep] = []
+    bridge_replicas: dict[str, float] = {}  # what each step has reached
+    cash: Cash | None = None
+    commitment: Commitment | None = None
+    mean_cost_spread: Spread | None = None
+    cost_per_m_spread: Spread | None = None  # over the horizon
+    chance_cheapest: float | None = None
+    drivers: list[Driver] = []
+    risks: list[Exposure] = []
+    lost_because: str | None = None
+    savings: Savings | None = None
+    break_even: BreakEven | None = None
+    payback: Payback | None = None
+    api_payback: Payback | None = None  # where `payback` is against a rental
+    assumptions: list[Assumption] = []
+    peak_utilization: float | None = None  # of the replicas that serve at the peak
+    cost_by_utilization: list[tuple[float, float]] = []
+    cost_by_demand: list[tuple[float, float]] = []  # mean requests a second, and the cost per million output tokens
+    working: Working | msgspec.UnsetType = msgspec.UNSET
+    profile: str | None = None
+    held_out_error: dict[str, float] = {}
+    warnings: list[str] = []
+    levels: list[LoadPoint] = []
+    stages: list[StageSummary] = []
+    imported: list[ImportedStage] = []  # the stages of other tools' results
+
+
+class Forecast(msgspec.Struct, frozen=True, kw_only=True):
+    """Requests a second."""
+
+    description: str
+    mean_rate: float
+    busiest_hour_rate: float
+    busiest_minute_rate: float
+
+
+class Ranking(msgspec.Struct, frozen=True, kw_only=True):
+    sla: list[str]
+    traffic: Forecast
+    recommended: str | None
+    verdict: Verdict
+    leader_wins: float | None = None  # of the paired draws, against candidates that are as well proven
+    too_close_to_call: bool = False
+    winners_by_utilization: list[Crossing] = []
+    winners_by_demand: list[Crossing] = []
+    unlike: list[str] = []  # those of the warnings that say how the candidates are not comparable
+    warnings: list[str]
+    candidates: list[CandidatePlan]  # best first
+
+
+class ScenarioPlan(Ranking, frozen=True, kw_only=True):
+    name: str
+
+
+class Plan(Ranking, frozen=True, kw_only=True):
+    format: int = 1
+    tokenplan: str
+    planned_on: str | None = None
+    study: str
+    model: str
+    workload: str
+    currency: str | None
+    discount_rate: float | None = None  # a year
+    output_to_input: float = 4
+    baseline: str | None = None
+    baseline_cost: float | None = None
+    assumptions: list[Assumption] = msgspec.field(default_factory=list)
+    exit_status: int
+    scenarios: list[ScenarioPlan] = []
+
+
+class Fitted(Versioned, frozen=True, kw_only=True):
+    path: str
+    profile: dict[str, Any]  # as the file holds it
+    evidence: EvidenceKind
+    requests: int  # whose latencies were used
+    points: int
+    held_out_error: dict[str, float]
+    inferred: list[str]
+    undetermined: list[str]
+    usable: bool  # false when it is too poor to plan on
+    warnings: list[str]
+
+
+class SimulatedStage(StageSummary, frozen=True, kw_only=True):
+    outcomes: Outcomes
+    mean_replicas: float
+    most_replicas: int
+    incidents: list[Recovery]
+    lengths: tuple[int, int] | None = None  # of a point table's row
+    measured_ms: dict[str, float] = msgspec.field(default_factory=dict)  # of that row, by names like ttft_mean
+    errors: dict[str, float] = msgspec.field(default_factory=dict)  # predicted over measured, less one
+
+
+class Simulation(Versioned, frozen=True, kw_only=True):
+    profile: str
+    evidence: EvidenceKind  # of the profile
+    held_out_error: dict[str, float]
+    replicas: int
+    workload: str
+    sla: list[str]
+    verdict: Verdict | None
+    exit_status: int
+    median_error: dict[str, float]  # over the rows of a point table
+    warnings: list[str]
+    stages: list[SimulatedStage]
+
+
+class SkippedDrill(msgspec.Struct, frozen=True):
+    candidate: str
+    drill: str
+    reason: str
+
+
+class DrillRun(Versioned, frozen=True, kw_only=True):
+    exit_status: int
+    drills: list[Rehearsal]
+    skipped: list[SkippedDrill]
+
+
+class Estimate(msgspec.Struct, frozen=True, kw_only=True):
+    """The size of a load, each figure as a range. What depends on a server not yet probed is unknown."""
+
+    requests: tuple[int, int] | None
+    input_tokens: tuple[int, int] | None
+    output_tokens: tuple[int, int] | None
+    least_s: float | None
+    most_s: float | None
+
+
+class DryRun(Versioned, frozen=True, kw_only=True):
+    estimate: Estimate
+
+
+class CandidateCheck(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    source: Source
+    ok: bool
+    detail: str
+    commands: list[str] = []  # that `run` would start
+    memory: MemoryFit | None = None
+    gates: list[GateResult] = []
+    ruled_out: bool = False  # by those, so it was not probed and will get no load
+    estimate: Estimate | None = None
+    warnings: list[str] = []
+
+
+class Check(Versioned, frozen=True, kw_only=True):
+    study: str
+    model: str
+    workload: str
+    sla: list[str]
+    traffic: Forecast
+    exit_status: int
+    warnings: list[str]
+    candidates: list[CandidateCheck]

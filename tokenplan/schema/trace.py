@@ -1,0 +1,57 @@
+"""What `tokenplan trace --json` prints."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from tokenplan.scenarios.tables.skips import SkippedRows
+
+
+class Burstiness(Struct, frozen=True):
+    scale_s: float
+    busiest_rate: float
+    busiest_to_mean: float
+    dispersion: float | None  # the variance of the counts over their mean; 1 for steady Poisson arrivals
+
+
+class TokenLengths(Struct, frozen=True):
+    sum: int
+    mean: float
+    p50: int
+    p90: int
+    p99: int
+    max: int
+    histogram: list[tuple[int, int]]  # up to so many tokens, so many requests
+
+
+class RateCurve(Struct, frozen=True):
+    step_s: float
+    rates: list[float]
+
+
+class TraceSummary(Struct, kw_only=True):
+    format: int = 1
+    file: str
+    evidence: Literal["imported"] = "imported"
+    kind: Literal["requests", "rates"]
+    columns: list[str]
+    start: str | None
+    time_zone: str | None
+    requests: int = 0  # of a rate series, as its rates imply
+    duration_s: float
+    step_s: float | None = None
+    mean_rate: float | None = None
+    busiest_minute_to_mean: float | None = None
+    busiest_hour_to_mean: float | None = None
+    gap_cv: float | None = None
+    burstiness: list[Burstiness] = field(default_factory=list)
+    daily_shape: list[float] | None = None
+    input_tokens: TokenLengths | None = None
+    output_tokens: TokenLengths | None = None
+    length_correlation: float | None = None
+    prefix_reuse: float | None
+    rate: RateCurve | None = None
+    study_block: str | None = None
+    skipped_rows: int
+    skipped: list[SkippedRows]
+    warnings: list[str]
