@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from msgspec.structs import asdict, replace
-
 from tokenplan.report import wording
 from tokenplan.report.wording import NOT_STATED, UNKNOWN, Sheet, count, figure, money, rough
 from tokenplan.scenarios.records.accounts import Crossing, Spread
 from tokenplan.scenarios.study.prices import LINES
 from tokenplan.schema.documents import CandidatePlan, Priced, Ranking
 from tokenplan.simulator.cost.bridge import STEPS
-from tokenplan.simulator.cost.ranking import rank
 from tokenplan.simulator.cost.risk import FLEET
 
 _MOST_CROSSINGS = 4
@@ -19,29 +16,6 @@ _MOST_CROSSINGS = 4
 
 def costed(ranking: Ranking) -> list[CandidatePlan]:
     return [plan for plan in ranking.candidates if plan.cost_per_month is not None]
-
-
-def at_headroom(ranking: Ranking, survive: str) -> Ranking:
-    """Had every fleet been sized for this loss. What was worked out only for the planned headroom is left out."""
-
-    def resized(plan: CandidatePlan) -> CandidatePlan:
-        step = next((step for step in plan.headroom if step.survive == survive), None)
-        bare = replace(plan, mean_cost_spread=None, cost_per_m_spread=None, chance_cheapest=None, lost_because=None)
-        if step is None:
-            return bare
-        fields = {name: value for name, value in asdict(step).items() if name != "problem"}
-        return replace(bare, **fields | ({"verdict": "fail", "reason": step.problem} if step.problem else {}))
-
-    plans = rank(list(map(resized, ranking.candidates)))
-    recommended = plans[0].name if ranking.recommended and plans[0].verdict != "fail" else None
-    return replace(
-        ranking,
-        candidates=plans,
-        recommended=recommended,
-        verdict=plans[0].verdict,
-        leader_wins=None,
-        too_close_to_call=False,
-    )
 
 
 def _between(spread: Spread | None) -> str:

@@ -18,6 +18,7 @@ from tokenplan.report import (
     telemetry,
     wording,
 )
+from tokenplan.report.headroom import at_headroom
 from tokenplan.report.plotting import palette
 from tokenplan.schema.documents import Plan, Ranking
 
@@ -51,7 +52,7 @@ def render_page(plan: Plan) -> str:
     rankings: list[tuple[str, Ranking]] = [("the study", plan), *((one.name, one) for one in plan.scenarios)]
     losses = list(dict.fromkeys(step.survive for one in plan.candidates for step in one.headroom))
     views = [
-        View(name, ranking, [ranking, *(readiness.at_headroom(ranking, loss) for loss in losses)])
+        View(name, ranking, [ranking, *(at_headroom(ranking, loss) for loss in losses)])
         for name, ranking in rankings[: MOST_SCENARIOS + 1]
     ]
     page = _template("report.html")

@@ -2,26 +2,12 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import asdict, replace
-
-from tokenplan.report import finance, wording
+from tokenplan.report import wording
 from tokenplan.report.plotting import Figure, Palette, figure_of, label, titled
 from tokenplan.report.wording import NOT_STATED, UNKNOWN, Sheet, money
 from tokenplan.scenarios.study.gates import GATES, GateResult
 from tokenplan.scenarios.study.readiness import ROWS, TITLES, RowResult
 from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
-
-
-def at_headroom(ranking: Ranking, survive: str) -> Ranking:
-    """A fleet of another size may break a quota or a cap that the planned one keeps, or keep one that it breaks."""
-    plans = [
-        replace(plan, **asdict(own)) if (own := plan.gates_by_headroom.get(survive)) else plan
-        for plan in ranking.candidates
-    ]
-    able = (plan.name for plan in plans if plan.gates_by_headroom and plan.verdict != "fail")
-    ranking = replace(ranking, candidates=plans, recommended=ranking.recommended or next(able, None))
-    resized = finance.at_headroom(ranking, survive)
-    return resized if resized.candidates[0].months else replace(resized, recommended=None)
 
 
 def basis(gate: GateResult) -> str:

@@ -222,6 +222,20 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     stages: list[StageSummary] = []
     imported: list[ImportedStage] = []  # the stages of other tools' results
 
+    @property
+    def is_api(self) -> bool:
+        return self.source == "api"
+
+    @property
+    def has_own_profile(self) -> bool:
+        """Whether the study gave it a profile, so that nothing was measured or fitted for this plan."""
+        return self.source == "profile"
+
+    @property
+    def has_named_results(self) -> bool:
+        """Whether the study gave it results, which lie outside this run folder."""
+        return self.source == "results"
+
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     """Requests a second."""

@@ -13,7 +13,7 @@ from tests.synthetic import record, recorded
 from tokenplan.inputs.stored import Stored
 from tokenplan.inputs.study_file import load_study
 from tokenplan.plan.gating import Screening, ruled_out
-from tokenplan.report.readiness import at_headroom
+from tokenplan.report.headroom import at_headroom
 from tokenplan.schema.documents import Plan
 
 PROFILE = "step: {base: 100ms}\nmax_batch: 2\n"  # four tokens take 0.4 s, so a replica serves about 5 requests a second
