@@ -58,7 +58,8 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purp
         return ("confirm", 1) if undecided else None
     if not given_up:
         observed = levels.observed
-        close_call = levels.by_level[observed].pressure > _CLOSE_CALL
+        # Stages that were run under another SLA may leave no level seen to hold, and then `observed` is 0.
+        close_call = observed > 0 and levels.by_level[observed].pressure > _CLOSE_CALL
         if roof - observed > max(1, close_call * _MARGIN * roof) and time_used < _NARROW_UNTIL:
             return look("narrow", (observed + roof) // 2)
         safe = max(observed - close_call * max(1, int(_MARGIN * observed)), 1)

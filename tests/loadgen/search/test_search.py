@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.synthetic import lengths_of, record, recorded
-from tokenplan.loadgen.search.decisions import typical_requests
+from tokenplan.loadgen.search.decisions import next_step, typical_requests
 from tokenplan.loadgen.search.history import History
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.scenarios.study.study import Search
@@ -104,6 +104,31 @@ def test_a_finished_search_needs_no_more_load_until_the_sla_changes():
     search(ttft_s, stages)
     assert search(None, stages)[0].max_concurrency == 6
     assert search(ttft_s, stages, rules=[parse_rule("ttft p99 <= 3s")])[0].max_concurrency == 11
+
+
+def stored_stage(level, requests, slow_requests):
+    """One that was run under a looser SLA. Its slow requests miss RULES."""
+    records = [record(start_s=n / level, ttft_s=2.0 if n < slow_requests else 0.1) for n in range(requests)]
+    return recorded(records, closes_s=requests / level, purpose="confirm", concurrency=level, sla=("ttft p99 <= 3s",))
+
+
+@pytest.mark.parametrize("level_1", ["untried", "undecided"])
+@pytest.mark.parametrize(("limit", "verdict", "proven"), [(0, "fail", None), (1, "pass", 1), (5, "pass", 5)])
+def test_a_stricter_sla_that_no_stored_level_meets_sends_the_search_lower(level_1, limit, verdict, proven):
+    stages = [stored_stage(8, requests=200, slow_requests=200)]
+    if level_1 == "undecided":
+        stages.append(stored_stage(1, requests=20, slow_requests=1))
+    history = History(stages, RULES, Search(), "emulated", lengths_of(10, 5))
+    assert history.warnings("BUDGET", "TOP") == ["The search stopped before it was over."]
+    assert history.next_load().concurrency == 4
+
+    found, _ = search(knee_at(limit), stages)
+    assert (found.verdict, found.max_concurrency) == (verdict, proven)
+
+
+def test_with_no_time_left_to_narrow_a_search_that_saw_nothing_hold_confirms_a_lower_level():
+    history = History([stored_stage(8, 200, 200)], RULES, Search(), "emulated", lengths_of(10, 5))
+    assert next_step(history.trials, top=64, time_used=0.9) == ("confirm", 4)
 
 
 @pytest.mark.parametrize(("highest", "expected"), [(3.3, 3), (11.2, 11), (14.2, 14), (17.5, 17), (99, 19)])
