@@ -2,11 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -23,15 +22,10 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.files.text import read_text
+from tokenplan.scenarios.files import trees
 from tokenplan.scenarios.sla import Rule, parse_rule
 
-MAX_FILE_MB = 1
-MAX_VALUES = 50_000  # counted with aliases expanded
-MAX_DEPTH = 20
-_BEYOND = f"beyond the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels, with each alias counted in full"
-
-Location = tuple[str | int, ...]
+Location = trees.Location
 
 
 def refuse(message: str, *at: str) -> PydanticCustomError:
@@ -154,90 +148,20 @@ def parse_options(model: type[S], given: dict[str, Any]) -> S:
         raise InputError(flag + detail["msg"].removeprefix("Value error, ").replace("Input should", "should")) from None
 
 
-class Unquoted(str):
-    """A scalar written without quotes, for blocks that have no field to give it a type."""
-
-
-class _TooLarge(Exception):
-    pass
-
-
-class _Loader(yaml.SafeLoader):
-    """Stops at the limit, since parsing a megabyte of values takes many seconds."""
-
-    values = 0
-
-    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
-        if self.flow_level > 2 * MAX_DEPTH:
-            raise _TooLarge
-        super().fetch_flow_collection_start(TokenClass)
-
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        self.values += not isinstance(parent, yaml.MappingNode) or index is not None
-        if self.values > MAX_VALUES:
-            raise _TooLarge
-        return super().compose_node(parent, index)
-
-
 class Document:
-    """A parsed YAML file that remembers the line of every key.
+    """A user's settings, not yet validated, that remember where each key was written."""
 
-    Scalars stay text until a field gives them a type, so a candidate called `no` or `1.10` keeps its name.
-    """
-
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, tree: trees.Tree | None = None) -> None:
+        """Reads the YAML file at `path`, unless its `tree` is given."""
+        tree = tree or trees.tree_of_file(path)
         self.path = path
-        self._lines: dict[Location, int] = {}
-        try:
-            root = yaml.compose(read_text(path, MAX_FILE_MB), Loader=_Loader)
-        except yaml.MarkedYAMLError as error:
-            # The library's own text quotes the line, which may hold a secret.
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-            raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{hint}") from None
-        except yaml.YAMLError:
-            raise InputError(f"{path}: not valid YAML: it holds control characters") from None
-        except (_TooLarge, RecursionError):
-            raise InputError(f"{path}: {_BEYOND}") from None
-        if not isinstance(root, yaml.MappingNode):
-            raise InputError(f'{path}: expected YAML lines of "key: value"' + ("" if root else ", but it is empty"))
-        self._values = 0
-        self.data: dict[str, Any] = self._build(root, ())
+        self.data = tree.data
+        self._lines = tree.lines
 
-    def _build(self, node: yaml.Node, at: Location) -> Any:
-        self._lines.setdefault(at, node.start_mark.line + 1)
-        self._values += 1
-        if self._values > MAX_VALUES or len(at) > MAX_DEPTH:
-            raise InputError(f"{self.path}: {_BEYOND}")
-        if isinstance(node, yaml.SequenceNode):
-            return [self._build(item, (*at, index)) for index, item in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
-            return self._build_mapping(node, at)
-        if node.tag.endswith(":null"):
-            return None
-        in_a_mapping = "protocol" in (*at[:-1][:1], *at[:-1][2:3])
-        if "extra_body" in at or in_a_mapping:  # sent to a server as it stands, spaces included
-            return node.value if getattr(node, "style", None) else Unquoted(node.value)
-        return node.value.strip()
-
-    def _build_mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        for key_node, value_node in node.value:
-            key, line = key_node.value, key_node.start_mark.line + 1
-            if not isinstance(key, str) or key in own:
-                problem = f'"{key}" is given twice' if isinstance(key, str) else "a key must be plain text"
-                raise InputError(f"{self.path}:{line}: {problem}")
-            self._lines[(*at, key)] = line
-            value = self._build(value_node, (*at, key))
-            if key != "<<":
-                own[key] = value
-                continue
-            for source in value if isinstance(value, list) else [value]:
-                if not isinstance(source, dict):
-                    raise InputError(f'{self.path}:{line}: "<<" must merge a block of keys')
-                merged = source | merged
-        return merged | own
+    @classmethod
+    def of_mapping(cls, mapping: Mapping[str, Any], folder: Path = Path()) -> Self:
+        """Reads a study given as a dict, as the same study in a YAML file in `folder` would be read."""
+        return cls(Path(folder) / trees.MAPPING_NAME, trees.tree_of_mapping(mapping))
 
     def parse(self, model: type[S], at: tuple[str, ...] = (), over: dict[str, Any] | None = None) -> S:
         """Validate the block at `at`, or the whole file. It changes `over` key by key, and an empty value removes."""
@@ -254,10 +178,22 @@ class Document:
         return self.parse(model, (key,) if key in self.data else ())
 
     def error(self, at: Location, message: str) -> InputError:
-        known = next(at[:length] for length in range(len(at), -1, -1) if at[:length] in self._lines)
-        name = ".".join(part for part in at if isinstance(part, str) and part != "[key]")
-        named = message if not name or message.startswith("unknown key") else f"{name}: {message}"
-        return InputError(f"{self.path}:{self._lines[known]}: {named}")
+        """Returns an error that names the key at `at`, and its line if it has one."""
+        # The message names an unknown key itself, without the secret that may be stuck to it.
+        is_unknown_key = message.startswith("unknown key")
+        if self._lines:
+            place = f"{self.path}:{self._nearest_line(at)}"
+            name = "" if is_unknown_key else trees.dotted(at)
+        else:
+            place = trees.MAPPING_NAME
+            name = trees.dotted(at[:-1] if is_unknown_key else at)
+        return InputError(f"{place}: {name}: {message}" if name else f"{place}: {message}")
+
+    def _nearest_line(self, at: Location) -> int:
+        """Returns the line of the key, or of the nearest block around it if the key is absent."""
+        while at not in self._lines:
+            at = at[:-1]
+        return self._lines[at]
 
     def _explain(self, detail: ErrorDetails, block: Location) -> InputError:
         at = (*block, *detail["loc"], *detail.get("ctx", {}).get("at", ()))

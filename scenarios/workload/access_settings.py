@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
-from tokenplan.scenarios.files.settings import Unquoted
+from tokenplan.scenarios.files.trees import Unquoted
 from tokenplan.scenarios.secrets import VARIABLE, is_secret_header, names_a_secret
 from tokenplan.scenarios.workload.access import check_body, check_header
 
