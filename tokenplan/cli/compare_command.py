@@ -42,7 +42,8 @@ def compare(
     from tokenplan.commands.compare import verdict as comparing
     from tokenplan.commands.compare.runs import read_side
     from tokenplan.loadgen.results.folder import write_file, writing
-    from tokenplan.report.comparison import render_junit, render_markdown, show_comparison
+    from tokenplan.report.comparison_files import render_junit, render_markdown
+    from tokenplan.report.terminal.comparison import show_comparison
     from tokenplan.scenarios import units
     from tokenplan.scenarios.files.settings import parse_option
 

@@ -56,7 +56,7 @@ def bench(
     from tokenplan.cli.output import TerminalProgress, show
     from tokenplan.commands import endpoints
     from tokenplan.measure.estimates import bench_estimate
-    from tokenplan.report.terminal import show_bench
+    from tokenplan.report.terminal.bench import show_bench
 
     if sum(given is not None for given in (concurrency, rate, trace)) > 1:
         raise InputError("give one of --concurrency, --rate and --trace, not both")
@@ -92,7 +92,7 @@ def search(
     from tokenplan.cli.output import TerminalProgress, show
     from tokenplan.commands.endpoints import search_endpoint
     from tokenplan.measure.estimates import search_estimate
-    from tokenplan.report.terminal import show_bench
+    from tokenplan.report.terminal.bench import show_bench
 
     if not subject.rules:
         raise InputError('give --sla, like --sla "ttft p99 <= 500ms"')

@@ -33,7 +33,7 @@ def fit(
     """Fit a replica's profile to measured latencies."""
     from tokenplan.cli.output import TerminalProgress, show
     from tokenplan.commands.fit import fit_files
-    from tokenplan.report.modelling import show_fit
+    from tokenplan.report.terminal.fit import show_fit
     from tokenplan.simulator.fit.structure import Known
 
     labels = {key: value for key, value in {"model": model, "engine": engine_version}.items() if value}
@@ -82,7 +82,7 @@ def simulate(
     from tokenplan.cli.options import rules_of, workload_of
     from tokenplan.cli.output import TerminalProgress, show
     from tokenplan.commands import simulate as simulating
-    from tokenplan.report.modelling import show_simulation
+    from tokenplan.report.terminal.simulation import show_simulation
     from tokenplan.scenarios.files.settings import parse_option
     from tokenplan.scenarios.profile import load_profile
 

@@ -15,7 +15,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from tokenplan.loadgen.progress import Progress
-from tokenplan.report import terminal, wording
+from tokenplan.report.sections import wording
+from tokenplan.report.terminal import plan as terminal
 from tokenplan.scenarios.records.stages import GRID, StageSummary
 from tokenplan.schema.documents import Plan
 

@@ -59,7 +59,7 @@ def import_(
     from tokenplan.cli.options import rules_of
     from tokenplan.cli.output import show
     from tokenplan.inputs.imports import import_files
-    from tokenplan.report.imports import show_import
+    from tokenplan.report.terminal.imports import show_import
 
     # Every rule after the first that follows --sla arrives among the files.
     more_rules = [text for text in files if sla and ("<" in text or "≤" in text)]
@@ -81,7 +81,7 @@ def export(
     """Write a run's stages and requests as CSV and Parquet."""
     from tokenplan.cli.output import show
     from tokenplan.commands.export import export_run
-    from tokenplan.report.console import say
+    from tokenplan.report.terminal.console import say
 
     result = export_run(run, out or run / "export")
     text = f"{result.stages:,} stages and {result.requests:,} requests: {', '.join(result.files)}"

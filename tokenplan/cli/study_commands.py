@@ -51,7 +51,7 @@ def check(study: StudyPath, as_json: Json = False) -> int:
     """Validate a study, probe it, and estimate its size."""
     from tokenplan.cli.output import TerminalProgress, show
     from tokenplan.commands.check import check_study
-    from tokenplan.report.terminal import show_check
+    from tokenplan.report.terminal.check import show_check
 
     with TerminalProgress() as progress:
         result = check_study(study, progress)
@@ -116,7 +116,7 @@ def drill(
     """Rehearse bursts, losses and upgrades under load."""
     from tokenplan.cli.output import TerminalProgress, name_reports, show
     from tokenplan.commands.drill import drill_study
-    from tokenplan.report.drills import show_drills
+    from tokenplan.report.terminal.drills import show_drills
 
     with TerminalProgress() as progress:
         result = drill_study(study, out, progress, only or None, drill or (), allow_commands=allow_commands)

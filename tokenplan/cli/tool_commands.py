@@ -62,7 +62,7 @@ def cost(
 
     from tokenplan.cli.output import show
     from tokenplan.plan.pricing import price_figures, stale_price
-    from tokenplan.report.terminal import show_cost
+    from tokenplan.report.terminal.cost import show_cost
     from tokenplan.scenarios.files.settings import parse_option
     from tokenplan.schema.documents import CostResult
     from tokenplan.simulator.runtime.layout import Siting

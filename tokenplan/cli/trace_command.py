@@ -37,7 +37,8 @@ def trace(
     from tokenplan.cli.output import show
     from tokenplan.commands.trace import describe_trace
     from tokenplan.loadgen.results.folder import write_file
-    from tokenplan.report.trace import render_trace, show_trace
+    from tokenplan.report.terminal.trace import show_trace
+    from tokenplan.report.trace_page import render_trace
     from tokenplan.scenarios.files.settings import parse_options
     from tokenplan.scenarios.tables.table_file import TableFile
 

@@ -10,27 +10,16 @@ from tokenplan.loadgen.importers.checks import MOST_FAILED, Checked, check
 from tokenplan.loadgen.importers.deployment import disagreement, mixture, stated
 from tokenplan.loadgen.importers.gathering import Source, gather
 from tokenplan.loadgen.importers.judging import stage_of
-from tokenplan.loadgen.importers.stages import ImportedStage
 from tokenplan.loadgen.results.folder import write_file, writing
 from tokenplan.loadgen.results.verdict import overall
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.sla import Rule, Verdict
+from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.result_files import ResultColumns
-from tokenplan.schema.documents import EXIT_OF, Versioned
+from tokenplan.schema.documents import EXIT_OF
+from tokenplan.schema.imported import Imported
 from tokenplan.simulator.fit.imports import observation_of
 
 _MOST_SOURCES = 50  # named in a profile
-
-
-class Imported(Versioned, frozen=True, kw_only=True):
-    evidence: str = "imported"
-    files: int
-    path: str | None  # of what was saved
-    sla: list[str]
-    verdict: Verdict | None
-    exit_status: int
-    warnings: list[str]
-    stages: list[ImportedStage]
 
 
 def _why_unusable(point: Checked) -> str | None:

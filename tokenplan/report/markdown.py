@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from tokenplan.report import candidates, drills, finance, fleets, readiness, record, wording
-from tokenplan.report.wording import Sheet
+from tokenplan.report.sections import candidates, drills, finance, fleets, readiness, record, wording
+from tokenplan.report.sections.wording import Sheet
 from tokenplan.schema.documents import Plan
 
 

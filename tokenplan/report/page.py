@@ -5,21 +5,24 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from plotly.offline import get_plotlyjs
 
-from tokenplan.report import (
+from tokenplan.report.charts import costs as cost_charts
+from tokenplan.report.charts import drills as drill_charts
+from tokenplan.report.charts import fleets as fleet_charts
+from tokenplan.report.charts import readiness as readiness_charts
+from tokenplan.report.charts import replicas as replica_charts
+from tokenplan.report.charts.plotting import palette
+from tokenplan.report.headroom import at_headroom
+from tokenplan.report.sections import (
     candidates,
-    charts,
     drills,
     finance,
     fleets,
     imports,
-    money_charts,
     readiness,
     record,
     telemetry,
     wording,
 )
-from tokenplan.report.headroom import at_headroom
-from tokenplan.report.plotting import palette
 from tokenplan.schema.documents import Plan, Ranking
 
 MOST_SCENARIOS = 12
@@ -36,10 +39,17 @@ class View:
 
 def _template(name: str) -> Template:
     templates = Environment(
-        loader=PackageLoader("tokenplan.report", ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("tokenplan.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    templates.globals |= {"say": wording, "money": money_charts}
-    parts = (candidates, charts, drills, finance, fleets, imports, readiness, record, telemetry)
+    templates.globals |= {
+        "say": wording,
+        "money": cost_charts,
+        "drill_charts": drill_charts,
+        "fleet_charts": fleet_charts,
+        "readiness_charts": readiness_charts,
+        "replica_charts": replica_charts,
+    }
+    parts = (candidates, drills, finance, fleets, imports, readiness, record, telemetry)
     templates.globals |= {part.__name__.rpartition(".")[2]: part for part in parts}
     return templates.get_template(name)
 

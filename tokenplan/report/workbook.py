@@ -11,7 +11,7 @@ from typing import Any
 import xlsxwriter
 from xlsxwriter.utility import xl_rowcol_to_cell
 
-from tokenplan.report import finance, wording
+from tokenplan.report.sections import finance, wording
 from tokenplan.schema.documents import CandidatePlan, Plan
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.arithmetic import Formula

@@ -3,7 +3,7 @@ import pytest
 
 from tests.synthetic import record, recorded
 from tokenplan.loadgen.results.summary import summarize
-from tokenplan.report import telemetry as report
+from tokenplan.report.sections import telemetry as report
 from tokenplan.scenarios.records.stages import StageSummary
 from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, EngineFigures, Gauge, Telemetry
 from tokenplan.servers.audit.fallbacks import audit_lines

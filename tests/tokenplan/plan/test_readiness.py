@@ -9,7 +9,7 @@ from tests.synthetic import record, recorded
 from tokenplan.inputs.study_file import load_study
 from tokenplan.loadgen.results.summary import summarize
 from tokenplan.plan.readiness import with_checklist
-from tokenplan.report.record import entry
+from tokenplan.report.sections.record import entry
 from tokenplan.scenarios.records.audits import Audit, Fallback
 from tokenplan.scenarios.records.rehearsals import Rehearsal
 from tokenplan.scenarios.study.parity import ParityResult

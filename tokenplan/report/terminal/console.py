@@ -8,8 +8,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tokenplan.report import wording
-from tokenplan.report.wording import figure
+from tokenplan.report.sections import wording
+from tokenplan.report.sections.wording import figure
 from tokenplan.scenarios.records.stages import Latencies, Latency, StageSummary
 
 COLOURS = {"pass": "green", "fail": "red", "unproven": "yellow", "invalid": "red"}

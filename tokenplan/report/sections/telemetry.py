@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from tokenplan.report.wording import UNKNOWN, Sheet, count, counted, figure, level, percent
+from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, level, percent
 from tokenplan.scenarios.records.audits import Audit
 from tokenplan.scenarios.records.stages import StageSummary
 from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, EngineFigures, Gauge, HostFigures, Telemetry

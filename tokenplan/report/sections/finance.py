@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from tokenplan.report import wording
-from tokenplan.report.wording import NOT_STATED, UNKNOWN, Sheet, count, figure, money, rough
+from tokenplan.report.sections import wording
+from tokenplan.report.sections.wording import NOT_STATED, UNKNOWN, Sheet, count, figure, money, rough
 from tokenplan.scenarios.records.accounts import Crossing, Spread
 from tokenplan.scenarios.study.prices import LINES
 from tokenplan.schema.documents import CandidatePlan, Priced, Ranking

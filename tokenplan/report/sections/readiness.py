@@ -1,10 +1,9 @@
-"""Gates and the checklist in sentences and tables, which the terminal, the page, the Markdown and the record share."""
+"""Gates and the checklist in sentences and tables."""
 
 from collections.abc import Sequence
 
-from tokenplan.report import wording
-from tokenplan.report.plotting import Figure, Palette, figure_of, label, titled
-from tokenplan.report.wording import NOT_STATED, UNKNOWN, Sheet, money
+from tokenplan.report.sections import wording
+from tokenplan.report.sections.wording import NOT_STATED, UNKNOWN, Sheet, money
 from tokenplan.scenarios.study.gates import GATES, GateResult
 from tokenplan.scenarios.study.readiness import ROWS, TITLES, RowResult
 from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
@@ -112,20 +111,3 @@ def asked_to_price(plan: Plan) -> str | None:
         "A row that is not confirmed is a risk, and until it is priced it is in no total and changes no rank. "
         f"Confirm it, or price it like {key}.risk: {{probability: 20%, amount: 50000}}."
     )
-
-
-def staircases(plan: Plan, colours: Palette) -> list[tuple[str, Figure]]:
-    traces = [
-        {
-            "name": label(one),
-            "x": [tokens for tokens, _ in one.staircase.points],
-            "y": [ttft_ms for _, ttft_ms in one.staircase.points],
-            "mode": "lines+markers",
-            "line": {"color": colours[one.name]},
-            "hovertemplate": "%{x:,.0f}: %{y:,.1f} ms",
-        }
-        for one in plan.candidates
-        if one.staircase and one.staircase.points
-    ]
-    chart = figure_of(traces, titled("Prompt tokens"), titled("TTFT of one request alone, ms"))
-    return [("Latency over prompt length: flat treads show padding", chart)] * bool(traces)

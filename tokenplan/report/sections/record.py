@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tokenplan.report import readiness, telemetry, wording
-from tokenplan.report.wording import UNKNOWN, Sheet, count, figure
+from tokenplan.report.sections import readiness, telemetry, wording
+from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
 from tokenplan.scenarios.records.rehearsals import DRILLS
 from tokenplan.scenarios.records.setups import ASPECTS
 from tokenplan.scenarios.records.stages import StageSummary

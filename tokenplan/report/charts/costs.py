@@ -3,8 +3,8 @@
 import html
 import itertools
 
-from tokenplan.report.finance import bridge_figures, costed, line_names
-from tokenplan.report.plotting import COLOURS, INK, Figure, Palette, figure_of, label, log_axis, star, titled
+from tokenplan.report.charts.plotting import COLOURS, INK, Figure, Palette, figure_of, label, log_axis, star, titled
+from tokenplan.report.sections.finance import bridge_figures, costed, line_names
 from tokenplan.schema.documents import CandidatePlan, Ranking
 
 

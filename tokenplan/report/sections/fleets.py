@@ -2,8 +2,8 @@
 
 import math
 
-from tokenplan.report import wording
-from tokenplan.report.wording import UNKNOWN, Sheet, count, counted, figure, money, rough
+from tokenplan.report.sections import wording
+from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, money, rough
 from tokenplan.scenarios.records.projections import Outcomes, PeriodReplay, Recovery, ScalingOption
 from tokenplan.scenarios.study.gates import failures
 from tokenplan.schema.documents import CandidatePlan, Plan, Ranking

@@ -1,7 +1,7 @@
 """Proof of what ran, in sentences and tables: variants, start-up, parity and fingerprints."""
 
-from tokenplan.report import telemetry, wording
-from tokenplan.report.wording import UNKNOWN, Sheet, count, figure
+from tokenplan.report.sections import telemetry, wording
+from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
 from tokenplan.scenarios.records.setups import ASPECTS
 from tokenplan.scenarios.study.variants import SIZES
 from tokenplan.schema.documents import CandidatePlan, Ranking

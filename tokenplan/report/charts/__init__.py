@@ -1,0 +1,1 @@
+"""The pages' charts, as Plotly figures in plain data. Nothing here imports Plotly."""

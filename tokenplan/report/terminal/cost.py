@@ -1,0 +1,27 @@
+"""What `cost` prints."""
+
+from rich.console import Console
+
+from tokenplan.report.sections import finance, wording
+from tokenplan.report.sections.wording import figure
+from tokenplan.report.terminal.console import say, table, warn
+from tokenplan.schema.documents import CostResult
+
+
+def show_cost(console: Console, cost: CostResult) -> None:
+    say(console, wording.fleet(cost))
+    rows = [
+        [name, finance.line(cost, name) if amount is None else f"{amount:,.2f}"] for name, amount in cost.lines.items()
+    ]
+    table(console, ["Line", "A month"], [*rows, ["total", f"{cost.cost_per_month:,.2f}"]])
+    warn(console, cost.warnings)
+    millions = figure((cost.output_tokens_per_month or 0) / 1e6)
+    per_million = figure(cost.cost_per_m_output_tokens, 4)
+    say(
+        console,
+        f"{per_million} per million output tokens, over {millions} million a month (from assumed figures).",
+        "bold",
+    )
+    if split := cost.split_per_m:
+        say(console, f"Or {figure(split.input, 4)} per million in and {figure(split.output, 4)} per million out.")
+    say(console, f"{figure(cost.tokens_per_joule, 2)} output tokens per joule." if cost.tokens_per_joule else None)
