@@ -75,16 +75,6 @@ class Length(Settings):
         near = cls.model_construct(None, **found, max=max(len(totals) - 1, 1), mean=max(float(values.mean()), 1))
         return near.model_copy(update={"mean": float(f"{near.quantiles().mean():.4g}")})
 
-    @property
-    def identity(self) -> tuple[object, ...]:
-        """Stored runs are found by this, so a key that is not stated leaves it as it was."""
-        return (
-            self.median,
-            self.p99,
-            self.max,
-            *self.model_dump(exclude={"median", "p99", "max"}, exclude_none=True).items(),
-        )
-
     def _bent(self, bend: float) -> Integers:
         """A bend above zero draws each stretch between two percentiles towards the higher."""
         stated = {percent: value for name, percent in PERCENTILES.items() if (value := getattr(self, name))}

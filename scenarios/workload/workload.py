@@ -1,6 +1,5 @@
 """The workload: what is asked, how long the answers are, and in what mix."""
 
-import hashlib
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +24,7 @@ from tokenplan.scenarios.sla import CLASS_NAME, Rule
 from tokenplan.scenarios.tables.cells import MAX_TOKENS
 from tokenplan.scenarios.tables.table_file import TableFile
 from tokenplan.scenarios.traces.trace import Lengths, read_lengths
+from tokenplan.scenarios.workload import signature
 from tokenplan.scenarios.workload.lengths import Length, paired
 from tokenplan.scenarios.workload.population import Conversations, Population
 from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, read_prompts
@@ -137,16 +137,20 @@ class RequestClass(Settings):
         return notes
 
     def fingerprint(self) -> bytes:
+        """Returns this class's part of the workload's signature."""
         if self._own:
-            source = repr((self._own.conversations, self.output_tokens and str(self.output_tokens))).encode()
+            source = signature.of_own_prompts(self._own, self.output_tokens)
         elif self.input_tokens and self.output_tokens:
-            source = repr([n.identity for n in (self.input_tokens, self.output_tokens)]).encode()
+            source = signature.of_stated_lengths(self.input_tokens, self.output_tokens)
         else:
-            source = np.stack([self._pairs.input_tokens, self._pairs.output_tokens]).astype("<i8").tobytes()
-        more = self.model_dump(
-            include={"verbatim", "shared_prefix", "turns", "think_s", "correlation"}, exclude_defaults=True
+            source = signature.of_traced_lengths(self._pairs)
+        return source + signature.of_settings(
+            correlation=self.correlation,
+            shared_prefix=self.shared_prefix,
+            think_s=self.think_s,
+            turns=self.turns,
+            verbatim=self.verbatim,
         )
-        return source + (repr(sorted(more.items())).encode() if more else b"")
 
     def describe(self) -> str:
         if self.prompts:
@@ -250,10 +254,9 @@ class Workload(RequestClass):
 
     @cached_property
     def signature(self) -> str:
-        """Equal for workloads that draw the same requests, wherever their files lie."""
-        mix = [(name, part.weight) for name, part in self.mix.items()] if self.mix else None
-        source = b"".join(part.fingerprint() for part in self.classes) + (repr(mix).encode() if mix else b"")
-        return hashlib.sha256(source).hexdigest()[:16]
+        """A key that is equal for workloads that draw the same requests, wherever their files lie."""
+        weights = {name: part.weight for name, part in (self.mix or {}).items()}
+        return signature.digest([part.fingerprint() for part in self.classes], weights)
 
     def __str__(self) -> str:
         if not self.mix:

@@ -1,0 +1,83 @@
+"""The bytes that identify a workload, by which its stored measurements are found again.
+
+They are a stored format. They look like Python's `repr`, but every name in them is spelled out here, so that renaming a
+class or a field orphans no run. A new setting may add bytes only where it is stated.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.scenarios.units import write_duration
+from tokenplan.scenarios.workload.lengths import Length
+from tokenplan.scenarios.workload.prompt_files import OwnPrompts, OwnTurn
+
+
+def _list(items: Iterable[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def _turn(turn: OwnTurn) -> str:
+    messages = _list(f"({role!r}, {text!r})" for role, text in turn.messages)
+    return f"OwnTurn(messages={messages}, answer={turn.answer!r}, output_tokens={turn.output_tokens})"
+
+
+def _answer_length(length: Length | None) -> str:
+    if length is None:
+        return "None"
+    if length.median == length.p99:
+        return f"'{length.median:,}'"
+    return f"'median {length.median:,}, P99 {length.p99:,}'"
+
+
+def of_own_prompts(prompts: OwnPrompts, output_tokens: Length | None) -> bytes:
+    conversations = _list(_list(map(_turn, turns)) for turns in prompts.conversations)
+    return f"({conversations}, {_answer_length(output_tokens)})".encode()
+
+
+def _length(length: Length) -> str:
+    optional = {
+        "p1": length.p1,
+        "p10": length.p10,
+        "p25": length.p25,
+        "p75": length.p75,
+        "p90": length.p90,
+        "p95": length.p95,
+        "p999": length.p999,
+        "mean": length.mean,
+    }
+    stated = "".join(f", ('{name}', {value})" for name, value in optional.items() if value is not None)
+    return f"({length.median}, {length.p99}, {length.max}{stated})"
+
+
+def of_stated_lengths(input_tokens: Length, output_tokens: Length) -> bytes:
+    return _list([_length(input_tokens), _length(output_tokens)]).encode()
+
+
+def of_traced_lengths(pairs: Lengths) -> bytes:
+    return np.stack([pairs.input_tokens, pairs.output_tokens]).astype("<i8").tobytes()
+
+
+def of_settings(*, correlation: float, shared_prefix: int, think_s: float, turns: int, verbatim: bool) -> bytes:
+    """Returns the bytes for a class's other settings. One that has its default adds none."""
+    stated = []
+    if correlation:
+        stated.append(f"('correlation', {correlation})")
+    if shared_prefix:
+        stated.append(f"('shared_prefix', {shared_prefix})")
+    if think_s:
+        stated.append(f"('think_time', '{write_duration(think_s)}')")
+    if turns != 1:
+        stated.append(f"('turns', {turns})")
+    if verbatim:
+        stated.append("('verbatim', True)")
+    return _list(stated).encode() if stated else b""
+
+
+def digest(classes: Iterable[bytes], mix_weights: Mapping[str, float]) -> str:
+    source = b"".join(classes)
+    if mix_weights:
+        source += _list(f"({name!r}, {weight})" for name, weight in mix_weights.items()).encode()
+    return hashlib.sha256(source).hexdigest()[:16]
