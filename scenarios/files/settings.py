@@ -23,13 +23,14 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files import trees
+from tokenplan.scenarios.merging import laid_over
 from tokenplan.scenarios.sla import Rule, parse_rule
 
 Location = trees.Location
 
 
 def refuse(message: str, *at: str) -> PydanticCustomError:
-    """A validator's objection to the key `at`, below the block being validated."""
+    """Returns a validator's objection to the key `at`, below the block being validated."""
     return PydanticCustomError("refused", "{message}", {"message": message, "at": at})
 
 
@@ -41,22 +42,24 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            valid = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in given:
-                if ":" in key:
-                    # What follows the colon is a value, which may be a secret.
-                    raise refuse(f'unknown key; put a space after the colon in "{key.partition(":")[0]}:"', key)
-                if given[key] is None and re.fullmatch(r"\d{3}\b.*", key):
-                    raise refuse("a comma ends a value inside braces; write the number with no separator", key)
-                if key not in valid:
-                    close = difflib.get_close_matches(key.lower(), valid, n=1)
-                    hint = f'did you mean "{close[0]}"?' if close else f"valid keys here: {', '.join(valid)}"
-                    raise refuse(f'unknown key "{key}"; {hint}', key)
+        if not isinstance(given, dict):
+            return given
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        for key, value in given.items():
+            if ":" in key:
+                # What follows the colon is a value, which may be a secret.
+                raise refuse(f'unknown key; put a space after the colon in "{key.partition(":")[0]}:"', key)
+            if value is None and re.fullmatch(r"\d{3}\b.*", key):
+                raise refuse("a comma ends a value inside braces; write the number with no separator", key)
+            if key not in valid:
+                close = difflib.get_close_matches(key.lower(), valid, n=1)
+                hint = f'did you mean "{close[0]}"?' if close else f"valid keys here: {', '.join(valid)}"
+                raise refuse(f'unknown key "{key}"; {hint}', key)
         return given
 
 
 def beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    """Returns the path as counted from the folder of the file that is being read."""
     folder: Path = (info.context or {}).get("folder", Path())
     try:
         return folder / path.expanduser()
@@ -92,7 +95,8 @@ def _as_list(given: Any) -> Any:
 
 def _printable(name: str) -> str:
     # The zero-width joiners are part of ordinary Persian, Indic and emoji text.
-    if not name or not re.sub("[\u200c\u200d]", "", name).isprintable() or len(name) > 200:
+    without_joiners = re.sub("[\u200c\u200d]", "", name)
+    if not 1 <= len(name) <= 200 or not without_joiners.isprintable():
         raise ValueError("must be one line of 1 to 200 characters")
     return name
 
@@ -114,19 +118,38 @@ S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
 
 
+_BLOCK_TYPE = "__type__"  # the key under which a block, taken apart, keeps its class
+
+
+def _taken_apart(block: Settings) -> dict[str, Any]:
+    """Returns the stated fields with their parsed values, where `model_dump` would round them into text."""
+    fields: dict[str, Any] = {_BLOCK_TYPE: type(block)}
+    for name in block.model_fields_set:
+        value = getattr(block, name)
+        fields[name] = _taken_apart(value) if isinstance(value, Settings) else value
+    return fields
+
+
+def _put_together(value: Any) -> Any:
+    if not isinstance(value, dict) or _BLOCK_TYPE not in value:
+        return value
+    fields = {name: _put_together(item) for name, item in value.items() if name != _BLOCK_TYPE}
+    return value[_BLOCK_TYPE].model_construct(**fields)
+
+
 def overridden(base: S, other: S) -> S:
-    """Key by key, also within blocks."""
-    changes = {name: getattr(other, name) for name in other.model_fields_set}
-    for name, value in changes.items():
-        if isinstance(value, Settings) and isinstance(inherited := getattr(base, name), Settings):
-            changes[name] = overridden(inherited, value)
-    return base.model_copy(update=changes)
+    """Returns `base` with what `other` states laid over it."""
+    merged: S = _put_together(laid_over(_taken_apart(base), _taken_apart(other)))
+    return merged
 
 
-def _laid_over(base: Any, block: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(block, dict)):
-        return block
-    return {key: _laid_over(base.get(key), value) for key, value in (base | block).items() if value is not None}
+def _location(detail: ErrorDetails) -> Location:
+    """Returns where pydantic found the error, down to the key that `refuse` named."""
+    return (*detail["loc"], *detail.get("ctx", {}).get("at", ()))
+
+
+def _message(detail: ErrorDetails) -> str:
+    return detail["msg"].removeprefix("Value error, ").replace("Input should", "should")
 
 
 def parse_option(name: str, parse: Callable[[object], T], value: object) -> T:
@@ -143,9 +166,9 @@ def parse_options(model: type[S], given: dict[str, Any]) -> S:
         return model.model_validate({key: value for key, value in given.items() if value is not None})
     except ValidationError as error:
         detail = error.errors()[0]
-        at = (*detail["loc"], *detail.get("ctx", {}).get("at", ()))
+        at = _location(detail)
         flag = f"--{at[0]}: ".replace("_", "-") if at else ""
-        raise InputError(flag + detail["msg"].removeprefix("Value error, ").replace("Input should", "should")) from None
+        raise InputError(flag + _message(detail)) from None
 
 
 class Document:
@@ -168,13 +191,16 @@ class Document:
         block = self.data
         for key in at:
             block = block[key]
+        if over is not None and isinstance(block, dict):
+            inherited = laid_over(over, over)  # without its own empty values
+            block = laid_over(inherited, block)
         try:
-            return model.model_validate(_laid_over(over, block), context={"folder": self.path.parent})
+            return model.model_validate(block, context={"folder": self.path.parent})
         except ValidationError as error:
             raise self._explain(error.errors()[0], at) from None
 
     def parse_part(self, model: type[S], key: str) -> S:
-        """A file that holds one block of a study, or a whole study."""
+        """Validate the block `key` of a study, or a file that holds that block alone."""
         return self.parse(model, (key,) if key in self.data else ())
 
     def error(self, at: Location, message: str) -> InputError:
@@ -196,7 +222,6 @@ class Document:
         return self._lines[at]
 
     def _explain(self, detail: ErrorDetails, block: Location) -> InputError:
-        at = (*block, *detail["loc"], *detail.get("ctx", {}).get("at", ()))
         match detail["type"]:
             case "missing":
                 message = "this key is required"
@@ -210,5 +235,5 @@ class Document:
                 kind = "a whole number" if detail["type"] == "int_parsing" else "a number"
                 message = f'expected {kind} with no unit or separator, not "{detail["input"]}"'
             case _:
-                message = detail["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        return self.error(at, message)
+                message = _message(detail)
+        return self.error((*block, *_location(detail)), message)

@@ -8,11 +8,12 @@ import jmespath
 import msgspec
 from jmespath.exceptions import JMESPathError, UnknownFunctionError
 
+from tokenplan.scenarios.merging import laid_over
 from tokenplan.scenarios.secrets import secrets_in_fields
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.described import DescribedAnswer, EventContent
 from tokenplan.servers.protocols.framing import FRAMINGS
-from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text, laid_over
+from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text
 
 _PLACEHOLDER = re.compile(r"\$(\$|\w+|\{\w*\})")
 _NAMES = ("prompt", "messages", "max_tokens", "model")

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.merging import laid_over
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, message_in
 
@@ -37,19 +38,6 @@ def system_apart(messages: Sequence[Message]) -> tuple[list[str], list[Message]]
     """For an API whose turns are only the user's and the assistant's."""
     system = [text for role, text in messages if role in ("system", "developer")]
     return system, [(role, text) for role, text in messages if role not in ("system", "developer")]
-
-
-def laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Fields:
-    """Key by key, also within blocks that both have. None removes a key."""
-    merged = dict(base)
-    for name, value in changes.items():
-        if value is None:
-            merged.pop(name, None)
-        elif isinstance(value, dict) and isinstance(merged.get(name), dict):
-            merged[name] = laid_over(merged[name], value)
-        else:
-            merged[name] = value
-    return merged
 
 
 def _unremoved(ours: Mapping[str, Any], extra: Mapping[str, Any]) -> Fields:
