@@ -16,6 +16,8 @@ Amount = Any  # a number, an array or a Formula
 
 @dataclass(frozen=True)
 class Formula:
+    """A workbook's formula, with the value that it gives."""
+
     text: str
     value: float
 
@@ -29,7 +31,9 @@ class Formula:
         return _call("({}-{})", operator.sub, other, self)
 
     def __mul__(self, other: Amount) -> Amount:
-        return self if isinstance(other, int) and other == 1 else _call("{}*{}", operator.mul, self, other)
+        if isinstance(other, int) and other == 1:
+            return self
+        return _call("{}*{}", operator.mul, self, other)
 
     def __truediv__(self, other: Amount) -> Amount:
         return _call("{}/({})", operator.truediv, self, other)
@@ -40,14 +44,25 @@ class Formula:
     def __pow__(self, other: Amount) -> Amount:
         return _call("POWER({},{})", operator.pow, self, other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def _text_of(amount: Amount) -> str:
+    return amount.text if isinstance(amount, Formula) else f"{amount:.17g}"
+
+
+def _value_of(amount: Amount) -> Amount:
+    return amount.value if isinstance(amount, Formula) else amount
 
 
 def _call(template: str, function: Callable[..., Any], *amounts: Amount) -> Amount:
+    """Applies the function. If any amount is a formula, so is the result, and `template` writes it."""
     if not any(isinstance(amount, Formula) for amount in amounts):
         return function(*amounts)
-    texts = (amount.text if isinstance(amount, Formula) else f"{amount:.17g}" for amount in amounts)
-    return Formula(template.format(*texts), float(function(*(getattr(amount, "value", amount) for amount in amounts))))
+    text = template.format(*map(_text_of, amounts))
+    value = function(*map(_value_of, amounts))
+    return Formula(text, float(value))
 
 
 def larger(first: Amount, second: Amount) -> Amount:
@@ -59,16 +74,16 @@ def smaller(first: Amount, second: Amount) -> Amount:
 
 
 def _payment(rate: Amount, months: Amount, paid: Amount, recovered: Amount) -> Amount:
-    safe = np.where(rate > 1e-12, rate, 1e-12)
-    return (paid - recovered) * safe / np.expm1(months * np.log1p(safe)) + paid * rate
+    safe_rate = np.where(rate > 1e-12, rate, 1e-12)  # at zero, the next line would divide zero by zero
+    return (paid - recovered) * safe_rate / np.expm1(months * np.log1p(safe_rate)) + paid * rate
 
 
 def annuity(rate: Amount, months: Amount, paid: Amount, recovered: Amount) -> Amount:
-    """The level monthly charge that repays `paid` with interest, given what is `recovered` at the end."""
+    """Returns the level monthly charge that repays `paid` with interest, given what is `recovered` at the end."""
     return _call("PMT({},{},-({}),{})", _payment, rate, months, paid, recovered)
 
 
 def total(*parts: Amount | None) -> Amount | None:
-    """None if no part is stated."""
+    """Returns the sum of the parts that are stated, or None if none is."""
     stated = [part for part in parts if part is not None]
     return reduce(operator.add, stated) if stated else None

@@ -11,13 +11,18 @@ LEVELS = ("flat out", "held to the SLA", "bursts", "idle hours", "failover", "wh
 STEPS = ("list price", *LEVELS, "overflow", "overheads")
 
 
-def bridge_of(p: Prices, u: Usage, replicas: Mapping[str, Amount], cost: Amount) -> dict[str, Amount]:
-    """A month's cost by step. A replica is priced at the mean of those paid for. An API has no `replicas`."""
-    nodes, tokens = node_bill(p, u), token_bill(p, u)
-    if nodes is None:
-        return {"list price": tokens, "overheads": cost - tokens}
-    reached = [nodes * replicas[name] / replicas[LEVELS[-1]] for name in LEVELS]
-    steps = dict(zip(LEVELS, [reached[0], *(after - before for before, after in pairwise(reached))], strict=True))
-    if tokens is None:
-        return steps | {"overheads": cost - nodes}
-    return steps | {"overflow": tokens, "overheads": cost - nodes - tokens}
+def bridge_of(prices: Prices, usage: Usage, replicas: Mapping[str, Amount], cost: Amount) -> dict[str, Amount]:
+    """Returns a month's cost by step. A replica is priced at the mean of those paid for. An API has no `replicas`."""
+    node_cost = node_bill(prices, usage)
+    token_cost = token_bill(prices, usage)
+    if node_cost is None:
+        return {"list price": token_cost, "overheads": cost - token_cost}
+
+    paid_replicas = replicas[LEVELS[-1]]
+    cost_at = {level: node_cost * replicas[level] / paid_replicas for level in LEVELS}
+    steps = {LEVELS[0]: cost_at[LEVELS[0]]}
+    for previous, level in pairwise(LEVELS):
+        steps[level] = cost_at[level] - cost_at[previous]
+    if token_cost is None:
+        return steps | {"overheads": cost - node_cost}
+    return steps | {"overflow": token_cost, "overheads": cost - node_cost - token_cost}

@@ -1,81 +1,89 @@
 """A price as the flat list of figures that the cost's formulas take."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from tokenplan.scenarios.records.accounts import Input
 from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.units import HOUR_S, MONTH_HOURS, MONTH_S
 
-_OF_A_BILL = ("per_million.", "minimum", "regional_premium", "exchange_rate")
 LOGGED = "obstacles"
+_TOKEN_BILL_KEYS = ("per_million.", "minimum", "regional_premium", "exchange_rate")
 
-Row = tuple[str, float | None, str]
+
+class _PriceTerm(NamedTuple):
+    key: str
+    value: float | None  # None if the price does not state it
+    unit: str
 
 
-def _capacity(price: Price, devices_per_node: int) -> list[Row]:
-    rows: list[Row] = []
+def _capacity_terms(price: Price, devices_per_node: int) -> Iterator[_PriceTerm]:
     for key, rent in price.rents.items():
-        rows.append((key, rent.per_month / MONTH_HOURS, f"an hour, per {rent.basis or 'node'}"))
-        rows.append((f"{key}.units", devices_per_node if rent.basis == "device" else 1, "of those in a node"))
-    if committed := price.committed:
-        rows.append(("committed.upfront", committed.upfront, "share"))
-    if spot := price.spot:
-        rows.append(("spot.share", spot.share, "share"))
-    if own := price.own:
-        rows += [
-            ("own.purchase", own.purchase, "per node"),
-            ("own.life", own.life_s / MONTH_S, "months"),
-            ("own.resale", own.resale, "per node"),
-            ("own.cost_of_capital", own.cost_of_capital, "share a year"),
-            ("own.spare_parts", own.spare_parts, "share"),
-        ]
-    if prices := price.per_million:
-        rows += [(f"per_million.{key}", value, "per million tokens") for key, value in prices]
-    increment_s = price.billing_increment_s
-    return [
-        *rows,
-        ("billing_increment", increment_s and increment_s / HOUR_S, "hours"),
-        ("minimum", price.minimum, "a month"),
-        ("regional_premium", price.regional_premium, "share"),
-    ]
+        yield _PriceTerm(key, rent.per_month / MONTH_HOURS, f"an hour, per {rent.basis or 'node'}")
+        yield _PriceTerm(f"{key}.units", devices_per_node if rent.basis == "device" else 1, "of those in a node")
+    if price.committed:
+        yield _PriceTerm("committed.upfront", price.committed.upfront, "share")
+    if price.spot:
+        yield _PriceTerm("spot.share", price.spot.share, "share")
+    if price.own:
+        yield _PriceTerm("own.purchase", price.own.purchase, "per node")
+        yield _PriceTerm("own.life", price.own.life_s / MONTH_S, "months")
+        yield _PriceTerm("own.resale", price.own.resale, "per node")
+        yield _PriceTerm("own.cost_of_capital", price.own.cost_of_capital, "share a year")
+        yield _PriceTerm("own.spare_parts", price.own.spare_parts, "share")
+    if price.per_million:
+        for key, value in price.per_million:
+            yield _PriceTerm(f"per_million.{key}", value, "per million tokens")
+    if price.billing_increment_s is not None:
+        yield _PriceTerm("billing_increment", price.billing_increment_s / HOUR_S, "hours")
+    yield _PriceTerm("minimum", price.minimum, "a month")
+    yield _PriceTerm("regional_premium", price.regional_premium, "share")
 
 
-def _running(price: Price) -> list[Row]:
-    rows: list[Row] = [(key, getattr(price, key), "a month, per node") for key in ("hosting", "software")]
-    if storage := price.storage:
-        rows += [("storage.size", storage.size_gb, "GB per node"), ("storage.per_gb", storage.per_gb, "a month")]
-    if power := price.power:
-        rows += [("power.idle", power.idle_kw, "kW per node"), ("power.busy", power.busy_kw, "kW per node")]
-        rows += [("power.pue", power.pue, "ratio"), ("power.per_kwh", power.per_kwh, "per kWh")]
-    if egress := price.egress:
-        rows += [
-            ("egress.per_gb", egress.per_gb, "per GB"),
-            ("egress.bytes_per_token", egress.bytes_per_token, "bytes"),
-        ]
-    return rows + [(key, getattr(price, key), "a month") for key in ("networking", "operations")]
+def _running_terms(price: Price) -> Iterator[_PriceTerm]:
+    yield _PriceTerm("hosting", price.hosting, "a month, per node")
+    yield _PriceTerm("software", price.software, "a month, per node")
+    if price.storage:
+        yield _PriceTerm("storage.size", price.storage.size_gb, "GB per node")
+        yield _PriceTerm("storage.per_gb", price.storage.per_gb, "a month")
+    if price.power:
+        yield _PriceTerm("power.idle", price.power.idle_kw, "kW per node")
+        yield _PriceTerm("power.busy", price.power.busy_kw, "kW per node")
+        yield _PriceTerm("power.pue", price.power.pue, "ratio")
+        yield _PriceTerm("power.per_kwh", price.power.per_kwh, "per kWh")
+    if price.egress:
+        yield _PriceTerm("egress.per_gb", price.egress.per_gb, "per GB")
+        yield _PriceTerm("egress.bytes_per_token", price.egress.bytes_per_token, "bytes")
+    yield _PriceTerm("networking", price.networking, "a month")
+    yield _PriceTerm("operations", price.operations, "a month")
 
 
-def _once(price: Price) -> list[Row]:
-    rows: list[Row] = []
+def _one_off_terms(price: Price) -> Iterator[_PriceTerm]:
     works = {"engineering": price.engineering} | {f"one_off.{name}": work for name, work in price.one_off.items()}
     for key, work in works.items():
-        rows += [(f"{key}.once", work.once, "once"), (f"{key}.over", work.over_s / MONTH_S, "months")] if work else []
+        if work:
+            yield _PriceTerm(f"{key}.once", work.once, "once")
+            yield _PriceTerm(f"{key}.over", work.over_s / MONTH_S, "months")
     for name, risk in price.risks.items():
         if risk and risk.is_priced:
-            rows += [
-                (f"risks.{name}.probability", risk.probability, "share"),
-                (f"risks.{name}.amount", risk.amount, "once"),
-            ]
-    return [*rows, ("exit", price.exit, "once")]
+            yield _PriceTerm(f"risks.{name}.probability", risk.probability, "share")
+            yield _PriceTerm(f"risks.{name}.amount", risk.amount, "once")
+    yield _PriceTerm("exit", price.exit, "once")
 
 
 def inputs_of(price: Price, devices_per_replica: int, exchange_rate: float | None = None) -> list[Input]:
-    """Money stays in the price's own currency. What is not stated is left out."""
-    rows = [*_capacity(price, price.devices_per_node or devices_per_replica), *_running(price), *_once(price)]
-    rows.append(("exchange_rate", exchange_rate, f"for one {price.currency}"))
-    return [Input(key, float(value), unit) for key, value, unit in rows if value is not None]
+    """Returns the figures that the price states. Money stays in the price's own currency."""
+    terms = [
+        *_capacity_terms(price, price.devices_per_node or devices_per_replica),
+        *_running_terms(price),
+        *_one_off_terms(price),
+        _PriceTerm("exchange_rate", exchange_rate, f"for one {price.currency}"),
+    ]
+    return [Input(key, float(value), unit) for key, value, unit in terms if value is not None]
 
 
 def of_logged(hours: float, hourly_rate: float, months: float, exchange_rate: float | None) -> list[Input]:
-    """One-off work like any other. The rate is in the study's currency, and the formulas take the price's."""
+    """Returns logged hours as one-off work. The rate is in the study's currency, and the formulas take the price's."""
     return [
         Input(f"{LOGGED}.hours", hours, "hours logged"),
         Input(f"{LOGGED}.hourly_rate", hourly_rate, "an hour, in the study's currency"),
@@ -85,9 +93,10 @@ def of_logged(hours: float, hourly_rate: float, months: float, exchange_rate: fl
 
 
 def as_overflow(api: list[Input]) -> list[Input]:
-    """An API's bill, for a fleet that sends it what it cannot take."""
-    return [Input(f"overflow.{one.key}", one.value, one.unit) for one in api if one.key.startswith(_OF_A_BILL)]
+    """Returns the figures of an API's bill, for a fleet that sends it what it cannot take."""
+    billed = [figure for figure in api if figure.key.startswith(_TOKEN_BILL_KEYS)]
+    return [Input(f"overflow.{figure.key}", figure.value, figure.unit) for figure in billed]
 
 
 def values_of(inputs: list[Input]) -> dict[str, float]:
-    return {one.key: one.value for one in inputs}
+    return {figure.key: figure.value for figure in inputs}

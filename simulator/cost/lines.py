@@ -1,4 +1,8 @@
-"""A month's cost and cash, from prices and quantities. A line that the price does not state is None, never zero."""
+"""A month's cost and cash, from prices and quantities. A line that the price does not state is None, never zero.
+
+The same code runs on numbers, on arrays of draws and on a workbook's cells. So it branches only on which keys a price
+has, never on an amount, and computes only with the operations of `arithmetic.py`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,190 +46,268 @@ class Usage:
     node_lives_left: Amount = 0  # at the month's end
 
     def of_month(self, index: int) -> "Usage":
-        """Of the first draw, in plain numbers."""
-        return Usage(
-            **{name: float(np.broadcast_to(value, self.month.shape)[0, index]) for name, value in vars(self).items()}
-        )
+        """Returns one month of the first draw, in plain numbers."""
+        shape = self.month.shape
+        return Usage(**{name: float(np.broadcast_to(value, shape)[0, index]) for name, value in vars(self).items()})
 
 
-def _converted(p: Prices, amount: Amount | None, prefix: str = "") -> Amount | None:
-    return None if amount is None else amount * p.get(f"{prefix}exchange_rate", 1)
+# Pieces of a price. A `prefix` of "overflow." takes the terms of the API that a fleet overflows to.
 
 
-def _times(p: Prices, key: str, quantity: Amount) -> Amount | None:
-    return p[key] * quantity if key in p else None
-
-
-def _with_premium(p: Prices, amount: Amount, prefix: str = "") -> Amount:
-    return amount * (1 + p[key]) if (key := f"{prefix}regional_premium") in p else amount
-
-
-def _billed(p: Prices, amount: Amount, prefix: str = "") -> Amount:
-    amount = _with_premium(p, amount, prefix)
-    return larger(amount, p[key]) if (key := f"{prefix}minimum") in p else amount
-
-
-def _node_month(p: Prices, key: str) -> Amount:
-    return p[key] * p[f"{key}.units"] * MONTH_HOURS
-
-
-def _node_price(p: Prices) -> Amount:
-    return p["own.purchase"] * (1 + p["own.spare_parts"]) if "own.spare_parts" in p else p["own.purchase"]
-
-
-def _owned(p: Prices, u: Usage) -> Amount:
-    if "own.cost_of_capital" not in p:
-        return u.nodes * (_node_price(p) - p["own.resale"]) / p["own.life"]
-    monthly_rate = (1 + p["own.cost_of_capital"]) ** (1 / 12) - 1
-    return u.nodes * annuity(monthly_rate, p["own.life"], _node_price(p), p["own.resale"])
-
-
-def _rented(p: Prices, u: Usage) -> Amount:
-    """Each node that is given back is billed one more increment, which is the most that it can be, or else held."""
-    on_demand = None
-    if (key := "managed" if "managed" in p else "rent") in p:
-        each = _node_month(p, key)
-        if "spot" in p:
-            each = each * (1 - p["spot.share"]) + _node_month(p, "spot") * p["spot.share"] * (1 + u.spot_waste)
-        nodes = u.uncommitted_nodes
-        if "billing_increment" in p:
-            billed = nodes + p["billing_increment"] * u.nodes_given_back / MONTH_HOURS
-            nodes = smaller(billed, larger(u.peak_nodes - u.committed_nodes, 0))
-        on_demand = nodes * each
-    return _billed(p, total(on_demand, u.committed_nodes * _node_month(p, "committed") if "committed" in p else None))
-
-
-def node_bill(p: Prices, u: Usage) -> Amount | None:
-    """For the nodes themselves, however they are paid for."""
-    if "own.purchase" in p:
-        return _converted(p, _owned(p, u))
-    return _converted(p, _rented(p, u)) if p.keys() & {"rent", "committed", "managed"} else None
-
-
-def token_bill(p: Prices, u: Usage) -> Amount | None:
-    """With no price for cached tokens, they cost what others do."""
-    prefix = "" if "per_million.output" in p else "overflow."
-    if (key := f"{prefix}per_million") + ".output" not in p:
+def _converted(prices: Prices, amount: Amount | None, prefix: str = "") -> Amount | None:
+    """Returns the amount in the study's currency."""
+    if amount is None:
         return None
-    prompts = u.input_tokens * p[f"{key}.input"]
-    if f"{key}.cached" in p:
-        prompts = prompts - u.cached_tokens * (p[f"{key}.input"] - p[f"{key}.cached"])
-    return _converted(
-        p, _billed(p, u.api_share * (prompts + u.output_tokens * p[f"{key}.output"]) / 1e6, prefix), prefix
-    )
+    return amount * prices.get(f"{prefix}exchange_rate", 1)
 
 
-def kilowatts(p: Prices, running_nodes: Amount, busy_nodes: Amount) -> Amount | None:
-    """At the facility's meter. A node's power is linear in its load."""
-    if "power.busy" not in p:
+def _times(prices: Prices, key: str, quantity: Amount) -> Amount | None:
+    return prices[key] * quantity if key in prices else None
+
+
+def _with_premium(prices: Prices, amount: Amount, prefix: str = "") -> Amount:
+    key = f"{prefix}regional_premium"
+    return amount * (1 + prices[key]) if key in prices else amount
+
+
+def _billed(prices: Prices, amount: Amount, prefix: str = "") -> Amount:
+    """Returns the amount with the regional premium, raised to the minimum bill."""
+    amount = _with_premium(prices, amount, prefix)
+    key = f"{prefix}minimum"
+    return larger(amount, prices[key]) if key in prices else amount
+
+
+def _node_month(prices: Prices, rent_key: str) -> Amount:
+    return prices[rent_key] * prices[f"{rent_key}.units"] * MONTH_HOURS
+
+
+def _node_price(prices: Prices) -> Amount:
+    if "own.spare_parts" not in prices:
+        return prices["own.purchase"]
+    return prices["own.purchase"] * (1 + prices["own.spare_parts"])
+
+
+def _names_with(prices: Prices, ending: str) -> list[str]:
+    """Returns the names of the one-off works (".once") or of the risks (".probability")."""
+    return [key.removesuffix(ending) for key in prices if key.endswith(ending)]
+
+
+def _zero(usage: Usage) -> Amount:
+    """Returns a zero of the usage's kind and shape, so that a sum of no terms is still an amount."""
+    return 0 * usage.month
+
+
+# The cost, with purchases and one-off work spread over their lives.
+
+
+def _cost_of_owning(prices: Prices, usage: Usage) -> Amount:
+    if "own.cost_of_capital" not in prices:
+        return usage.nodes * (_node_price(prices) - prices["own.resale"]) / prices["own.life"]
+    monthly_rate = (1 + prices["own.cost_of_capital"]) ** (1 / 12) - 1
+    return usage.nodes * annuity(monthly_rate, prices["own.life"], _node_price(prices), prices["own.resale"])
+
+
+def _rent_on_demand(prices: Prices, usage: Usage) -> Amount | None:
+    rent_key = "managed" if "managed" in prices else "rent"
+    if rent_key not in prices:
         return None
-    return (running_nodes * p["power.idle"] + busy_nodes * (p["power.busy"] - p["power.idle"])) * p["power.pue"]
+    per_node = _node_month(prices, rent_key)
+    if "spot" in prices:
+        spot_share = prices["spot.share"]
+        per_node = per_node * (1 - spot_share) + _node_month(prices, "spot") * spot_share * (1 + usage.spot_waste)
+    nodes = usage.uncommitted_nodes
+    if "billing_increment" in prices:
+        # Each node that is given back is billed one more increment, which is the most that it can be, or else held.
+        if_given_back = nodes + prices["billing_increment"] * usage.nodes_given_back / MONTH_HOURS
+        if_held = larger(usage.peak_nodes - usage.committed_nodes, 0)
+        nodes = smaller(if_given_back, if_held)
+    return nodes * per_node
 
 
-def _named(p: Prices, ending: str) -> list[str]:
-    return [key.removesuffix(ending) for key in p if key.endswith(ending)]
+def _cost_of_renting(prices: Prices, usage: Usage) -> Amount:
+    committed = usage.committed_nodes * _node_month(prices, "committed") if "committed" in prices else None
+    return _billed(prices, total(_rent_on_demand(prices, usage), committed))
 
 
-def _engineering(p: Prices, u: Usage) -> Amount | None:
+def node_bill(prices: Prices, usage: Usage) -> Amount | None:
+    """Returns the cost of the nodes themselves, however they are paid for."""
+    if "own.purchase" in prices:
+        return _converted(prices, _cost_of_owning(prices, usage))
+    if prices.keys() & {"rent", "committed", "managed"}:
+        return _converted(prices, _cost_of_renting(prices, usage))
+    return None
+
+
+def token_bill(prices: Prices, usage: Usage) -> Amount | None:
+    """Returns what is paid by the token. With no price for cached tokens, they cost what others do."""
+    prefix = "" if "per_million.output" in prices else "overflow."
+    key = f"{prefix}per_million"
+    if f"{key}.output" not in prices:
+        return None
+    prompts = usage.input_tokens * prices[f"{key}.input"]
+    if f"{key}.cached" in prices:
+        prompts = prompts - usage.cached_tokens * (prices[f"{key}.input"] - prices[f"{key}.cached"])
+    answers = usage.output_tokens * prices[f"{key}.output"]
+    at_list_price = usage.api_share * (prompts + answers) / 1e6
+    return _converted(prices, _billed(prices, at_list_price, prefix), prefix)
+
+
+def kilowatts(prices: Prices, running_nodes: Amount, busy_nodes: Amount) -> Amount | None:
+    """Returns the power at the facility's meter. A node's power is linear in its load."""
+    if "power.busy" not in prices:
+        return None
+    idle_kw = prices["power.idle"]
+    return (running_nodes * idle_kw + busy_nodes * (prices["power.busy"] - idle_kw)) * prices["power.pue"]
+
+
+def _storage(prices: Prices, usage: Usage) -> Amount | None:
+    if "storage.size" not in prices:
+        return None
+    return prices["storage.size"] * prices["storage.per_gb"] * usage.nodes
+
+
+def _energy(prices: Prices, usage: Usage) -> Amount | None:
+    power_kw = kilowatts(prices, usage.running_nodes, usage.busy_nodes)
+    if power_kw is None:
+        return None
+    return power_kw * MONTH_HOURS * prices["power.per_kwh"]
+
+
+def _egress(prices: Prices, usage: Usage) -> Amount | None:
+    if "egress.per_gb" not in prices:
+        return None
+    return prices["egress.per_gb"] * prices["egress.bytes_per_token"] * usage.output_tokens / 1e9
+
+
+def _engineering(prices: Prices, usage: Usage) -> Amount | None:
     """Each piece of work is spread over its life, and then costs no more."""
-    return total(*(
-        p[f"{key}.once"] / p[f"{key}.over"] * smaller(larger(p[f"{key}.over"] - (u.month - 1), 0), 1)
-        for key in _named(p, ".once")
-    ))  # fmt: skip
+    charges = []
+    for work in _names_with(prices, ".once"):
+        life = prices[f"{work}.over"]
+        share_of_month = smaller(larger(life - (usage.month - 1), 0), 1)
+        charges.append(prices[f"{work}.once"] / life * share_of_month)
+    return total(*charges)
 
 
-def lines_of(p: Prices, u: Usage) -> dict[str, Amount | None]:
-    """A provider that runs the model, by the hour or by the token, is the `hosting` line."""
-    nodes, kw = node_bill(p, u), kilowatts(p, u.running_nodes, u.busy_nodes)
-    storage = p["storage.size"] * p["storage.per_gb"] * u.nodes if "storage.size" in p else None
-    egress = p["egress.per_gb"] * p["egress.bytes_per_token"] * u.output_tokens / 1e9 if "egress.per_gb" in p else None
-    tokens, overflows = token_bill(p, u), "overflow.per_million.output" in p
-    rack = _converted(p, total(_times(p, "hosting", u.nodes), storage))
+def lines_of(prices: Prices, usage: Usage) -> dict[str, Amount | None]:
+    """Returns the cost by line. A provider that runs the model, by the hour or by the token, is the `hosting` line."""
+    node_cost = node_bill(prices, usage)
+    token_cost = token_bill(prices, usage)
+    is_managed = "managed" in prices
+    overflows = "overflow.per_million.output" in prices
+    provider = total(node_cost if is_managed else None, None if overflows else token_cost)
+    rack = total(_times(prices, "hosting", usage.nodes), _storage(prices, usage))
     lines = {
-        "hardware": None if "managed" in p else nodes,
-        "hosting": total(nodes if "managed" in p else None, None if overflows else tokens, rack),
-        "software": _converted(p, _times(p, "software", u.nodes)),
-        "energy": _converted(p, None if kw is None else kw * MONTH_HOURS * p["power.per_kwh"]),
-        "networking": _converted(p, total(p.get("networking"), egress)),
-        "operations": _converted(p, p.get("operations")),
-        "engineering": _converted(p, _engineering(p, u)),
+        "hardware": None if is_managed else node_cost,
+        "hosting": total(provider, _converted(prices, rack)),
+        "software": _converted(prices, _times(prices, "software", usage.nodes)),
+        "energy": _converted(prices, _energy(prices, usage)),
+        "networking": _converted(prices, total(prices.get("networking"), _egress(prices, usage))),
+        "operations": _converted(prices, prices.get("operations")),
+        "engineering": _converted(prices, _engineering(prices, usage)),
     }
     if overflows:
-        lines["overflow"] = tokens
-    if risks := [p[f"{key}.probability"] * p[f"{key}.amount"] for key in _named(p, ".probability")]:
-        lines["risk"] = _converted(p, total(*risks) / u.months)
+        lines["overflow"] = token_cost
+    risks = _names_with(prices, ".probability")
+    if risks:
+        expected_losses = [prices[f"{risk}.probability"] * prices[f"{risk}.amount"] for risk in risks]
+        lines["risk"] = _converted(prices, total(*expected_losses) / usage.months)
     return lines
 
 
-def cost_of(p: Prices, u: Usage) -> Amount:
-    return total(*lines_of(p, u).values())
+def cost_of(prices: Prices, usage: Usage) -> Amount:
+    return total(*lines_of(prices, usage).values())
 
 
-def _committed_month(p: Prices) -> Amount:
-    return _with_premium(p, _node_month(p, "committed"))
+# The cash, and what is owed.
 
 
-def _outright(p: Prices, u: Usage) -> Amount | None:
-    """Purchases, and one-off work, which is all paid for in the first month."""
-    works = total(*(p[f"{key}.once"] for key in _named(p, ".once")))
-    bought = u.nodes_bought * _node_price(p) if "own.purchase" in p else None
-    return total(bought, None if works is None else works * larger(2 - u.month, 0))
+def _committed_rent(prices: Prices, node_months: Amount) -> Amount | None:
+    if "committed" not in prices:
+        return None
+    return node_months * _with_premium(prices, _node_month(prices, "committed"))
 
 
-def paid_ahead(p: Prices, u: Usage) -> Amount:
-    prepaid = u.node_months_signed * _committed_month(p) * p["committed.upfront"] if "committed" in p else None
-    return _converted(p, total(0 * u.month, _outright(p, u), prepaid))
+def _prepaid_rent(prices: Prices, node_months: Amount) -> Amount | None:
+    rent = _committed_rent(prices, node_months)
+    return None if rent is None else rent * prices["committed.upfront"]
 
 
-def cash_of(p: Prices, u: Usage, lines: Mapping[str, Amount | None]) -> Amount:
-    """A risk is no payment, and what was paid ahead is not paid again."""
-    spread = ("engineering", "risk", *["hardware"] * ("own.purchase" in p))
-    cash = total(paid_ahead(p, u), *(amount for name, amount in lines.items() if name not in spread))
-    prepaid = u.committed_nodes * _committed_month(p) * p["committed.upfront"] if "committed" in p else None
-    back = _converted(p, total(prepaid, _times(p, "own.resale", u.nodes_sold)))
-    return cash if back is None else cash - back
+def _paid_outright(prices: Prices, usage: Usage) -> Amount | None:
+    """Returns the month's purchases and one-off work. That work is all paid for in the first month."""
+    purchases = usage.nodes_bought * _node_price(prices) if "own.purchase" in prices else None
+    works = total(*(prices[f"{work}.once"] for work in _names_with(prices, ".once")))
+    if works is None:
+        return purchases
+    one_in_first_month = larger(2 - usage.month, 0)
+    return total(purchases, works * one_in_first_month)
 
 
-def _least_bills(p: Prices, u: Usage) -> Amount | None:
-    """What the minimums add to any committed rent."""
-    rent = u.committed_nodes * _committed_month(p) if "committed" in p else 0
-    own = larger(p["minimum"] - rent, 0) if "minimum" in p else None
-    return total(_converted(p, own), _converted(p, p.get("overflow.minimum"), "overflow."))
+def paid_ahead(prices: Prices, usage: Usage) -> Amount:
+    prepaid = _prepaid_rent(prices, usage.node_months_signed)
+    return _converted(prices, total(_zero(usage), _paid_outright(prices, usage), prepaid))
 
 
-def commitment_of(p: Prices, u: Usage) -> Amount:
-    """What is signed for in the month."""
-    signed = u.node_months_signed * _committed_month(p) if "committed" in p else None
-    return total(_converted(p, total(0 * u.month, _outright(p, u), signed)), _least_bills(p, u))
+def cash_of(prices: Prices, usage: Usage, lines: Mapping[str, Amount | None]) -> Amount:
+    """Returns the month's payments. A risk is no payment, and what was paid ahead is not paid again."""
+    not_paid_monthly = {"engineering", "risk"}
+    if "own.purchase" in prices:
+        not_paid_monthly.add("hardware")
+    monthly_payments = [amount for name, amount in lines.items() if name not in not_paid_monthly]
+    cash = total(paid_ahead(prices, usage), *monthly_payments)
+    already_paid = _prepaid_rent(prices, usage.committed_nodes)
+    resale = _times(prices, "own.resale", usage.nodes_sold)
+    credits = _converted(prices, total(already_paid, resale))
+    return cash if credits is None else cash - credits
 
 
-def owed_from_the_start(p: Prices, first: Usage) -> Amount:
-    """Whatever the demand turns out to be. Minimums run to the horizon."""
-    least = _least_bills(p, first)
-    return total(commitment_of(p, first), None if least is None else least * (first.months - 1))
+def _minimum_bills(prices: Prices, usage: Usage) -> Amount | None:
+    """Returns what the minimums add to any committed rent."""
+    shortfall = None
+    if "minimum" in prices:
+        rent = _committed_rent(prices, usage.committed_nodes) if "committed" in prices else 0
+        shortfall = larger(prices["minimum"] - rent, 0)
+    return total(_converted(prices, shortfall), _converted(prices, prices.get("overflow.minimum"), "overflow."))
 
 
-def _unrecovered(p: Prices, u: Usage) -> Amount | None:
-    """Of owned nodes and one-off work, written down in a straight line."""
-    works = (p[f"{key}.once"] * larger(1 - u.month / p[f"{key}.over"], 0) for key in _named(p, ".once"))
-    return total(u.node_lives_left * (_node_price(p) - p["own.resale"]) if "own.purchase" in p else None, *works)
+def commitment_of(prices: Prices, usage: Usage) -> Amount:
+    """Returns what is signed for in the month."""
+    signed_rent = _committed_rent(prices, usage.node_months_signed)
+    signed = total(_zero(usage), _paid_outright(prices, usage), signed_rent)
+    return total(_converted(prices, signed), _minimum_bills(prices, usage))
 
 
-def prepaid_left(p: Prices, u: Usage) -> Amount | None:
-    return _converted(
-        p, u.node_months_left * _committed_month(p) * p["committed.upfront"] if "committed" in p else None
-    )
+def owed_from_the_start(prices: Prices, first: Usage) -> Amount:
+    """Returns what is owed whatever the demand turns out to be. Minimums run to the horizon."""
+    minimums = _minimum_bills(prices, first)
+    later_minimums = None if minimums is None else minimums * (first.months - 1)
+    return total(commitment_of(prices, first), later_minimums)
 
 
-def value_left(p: Prices, u: Usage) -> Amount:
-    """At the month's end: what has been paid for and not yet used up."""
-    held = total(0 * u.month, _unrecovered(p, u), _times(p, "own.resale", u.nodes))
-    return total(_converted(p, held), prepaid_left(p, u))
+def _unrecovered(prices: Prices, usage: Usage) -> Amount | None:
+    """Returns what is left of owned nodes and one-off work, written down in a straight line."""
+    parts = []
+    if "own.purchase" in prices:
+        parts.append(usage.node_lives_left * (_node_price(prices) - prices["own.resale"]))
+    for work in _names_with(prices, ".once"):
+        parts.append(prices[f"{work}.once"] * larger(1 - usage.month / prices[f"{work}.over"], 0))
+    return total(*parts)
 
 
-def cost_of_leaving(p: Prices, u: Usage) -> Amount:
-    """At the month's end, if owned nodes fetch only their resale price, and minimums run to the horizon."""
-    owed = u.node_months_left * _committed_month(p) if "committed" in p else None
-    least = _least_bills(p, u)
-    sunk = _converted(p, total(0 * u.month, p.get("exit"), _unrecovered(p, u), owed))
-    return total(sunk, None if least is None else least * (u.months - u.month))
+def prepaid_left(prices: Prices, usage: Usage) -> Amount | None:
+    return _converted(prices, _prepaid_rent(prices, usage.node_months_left))
+
+
+def value_left(prices: Prices, usage: Usage) -> Amount:
+    """Returns what has been paid for and not yet used up, at the month's end."""
+    assets = total(_zero(usage), _unrecovered(prices, usage), _times(prices, "own.resale", usage.nodes))
+    return total(_converted(prices, assets), prepaid_left(prices, usage))
+
+
+def cost_of_leaving(prices: Prices, usage: Usage) -> Amount:
+    """Returns the cost of leaving at the month's end. Nodes fetch only their resale; minimums run to the horizon."""
+    rent_owed = _committed_rent(prices, usage.node_months_left)
+    sunk = total(_zero(usage), prices.get("exit"), _unrecovered(prices, usage), rent_owed)
+    minimums = _minimum_bills(prices, usage)
+    later_minimums = None if minimums is None else minimums * (usage.months - usage.month)
+    return total(_converted(prices, sunk), later_minimums)

@@ -10,17 +10,19 @@ from statistics import NormalDist
 import numpy as np
 
 from tokenplan.scenarios.records.accounts import Driver
-from tokenplan.simulator.cost.lines import Prices, Usage, cost_of
+from tokenplan.simulator.cost.lines import Usage, cost_of
 from tokenplan.simulator.kernel.arrays import Floats
 
 DRAWS = 1000
-DEMAND, GROWTH, LUCK = "demand", "growth", "luck"
+DEMAND = "demand"
+GROWTH = "growth"
+LUCK = "luck"  # multiplies the replicas that a demand needs
 FLEET = "the fit's error and the traffic's randomness"
 _P90 = NormalDist().inv_cdf(0.9)
 _WIDEST = 2.5  # standard deviations
-_LEAST_DEMAND = 0.01
+_LEAST_DEMAND = 1e-5  # times the forecast
 _MOST_DEMAND = 10_000
-_DRIVERS = 8
+_MOST_DRIVERS = 8
 
 Usages = Callable[[Floats, Floats], Usage]  # from the demand by draw and month, and the luck of each draw
 
@@ -34,47 +36,80 @@ class Uncertain:
 
 
 def _bounded(key: str, values: Floats, middle: float) -> Floats:
+    """Keeps a normal distribution's tails to the values that the input can have."""
     if key == GROWTH:
         return np.maximum(values, -0.99)
-    is_share = key.endswith((".probability", ".share", ".upfront"))
-    least = 1 if key.endswith((".life", ".over", ".pue")) else middle / 100 if key in (DEMAND, LUCK) else 0
-    return np.clip(values, least, 1 if is_share else np.inf)
+    if key in (DEMAND, LUCK):
+        return np.maximum(values, middle / 100)
+    if key.endswith((".life", ".over", ".pue")):
+        return np.maximum(values, 1)
+    if key.endswith((".probability", ".share", ".upfront")):
+        return np.clip(values, 0, 1)
+    return np.maximum(values, 0)
+
+
+def _swing(driver: Driver) -> float:
+    return abs(driver.at_high - driver.at_low)
 
 
 @dataclass(frozen=True)
 class Outlook:
+    """A candidate's cost as a function of where each range falls.
+
+    That place is a score: 0 is the middle of the range, −1 its low end and 1 its high end.
+    """
+
     prices: Mapping[str, float]
     usages: Usages
     growth: float
     months: int
     ranges: Sequence[Uncertain]  # in the same order for every candidate, so that their draws are paired
 
-    def _costs(self, scores: Floats) -> tuple[Floats, Floats]:
-        """The mean monthly cost, and the cost per million output tokens. A score of 1 is the high end of a range."""
+    def _inputs_at(self, scores: Floats) -> dict[str, Floats]:
+        """Returns each input as a column. `scores` has a row for each draw, and a column for each range."""
         middles = {**self.prices, DEMAND: 1.0, GROWTH: self.growth, LUCK: 1.0}
-        values: dict[str, Floats] = {key: np.full((len(scores), 1), value) for key, value in middles.items()}
-        for uncertain, score in zip(self.ranges, scores.T[:, :, None], strict=True):
+        values: dict[str, Floats] = {key: np.full((len(scores), 1), middle) for key, middle in middles.items()}
+        for number, uncertain in enumerate(self.ranges):
+            score = scores[:, [number]]
             for key, (low, high) in uncertain.ends.items():
-                moved = middles[key] + np.abs(score) * (np.where(score < 0, low, high) - middles[key])
-                values[key] = _bounded(key, moved, middles[key])
-        demand = values.pop(DEMAND) * (1 + values.pop(GROWTH)) ** np.arange(self.months)
-        usage = self.usages(np.clip(demand, _LEAST_DEMAND / 1000, _MOST_DEMAND), values.pop(LUCK))
-        prices: Prices = values
-        costs = np.broadcast_to(cost_of(prices, usage), demand.shape)
+                middle = middles[key]
+                end = np.where(score < 0, low, high)
+                values[key] = _bounded(key, middle + np.abs(score) * (end - middle), middle)
+        return values
+
+    def _costs(self, scores: Floats) -> tuple[Floats, Floats]:
+        """Returns each draw's mean monthly cost, and its cost per million output tokens."""
+        inputs = self._inputs_at(scores)
+        demand = inputs.pop(DEMAND) * (1 + inputs.pop(GROWTH)) ** np.arange(self.months)
+        luck = inputs.pop(LUCK)
+        usage = self.usages(np.clip(demand, _LEAST_DEMAND, _MOST_DEMAND), luck)
+        costs = np.broadcast_to(cost_of(inputs, usage), demand.shape)
         return costs.mean(axis=1), costs.sum(axis=1) / usage.output_tokens.sum(axis=1) * 1e6
 
-    def draws(self, seed: int, own_seed: int) -> tuple[Floats, Floats]:
+    def _scores(self, seed: int, own_seed: int) -> Floats:
         """Each range's scores are evenly spaced quantiles, shuffled. The last range is the candidate's own."""
-        quantiles = np.array([NormalDist().inv_cdf((n + 0.5) / DRAWS) for n in range(DRAWS)]).clip(-_WIDEST, _WIDEST)
-        seeds = [[seed, number] for number in range(len(self.ranges) - 1)] + [[seed, own_seed, 1]]
-        scores = np.array([np.random.default_rng(one).permutation(quantiles) for one in seeds]).T / _P90
-        costs, prices = zip(*map(self._costs, np.array_split(scores, self.months // 3 + 1)), strict=True)
-        return np.concatenate(costs), np.concatenate(prices)
+        normal = NormalDist()
+        quantiles = np.array([normal.inv_cdf((n + 0.5) / DRAWS) for n in range(DRAWS)]).clip(-_WIDEST, _WIDEST)
+        seeds = [[seed, number] for number in range(len(self.ranges) - 1)]
+        seeds.append([seed, own_seed, 1])
+        shuffled = [np.random.default_rng(range_seed).permutation(quantiles) for range_seed in seeds]
+        return np.array(shuffled).T / _P90
+
+    def draws(self, seed: int, own_seed: int) -> tuple[Floats, Floats]:
+        """Returns each draw's mean monthly cost, and its cost per million output tokens."""
+        # In parts, since a fleet that scales has about a hundred sizes in every month of every draw.
+        parts = np.array_split(self._scores(seed, own_seed), self.months // 3 + 1)
+        monthly, per_million = zip(*map(self._costs, parts), strict=True)
+        return np.concatenate(monthly), np.concatenate(per_million)
 
     def drivers(self) -> list[Driver]:
-        """The widest swings first."""
-        unit = np.eye(len(self.ranges))
-        lows, highs = (self._costs(sign * unit)[0].tolist() for sign in (-1, 1))
-        found = [Driver(one.name, low, high) for one, low, high in zip(self.ranges, lows, highs, strict=True)]
-        swings = [driver for driver in found if abs(driver.at_high - driver.at_low) > 1e-9 * driver.at_high]
-        return sorted(swings, key=lambda driver: -abs(driver.at_high - driver.at_low))[:_DRIVERS]
+        """Returns the ranges that move the mean monthly cost the most, the widest swing first."""
+        one_at_a_time = np.eye(len(self.ranges))
+        lows, _ = self._costs(-one_at_a_time)
+        highs, _ = self._costs(one_at_a_time)
+        drivers = [
+            Driver(uncertain.name, low, high)
+            for uncertain, low, high in zip(self.ranges, lows.tolist(), highs.tolist(), strict=True)
+        ]
+        moving = [driver for driver in drivers if _swing(driver) > 1e-9 * driver.at_high]
+        return sorted(moving, key=_swing, reverse=True)[:_MOST_DRIVERS]
