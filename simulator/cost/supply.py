@@ -1,10 +1,12 @@
 """What a candidate must hold and run for any demand: the quantities that prices multiply.
 
 Everything here takes a table of multiples of the forecast, with a row for each draw and a column for each month.
+A fleet that scales adds a third axis: the cells into which `Sizes` cuts a month's time, of which the last is the peak.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.cost.lines import Usage
 from tokenplan.simulator.cost.spill import Spill
 from tokenplan.simulator.fleet.sizes import Sizes
-from tokenplan.simulator.kernel.arrays import Floats
+from tokenplan.simulator.kernel.arrays import Floats, Integers
 from tokenplan.simulator.runtime.layout import Layout, Siting
 
 FORECAST = np.ones((1, 1))
@@ -34,23 +36,78 @@ class Flow:
     months: int  # of the horizon
 
     def usage(self, demand: Floats) -> Usage:
-        """Of a per-token API."""
+        """Returns the usage of a per-token API."""
         requests = self.mean_rate * MONTH_S * demand
-        tokens = {name: requests * getattr(self, name) for name in ("input_tokens", "cached_tokens", "output_tokens")}
-        month = np.broadcast_to(np.arange(1.0, demand.shape[1] + 1), demand.shape)
-        return Usage(month=month, months=self.months, requests=requests, api_share=1, **tokens)
+        return Usage(
+            month=np.broadcast_to(np.arange(1.0, demand.shape[1] + 1), demand.shape),
+            months=self.months,
+            requests=requests,
+            input_tokens=requests * self.input_tokens,
+            cached_tokens=requests * self.cached_tokens,
+            output_tokens=requests * self.output_tokens,
+            api_share=1,
+        )
 
 
-@dataclass(frozen=True, eq=False)
+def _distinct(counts: Integers) -> tuple[Integers, Integers]:
+    """Returns the distinct counts in order, and each count's place among them."""
+    if counts.max() > counts.size:
+        distinct, places = np.unique(counts, return_inverse=True)
+        return distinct, places.reshape(counts.shape)
+    # Among many small counts, a tally is ten times as fast as that sort.
+    occurs = np.bincount(counts.ravel()) > 0
+    place_of_count = np.cumsum(occurs) - 1
+    return np.flatnonzero(occurs), place_of_count.take(counts)
+
+
+def _mean_over_time(by_cell: Floats | Integers, sizes: Sizes) -> Floats:
+    """The rounding keeps a whole number whole, though the cells' shares add up to one only nearly."""
+    return np.asarray(np.round(by_cell @ sizes.shares, 9))
+
+
 class Held:
-    """By draw and month; `nodes` and `given_back` also by cell."""
+    """What a fleet holds, by draw and month. Each distinct number of replicas is laid out once."""
 
-    replicas: Floats
-    paid_replicas: Floats
-    mean_replicas: Floats
-    mean_size: Floats  # with the spares
-    nodes: Floats
-    given_back: Floats
+    def __init__(self, replicas_by_cell: Integers, sizes: Sizes, siting: Siting) -> None:
+        self._replicas_by_cell = replicas_by_cell
+        self._sizes = sizes
+        counts, self._places = _distinct(replicas_by_cell)
+        self._layouts = [siting.layout(count) for count in counts.tolist()]
+
+    @cached_property
+    def replicas(self) -> Floats:
+        """The replicas that serve at the peak."""
+        return self._replicas_by_cell[..., -1].astype(np.float64)
+
+    @property
+    def paid_replicas(self) -> Floats:
+        """The replicas that the peak's nodes have room for."""
+        paid = np.array([layout.paid_replicas for layout in self._layouts], np.float64)
+        return paid.take(self._places[..., -1])
+
+    @property
+    def mean_replicas(self) -> Floats:
+        return _mean_over_time(self._replicas_by_cell, self._sizes)
+
+    @property
+    def mean_size(self) -> Floats:
+        """The mean of the replicas with their spares."""
+        with_spares = np.array([layout.size for layout in self._layouts], np.float64)
+        return _mean_over_time(with_spares.take(self._places), self._sizes)
+
+    @cached_property
+    def nodes(self) -> Floats:
+        """The nodes in each cell."""
+        return np.array([layout.nodes for layout in self._layouts], np.float64).take(self._places)
+
+    def given_back(self, committed: Floats) -> Floats:
+        """Returns the nodes that are given back in a month, of those above the committed ones."""
+        nodes = self.nodes
+        dropped = np.zeros(nodes.shape)  # when the fleet falls from a cell to the one below
+        np.subtract(nodes[..., 1:], nodes[..., :-1], out=dropped[..., 1:])
+        dropped *= self._sizes.falls
+        dropped *= nodes > committed[..., None]
+        return np.asarray(dropped.sum(axis=-1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,98 +125,131 @@ class Supply:
         return self.siting.layout(int(self.sizes.replicas(FORECAST)[0, 0, -1]))
 
     def held(self, demand: Floats, luck: Floats | float = 1) -> Held:
-        replicas, shares = self.sizes.replicas(demand, luck), self.sizes.shares
-        counts, places = np.unique(replicas, return_inverse=True)
-        layouts, places = [self.siting.layout(count) for count in counts.tolist()], places.reshape(replicas.shape)
-        sizes, nodes, paid = np.array([(one.size, one.nodes, one.paid_replicas) for one in layouts], np.float64).T
-        nodes = nodes[places]
-        given_back = np.diff(nodes, prepend=nodes[..., :1]) * self.sizes.falls
-        serving, size = (np.round(table @ shares, 9) for table in (replicas, sizes[places]))
-        return Held(replicas[..., -1].astype(np.float64), paid[places[..., -1]], serving, size, nodes, given_back)
-
-    def best_commitment(self, nodes: Floats) -> int:
-        """For months by cells. One more node is worth committing to if it would be used for long enough."""
-        price = self.price
-        assert price.committed
-        if price.rent is None:
-            return int(nodes.max())
-        devices = self.siting.devices_per_node or self.siting.devices_per_replica
-        monthly = {key: r.per_month * (devices if r.basis == "device" else 1) for key, r in price.rents.items()}
-        if spot := price.spot:
-            monthly["rent"] += spot.share * (monthly["spot"] * (1 + self._spot_waste) - monthly["rent"])
-        levels = np.unique(nodes)
-        used = np.array([((nodes >= level) @ self.sizes.shares).mean() for level in levels])
-        return int(levels[used * monthly["rent"] > monthly["committed"]].max(initial=0))
-
-    def commitments(self, nodes: Floats) -> Floats:
-        """By month. They are signed a term at a time; with no rent on demand, also whenever the fleet grows."""
-        if (committed := self.price.committed) is None:
-            return np.zeros(len(nodes))
-        terms = np.split(nodes, range(term := months_in(committed.term_s), len(nodes), term))
-        if self.price.rent is None:
-            return np.concatenate([np.maximum.accumulate(months[:, -1]) for months in terms])
-        return np.concatenate(
-            [np.full(len(months), committed.nodes or self.best_commitment(months)) for months in terms]
-        )
+        return Held(self.sizes.replicas(demand, luck), self.sizes, self.siting)
 
     @property
     def _spot_waste(self) -> float:
         return self.cold_start_s / self.price.spot.interrupted_every_s if self.price.spot else 0
 
+    def _monthly_rents(self) -> tuple[float, float]:
+        """Returns what a node costs on demand, with any share on spot, and what it costs when committed to."""
+        devices = self.siting.devices_per_node or self.siting.devices_per_replica
+        monthly = {}
+        for key, rent in self.price.rents.items():
+            monthly[key] = rent.per_month * devices if rent.basis == "device" else rent.per_month
+        on_demand = monthly["rent"]
+        if self.price.spot:
+            on_demand += self.price.spot.share * (monthly["spot"] * (1 + self._spot_waste) - on_demand)
+        return on_demand, monthly["committed"]
+
+    def _best_commitments(self, nodes: Floats) -> Floats:
+        """Returns the best commitment for each draw, over all the months of `nodes`.
+
+        One more node is worth committing to if it would be used for long enough. Each further node is used for less
+        time than the last, so this bisects, in all draws at once.
+        """
+        on_demand, committed = self._monthly_rents()
+        worth_it = np.zeros(len(nodes))
+        too_many = nodes.max(axis=(1, 2)) + 1
+        while np.any(too_many - worth_it > 1):
+            middle = (worth_it + too_many) // 2
+            share_used = ((nodes >= middle[:, None, None]) @ self.sizes.shares).mean(axis=1)
+            saves = share_used * on_demand > committed
+            worth_it = np.where(saves, middle, worth_it)
+            too_many = np.where(saves, too_many, middle)
+        return worth_it
+
+    def best_commitment(self, nodes: Floats) -> int:
+        """Returns the number of nodes to commit to that costs least. `nodes` is one draw's, by month and cell."""
+        assert self.price.committed
+        if self.price.rent is None:
+            return int(nodes.max())
+        return int(self._best_commitments(nodes[None])[0])
+
+    def _commitments(self, nodes: Floats) -> Floats:
+        """Commitments are signed a term at a time; with no rent on demand, also whenever the fleet grows."""
+        committed = np.zeros(nodes.shape[:2])
+        terms = self.price.committed
+        if terms is None:
+            return committed
+        term = months_in(terms.term_s)
+        for first in range(0, nodes.shape[1], term):
+            months = slice(first, first + term)
+            if self.price.rent is None:
+                committed[:, months] = np.maximum.accumulate(nodes[:, months, -1], axis=1)
+            elif terms.nodes:
+                committed[:, months] = terms.nodes
+            else:
+                committed[:, months] = self._best_commitments(nodes[:, months])[:, None]
+        return committed
+
     def _rented(self, usage: Usage, held: Held, planned: Usage | None) -> Usage:
+        months = held.nodes.shape[1]
         if planned is None:
-            committed = np.array([self.commitments(row) for row in held.nodes])
+            committed = self._commitments(held.nodes)
         else:
-            committed = np.broadcast_to(planned.committed_nodes[:, : held.nodes.shape[1]], held.replicas.shape)
+            committed = np.broadcast_to(planned.committed_nodes[:, :months], held.replicas.shape)
         if self.price.committed and self.price.rent is None:
-            committed = np.maximum(committed, held.nodes[..., -1])
+            committed = np.maximum(committed, usage.peak_nodes)
         above = held.nodes - committed[..., None]
-        uncommitted = np.round(np.maximum(above, 0) @ self.sizes.shares, 9)
+        uncommitted = _mean_over_time(np.maximum(above, 0, out=above), self.sizes)
+
         term = months_in(self.price.committed.term_s) if self.price.committed else 1
-        into_term = np.arange(committed.shape[1]) % term
-        added = np.where(into_term == 0, committed, np.diff(committed, prepend=0))
+        months_into_term = np.arange(months) % term
+        months_to_go = term - months_into_term
+        newly_committed = np.where(months_into_term == 0, committed, np.diff(committed, prepend=0))
         return replace(
             usage,
             nodes=committed + uncommitted,
             committed_nodes=committed,
             uncommitted_nodes=uncommitted,
-            nodes_given_back=(held.given_back * (above > 0)).sum(axis=-1),
+            nodes_given_back=held.given_back(committed),
             spot_waste=self._spot_waste,
-            node_months_signed=added * (term - into_term),
-            node_months_left=committed * (term - into_term - 1),
+            node_months_signed=newly_committed * months_to_go,
+            node_months_left=committed * (months_to_go - 1),
         )
 
     def _owned(self, usage: Usage, planned: Usage | None) -> Usage:
         """Nodes are bought a lead time ahead and stay for their life. Then those still needed are replaced."""
-        own, needed = self.price.own, usage.peak_nodes
-        assert own
-        life, lead = months_in(own.life_s), months_in(own.lead_time_s)
-        nodes, bought, sold, lives_left = np.zeros((4, *needed.shape))
-        kept = np.zeros(len(needed))
-        for month in range(needed.shape[1]):
-            sold[:, month] = bought[:, month - life] if month >= life else 0
-            kept = kept - sold[:, month]
-            signed = planned.nodes[0, 0] if planned and month == 0 else 0
-            nodes[:, month] = np.maximum(needed[:, month : month + lead + 1].max(axis=1), np.maximum(kept, signed))
-            bought[:, month], kept = nodes[:, month] - kept, nodes[:, month]
-            lives_left[:, month] = bought[:, : month + 1] @ np.maximum(1 - np.arange(month + 1, 0, -1) / life, 0)
+        assert self.price.own
+        life = months_in(self.price.own.life_s)
+        lead = months_in(self.price.own.lead_time_s)
+        needed = usage.peak_nodes
+        draws, months = needed.shape
+        nodes, bought, sold, lives_left = np.zeros((4, draws, months))
+        life_left_by_age = np.maximum(1 - np.arange(months, 0, -1) / life, 0)  # the oldest first
+        kept = np.zeros(draws)
+        for month in range(months):
+            if month >= life:
+                sold[:, month] = bought[:, month - life]
+                kept = kept - sold[:, month]
+            wanted = needed[:, month : month + lead + 1].max(axis=1)
+            if planned and month == 0:
+                wanted = np.maximum(wanted, planned.nodes[0, 0])
+            nodes[:, month] = np.maximum(wanted, kept)
+            bought[:, month] = nodes[:, month] - kept
+            kept = nodes[:, month]
+            lives_left[:, month] = bought[:, : month + 1] @ life_left_by_age[-(month + 1) :]
         return replace(usage, nodes=nodes, nodes_bought=bought, nodes_sold=sold, node_lives_left=lives_left)
 
     def api_share(self, replicas: Floats, demand: Floats) -> Floats:
+        """Returns the share of the requests that overflows, averaged over how many of the replicas are live."""
         if self.spill is None:
             return np.zeros(demand.shape)
-        pairs, places = np.unique(
-            np.stack([replicas, np.round(np.log(demand), 3)]).reshape(2, -1), axis=1, return_inverse=True
-        )
-        each = [
-            chance * self.spill.share(pairs[0] * live, np.exp(pairs[1]))
-            for live, chance in zip(*self.live_shares, strict=True)
+        # Each distinct pair is worked out once, with demand rounded to 0.1%. NumPy sorts pairs fastest as complex.
+        pairs, places = np.unique(replicas + 1j * np.round(np.log(demand), 3), return_inverse=True)
+        distinct_replicas = pairs.real
+        distinct_demand = np.exp(pairs.imag)
+        weighted_shares = [
+            chance * self.spill.share(distinct_replicas * live_share, distinct_demand)
+            for live_share, chance in zip(*self.live_shares, strict=True)
         ]
-        return np.asarray(np.sum(each, axis=0)[places.reshape(demand.shape)])
+        return np.asarray(np.sum(weighted_shares, axis=0)[places.reshape(demand.shape)])
 
     def usage(self, demand: Floats, luck: Floats | float = 1, planned: Usage | None = None) -> Usage:
         """With `planned`, its commitments and first purchase stand, whatever the demand turns out to be."""
-        held, peak = self.held(demand, luck), self.peak()
+        held = self.held(demand, luck)
+        peak = self.peak()
         api_share = self.api_share(held.replicas / luck, demand)
         busy_replicas = self.flow.mean_rate * demand * (1 - api_share) * luck / self.limit_rate
         usage = replace(
@@ -167,7 +257,7 @@ class Supply:
             api_share=api_share,
             replicas=held.replicas,
             peak_nodes=held.nodes[..., -1],
-            running_nodes=np.round(held.nodes @ self.sizes.shares, 9),
+            running_nodes=_mean_over_time(held.nodes, self.sizes),
             busy_nodes=busy_replicas * peak.devices_per_replica / peak.devices_per_node,
         )
         usage = self._owned(usage, planned) if self.price.own else self._rented(usage, held, planned)
@@ -175,11 +265,11 @@ class Supply:
         return replace(usage, paid_replicas=np.round(held.paid_replicas * most_nodes / usage.peak_nodes))
 
     def at_utilization(self, share: float) -> "Supply":
-        """The same peak fleet with more or less to do. One that scales holds more or less of it."""
+        """Returns the same peak fleet with more or less to do. One that scales holds more or less of it."""
         demand = share * self.peak().replicas * self.limit_rate / self.flow.mean_rate
         return replace(
             self,
             flow=replace(self.flow, mean_rate=self.flow.mean_rate * demand),
             sizes=self.sizes.busier(demand),
-            spill=self.spill and replace(self.spill, loads=self.spill.loads * demand),
+            spill=replace(self.spill, loads=self.spill.loads * demand) if self.spill else None,
         )

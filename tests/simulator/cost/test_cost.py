@@ -1,5 +1,8 @@
 """Costs against sums worked by hand, textbook formulas, and properties that must hold for any price."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -68,6 +71,17 @@ def test_a_node_is_worth_committing_to_if_it_is_used_for_longer_than_its_discoun
     assert monthly(block, sizes=day_and_night()) <= min(others)
 
 
+def test_each_draw_and_each_term_gets_its_own_best_commitment():
+    """The night's nodes are always used, and the day's others for a quarter of the time, which is too little."""
+    _, _, supply = books({"rent": "1/h", "committed": {"rent": "0.3/h", "term": "2 months"}}, day_and_night())
+    demand = np.array([[1, 1, 50, 50], [0.01, 0.01, 3, 3]])
+    nodes = supply.held(demand).nodes
+    committed = supply.usage(demand).committed_nodes
+    for draw, month in np.ndindex(demand.shape):
+        share_used = [supply.sizes.shares[nodes[draw, month] >= count].sum() for count in range(1, 600)]
+        assert committed[draw, month] == sum(share > 0.3 for share in share_used)
+
+
 def test_a_commitment_is_paid_when_demand_falls_and_owed_to_its_end():
     block = {"committed": {"rent": "100/month", "term": "3 months", "upfront": "50%"}}
     prices, usage, _ = books(block, demand=(1, 0.5, 0.5, 0.5))
@@ -109,18 +123,23 @@ def test_the_overflow_is_what_a_plain_loss_system_turns_away():
     """Three replicas of four slots each, where a request that finds none free is gone at once."""
     rng = np.random.default_rng(0)
     lengths = lengths_of(1, {"median": 900, "p99": 2500}).draw(40_000, rng)
-    stay_s, arrivals_s = lengths.output_tokens.mean() / 1000, np.cumsum(rng.exponential(1 / 11, 40_000))
-    ends_s, turned_away = [], 0
+    stay_s = lengths.output_tokens.mean() / 1000
+    arrivals_s = np.cumsum(rng.exponential(1 / 11, 40_000))
+    ends_s = []
+    turned_away = 0
     for arrival_s, tokens in zip(arrivals_s, lengths.output_tokens, strict=True):
         ends_s = [end_s for end_s in ends_s if end_s > arrival_s]
-        turned_away += len(ends_s) == 12
-        ends_s += [arrival_s + tokens / 1000] * (len(ends_s) < 12)
+        if len(ends_s) == 12:
+            turned_away += 1
+        else:
+            ends_s.append(arrival_s + tokens / 1000)
     share = Spill.of(Curve.flat(11, 60), 4 / stay_s, 4).share(np.array(3.0), np.array(1.0))
     assert share == pytest.approx(turned_away / 40_000, rel=0.04)
 
 
 def test_a_range_runs_from_p10_to_p90():
-    flow, ranges = Flow(1, 0, 0, 1, 1), [Uncertain("d", {DEMAND: (0.5, 3)}), Uncertain("own")]
+    flow = Flow(1, 0, 0, 1, 1)
+    ranges = [Uncertain("d", {DEMAND: (0.5, 3)}), Uncertain("own")]
     outlook = Outlook(
         {"per_million.input": 0, "per_million.output": 1e6 / MONTH_S}, lambda d, _: flow.usage(d), 0, 1, ranges
     )
@@ -128,6 +147,13 @@ def test_a_range_runs_from_p10_to_p90():
     assert [(one.name, one.at_low, one.at_high) for one in outlook.drivers()] == [
         ("d", pytest.approx(0.5), pytest.approx(3))
     ]
+
+
+def test_pricing_loads_neither_scipy_nor_numba():
+    """Either takes longer to load than a plan takes to price again."""
+    code = "import sys; from tokenplan.simulator.cost import bridge, inputs, risk, supply; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"scipy", "numba"} & set(loaded)
 
 
 AMOUNT = st.floats(0.01, 1000)
@@ -198,7 +224,8 @@ def test_surviving_more_of_the_same_never_costs_less(block, replicas, unit, drai
 @given(block=PRICES, levels=st.lists(st.floats(1, 50), min_size=6, max_size=6))
 def test_the_bridge_adds_up_to_the_lines(block, levels):
     prices, usage, _ = books(block)
-    first, reached = usage.of_month(0), dict(zip(LEVELS, sorted(levels), strict=True))
+    first = usage.of_month(0)
+    reached = dict(zip(LEVELS, sorted(levels), strict=True))
     cost = sum(amount for amount in lines.lines_of(prices, first).values() if amount is not None)
     assert sum(bridge_of(prices, first, reached, lines.cost_of(prices, first)).values()) == pytest.approx(cost)
 
