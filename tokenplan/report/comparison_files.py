@@ -1,66 +1,93 @@
 """A comparison in Markdown and as JUnit XML."""
 
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
-from tokenplan.report.markdown import as_list, as_table, escaped
+from tokenplan.report.markdown import as_document, as_table, bullets, escaped
 from tokenplan.report.sections.comparison import (
     HEADLINES,
     basis,
-    change_row,
-    changes,
+    change_cells,
+    changes_sheet,
     differences,
-    figure_name,
     printable,
     terms,
     title,
 )
 from tokenplan.scenarios.errors import Exit
-from tokenplan.schema.comparison import Comparison
+from tokenplan.schema.comparison import CandidateChange, Comparison
+
+# JUnit's tag for a test case that did not pass. A regression is a failure, and what is unproven an error, so that the
+# file agrees with the exit status.
+_TAG_BY_EXIT: dict[int, str] = {Exit.SLA_MISSED: "failure", Exit.UNPROVEN: "error"}
+_TAG_BY_OUTCOME = {"regression": "failure", "unproven": "error", "another model": "skipped"}
+_TAG_BY_JUDGEMENT = {"regression": "failure", "too few samples": "skipped", "not judged": "skipped"}
+_COUNTED_TAGS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def _candidate_blocks(candidate: CandidateChange) -> list[str]:
+    reason = escaped(f"{candidate.reason}. {basis(candidate)}")
+    blocks = [f"## {escaped(title(candidate))}", f"**{candidate.outcome.capitalize()}**: {reason}"]
+    blocks += bullets(differences(candidate))
+    sheet = changes_sheet(candidate)
+    if sheet.rows:
+        blocks.append(as_table(sheet))
+    return blocks + bullets(sheet.warnings)
 
 
 def render_markdown(comparison: Comparison) -> str:
-    parts = [f"# {HEADLINES[comparison.outcome]}", *(f"> {escaped(text)}" for text in comparison.unlike)]
-    parts += [f"**{escaped(comparison.winner.reason)}**"] if comparison.winner else []
-    parts += [escaped(terms(comparison)), *as_list("", comparison.warnings)[1:]]
+    blocks = [f"# {HEADLINES[comparison.outcome]}"]
+    blocks += [f"> {escaped(text)}" for text in comparison.unlike]
+    if comparison.winner:
+        blocks.append(f"**{escaped(comparison.winner.reason)}**")
+    blocks.append(escaped(terms(comparison)))
+    blocks += bullets(comparison.warnings)
     for candidate in comparison.candidates:
-        sheet = changes(candidate)
-        parts.append(f"## {escaped(title(candidate))}")
-        parts.append(f"**{candidate.outcome.capitalize()}**: {escaped(f'{candidate.reason}. {basis(candidate)}')}")
-        parts += as_list("", differences(candidate))[1:]
-        parts += [as_table(sheet)] * bool(sheet.rows) + as_list("", sheet.warnings)[1:]
-    return printable("\n\n".join(parts) + "\n")
+        blocks += _candidate_blocks(candidate)
+    return printable(as_document(blocks))
 
 
-def _case(suite: ElementTree.Element, name: str, tag: str | None, message: str) -> None:
-    case = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=name)
+def _add_case(suite: Element, name: str, tag: str | None, message: str) -> None:
+    """Adds a test case, which passes if it has no tag."""
+    case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=name)
     if tag:
-        ElementTree.SubElement(case, tag, message=message).text = message
+        SubElement(case, tag, message=message).text = message
     else:
-        ElementTree.SubElement(case, "system-out").text = message
+        SubElement(case, "system-out").text = message
+
+
+def _add_overall_suite(root: Element, comparison: Comparison) -> None:
+    suite = SubElement(root, "testsuite", name="comparison")
+    texts = [HEADLINES[comparison.outcome], *comparison.unlike, terms(comparison), *comparison.warnings]
+    _add_case(suite, "no regression", _TAG_BY_EXIT.get(comparison.exit_status), " ".join(texts))
+    if winner := comparison.winner:
+        _add_case(suite, "winner", "skipped" if winner.holds is None else None, winner.reason)
+
+
+def _add_candidate_suite(root: Element, candidate: CandidateChange) -> None:
+    suite = SubElement(root, "testsuite", name=title(candidate))
+    reason = f"{candidate.reason}. {basis(candidate)}".strip()
+    _add_case(suite, "no regression", _TAG_BY_OUTCOME.get(candidate.outcome), reason)
+    for change in candidate.changes:
+        cells = change_cells(change)
+        name = f"{cells.figure}, load {cells.load}" if cells.load else cells.figure
+        message = f"{cells.judgement}: {cells.a} → {cells.b}, {cells.change} (interval {cells.interval})"
+        _add_case(suite, name, _TAG_BY_JUDGEMENT.get(change.judgement), message)
+    SubElement(suite, "system-out").text = "\n".join([*differences(candidate), *candidate.warnings])
+
+
+def _set_counts(element: Element) -> None:
+    for attribute, tag in _COUNTED_TAGS.items():
+        element.set(attribute, str(len(element.findall(f".//{tag}"))))
 
 
 def render_junit(comparison: Comparison) -> str:
-    """A regression is a failure, and what is unproven an error, so that the file agrees with the exit status."""
-    root = ElementTree.Element("testsuites", name="tokenplan compare")
-    whole = ElementTree.SubElement(root, "testsuite", name="comparison")
-    texts = [HEADLINES[comparison.outcome], *comparison.unlike, terms(comparison), *comparison.warnings]
-    tags: dict[int, str] = {Exit.SLA_MISSED: "failure", Exit.UNPROVEN: "error"}
-    _case(whole, "no regression", tags.get(comparison.exit_status), " ".join(texts))
-    if winner := comparison.winner:
-        _case(whole, "winner", "skipped" if winner.holds is None else None, winner.reason)
+    root = Element("testsuites", name="tokenplan compare")
+    _add_overall_suite(root, comparison)
     for candidate in comparison.candidates:
-        suite = ElementTree.SubElement(root, "testsuite", name=title(candidate))
-        tag = {"regression": "failure", "unproven": "error", "another model": "skipped"}.get(candidate.outcome)
-        _case(suite, "no regression", tag, f"{candidate.reason}. {basis(candidate)}".strip())
-        for change in candidate.changes:
-            _, _, a, b, amount, interval, judgement = change_row(change)
-            tag = {"regression": "failure", "too few samples": "skipped", "not judged": "skipped"}.get(judgement)
-            name = figure_name(change) + (f", load {change.load}" if change.load else "")
-            _case(suite, name, tag, f"{judgement}: {a} → {b}, {amount} (interval {interval})")
-        notes = [*differences(candidate), *candidate.warnings]
-        ElementTree.SubElement(suite, "system-out").text = "\n".join(notes)
-    for element in (root, *root):
-        for key, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-            element.set(key, str(len(element.findall(f".//{tag}"))))
+        _add_candidate_suite(root, candidate)
+    _set_counts(root)
+    for suite in root:
+        _set_counts(suite)
     ElementTree.indent(root)
     return printable(f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n')

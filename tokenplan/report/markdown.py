@@ -1,83 +1,150 @@
-"""report.md, the decision for a pull request, and record.md."""
+"""report.md, the decision for a pull request, and record.md.
+
+A document is built as a list of blocks: headings, paragraphs, lists and tables, with a blank line between them.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from tokenplan.report.sections import candidates, drills, finance, fleets, readiness, record, wording
+from tokenplan.report.sections import candidates, decision, drills, finance, fleets, readiness, record, wording
 from tokenplan.report.sections.wording import Sheet
 from tokenplan.schema.documents import Plan
 
+_MARKUP = re.compile(r"([\\`*_\[\]<>|~&$#!])")
+_MENTION_OR_LINK = re.compile(r"(@|:(?=//)|www(?=\.))")
+_WORD_JOINER = "\u2060"  # It cannot be seen, and keeps a host from making a link.
+
 
 def escaped(text: str) -> str:
-    """Whatever could start markup, a link or a mention is escaped."""
-    plain = re.sub(r"([\\`*_\[\]<>|~&$#!])", r"\\\1", " ".join(text.split()))
-    return re.sub(r"(@|:(?=//)|www(?=\.))", "\\1\u2060", plain)
+    """Puts a text on one line, and escapes whatever could start markup, a link or a mention."""
+    one_line = " ".join(text.split())
+    without_markup = _MARKUP.sub(r"\\\1", one_line)
+    return _MENTION_OR_LINK.sub(rf"\1{_WORD_JOINER}", without_markup)
+
+
+def as_document(blocks: Iterable[str]) -> str:
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(escaped, cells))} |"
 
 
 def as_table(sheet: Sheet, align: str = "---:") -> str:
+    """Returns a table whose first column is on the left, and whose others are aligned as `align` says."""
     rule = "|---|" + f"{align}|" * (len(sheet.headings) - 1)
-    heading, *rows = (f"| {' | '.join(map(escaped, cells))} |" for cells in (sheet.headings, *sheet.rows))
-    return "\n".join([heading, rule, *rows])
+    return "\n".join([_table_row(sheet.headings), rule, *map(_table_row, sheet.rows)])
 
 
-def as_list(title: str, texts: Iterable[str | None]) -> list[str]:
+def bullets(texts: Iterable[str | None]) -> list[str]:
+    """Returns a list as one block, or no block if there is nothing to say."""
     items = [f"- {escaped(text)}" for text in texts if text]
-    return [f"## {title}", "\n".join(items)] if items else []
+    return ["\n".join(items)] if items else []
 
 
-def _prose(sheet: Sheet, level: str = "##") -> list[str]:
-    return (
-        [f"{level} {escaped(sheet.title)}", as_table(sheet, "---"), *as_list("", sheet.warnings)[1:]]
-        if sheet.rows
-        else []
+def _titled_bullets(title: str, texts: Iterable[str | None]) -> list[str]:
+    blocks = bullets(texts)
+    return [f"## {title}", *blocks] if blocks else []
+
+
+def _labelled_bullets(items: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"- **{label}:** {escaped(text)}" for label, text in items)
+
+
+def _table_of_figures(sheet: Sheet) -> list[str]:
+    return [f"## {escaped(sheet.title)}", as_table(sheet), *bullets(sheet.warnings)]
+
+
+def _table_of_words(sheet: Sheet, level: str = "##") -> list[str]:
+    if not sheet.rows:
+        return []
+    return [f"{level} {escaped(sheet.title)}", as_table(sheet, align="---"), *bullets(sheet.warnings)]
+
+
+def _answer(plan: Plan) -> str:
+    leader = plan.candidates[0]
+    details = wording.stated(
+        decision.price(plan, plan.currency),
+        decision.horizon(leader),
+        decision.spread(leader),
+        decision.closeness(plan),
     )
+    return f"**{escaped(decision.headline(plan))}** {escaped(' '.join(details))}".strip()
+
+
+def _reasons(plan: Plan) -> list[str]:
+    leader, *others = plan.candidates
+    unproven = [*decision.unproven(plan), *leader.warnings, *decision.other_warnings(plan)]
+    doubts = [f"{candidate.name}: {text}" for candidate in others for text in candidate.warnings]
+    what_ran = [
+        f"{candidate.name}: {text}" for candidate in plan.candidates for text in candidates.sentences(candidate)
+    ]
+    blocks = _titled_bullets("Unproven or left out", unproven)
+    blocks += _titled_bullets("Why the others lost", decision.why_others_lost(plan))
+    blocks += _titled_bullets("Doubts about the others", doubts)
+    if leader.replicas:
+        blocks += _titled_bullets("The fleet", [fleets.size(leader), *fleets.sentences(leader)])
+    blocks += _titled_bullets("What ran", what_ran)
+    if finance.costed(plan):
+        turns = [decision.by_utilization(plan), decision.by_demand(plan), *decision.turning_points(plan)]
+        blocks += _titled_bullets("When another would win", turns)
+    return blocks
+
+
+def _sheets_of_figures(plan: Plan) -> list[Sheet]:
+    sheets = []
+    if finance.costed(plan):
+        sheets += [finance.bridge_sheet(plan), finance.lines_sheet(plan), finance.cash_sheet(plan)]
+    sheets += candidates.variant_sheets(plan)
+    sheets += fleets.scenario_sheets(plan)
+    if rehearsals := drills.rehearsals_in(plan):
+        sheets.append(drills.overview(rehearsals))
+    return sheets
 
 
 def _readiness(plan: Plan) -> list[str]:
-    parts = _prose(readiness.gates_overview(plan))
-    parts += [part for one in plan.candidates for part in _prose(readiness.gates_sheet(one), "###")]
-    parts += _prose(readiness.checklist_overview(plan)) + [escaped(t) for t in [readiness.asked_to_price(plan)] if t]
-    return parts + [part for one in plan.candidates for sheet in readiness.sheets(one) for part in _prose(sheet, "###")]
+    blocks = _table_of_words(readiness.gates_overview(plan))
+    for candidate in plan.candidates:
+        blocks += _table_of_words(readiness.gates_sheet(candidate), "###")
+    blocks += _table_of_words(readiness.checklist_overview(plan))
+    if request := readiness.asked_to_price(plan):
+        blocks.append(escaped(request))
+    for candidate in plan.candidates:
+        for sheet in readiness.sheets(candidate):
+            blocks += _table_of_words(sheet, "###")
+    return blocks
 
 
-def render_record(plan: Plan) -> str:
-    def pairs(items: Iterable[tuple[str, str]]) -> str:
-        return "\n".join(f"- **{name}:** {escaped(value)}" for name, value in items)
-
-    parts = [f"# Record of verification: {escaped(plan.study)}", pairs(record.heading(plan))]
-    parts += [*_prose(record.overview(plan)), record.KEY]
-    for entry in map(record.entry, plan.candidates):
-        parts += [f"## {escaped(entry.name)}", pairs(entry.findings), "### NOT verified", *as_list("", entry.gaps)[1:]]
-        parts += [part for sheet in entry.sheets for part in _prose(sheet, "###")]
-    return "\n\n".join(parts) + "\n"
+def _assumed(plan: Plan) -> list[str]:
+    return [
+        f"Model: {plan.model}",
+        f"Workload: {plan.workload}",
+        f"SLA: {', '.join(plan.sla)}",
+        f"Traffic: {wording.traffic(plan.traffic)}",
+        "Prices: as the study states them",
+    ]
 
 
 def render_markdown(plan: Plan) -> str:
-    best = plan.candidates[0]
-    answer = (finance.price(plan, plan.currency), finance.horizon(best), finance.spread(best), finance.closeness(plan))
-    parts = [
-        f"# {escaped(plan.study)}",
-        *(f"> {escaped(text)}" for text in plan.unlike),
-        f"**{escaped(wording.headline(plan))}** {escaped(' '.join(text for text in answer if text))}".strip(),
-        as_table(finance.candidates_sheet(plan)),
-        *as_list("Unproven or left out", [*finance.unproven(plan), *best.warnings, *wording.other_warnings(plan)]),
-        *as_list("Why the others lost", finance.losses(plan)),
-        *as_list("Doubts about the others", (f"{c.name}: {text}" for c in plan.candidates[1:] for text in c.warnings)),
-        *as_list("The fleet", [wording.fleet(best), *fleets.sentences(best)] if best.replicas else ()),
-    ]
-    parts += as_list("What ran", (f"{c.name}: {text}" for c in plan.candidates for text in candidates.sentences(c)))
-    sheets = [*candidates.variant_sheets(plan), *fleets.scenario_sheets(plan)]
-    if finance.costed(plan):
-        turns = [finance.by_utilization(plan), finance.by_demand(plan), *finance.turning_points(plan)]
-        parts += as_list("When another would win", turns)
-        sheets = [finance.bridge_sheet(plan), finance.lines_sheet(plan), finance.cash_sheet(plan), *sheets]
-    if rehearsals := [one for candidate in plan.candidates for one in candidate.drills]:
-        sheets.append(drills.overview(rehearsals))
-    for sheet in sheets:
-        parts += [f"## {escaped(sheet.title)}", as_table(sheet), *as_list("Notes", sheet.warnings)[1:]]
-    parts += _readiness(plan)
-    given = (f"Model: {plan.model}", f"Workload: {plan.workload}", f"SLA: {', '.join(plan.sla)}")
-    parts += as_list(
-        "Assumed", [*given, f"Traffic: {wording.traffic(plan.traffic)}", "Prices: as the study states them"]
-    )
-    return "\n\n".join(parts) + "\n"
+    blocks = [f"# {escaped(plan.study)}"]
+    blocks += [f"> {escaped(text)}" for text in plan.unlike]
+    blocks += [_answer(plan), as_table(finance.candidates_sheet(plan))]
+    blocks += _reasons(plan)
+    for sheet in _sheets_of_figures(plan):
+        blocks += _table_of_figures(sheet)
+    blocks += _readiness(plan)
+    blocks += _titled_bullets("Assumed", _assumed(plan))
+    return as_document(blocks)
+
+
+def render_record(plan: Plan) -> str:
+    blocks = [f"# Record of verification: {escaped(plan.study)}", _labelled_bullets(record.heading(plan))]
+    blocks += _table_of_words(record.overview(plan))
+    blocks.append(record.KEY)
+    for candidate in plan.candidates:
+        entry = record.entry(candidate)
+        blocks += [f"## {escaped(entry.name)}", _labelled_bullets(entry.findings)]
+        blocks += ["### NOT verified", *bullets(entry.gaps)]
+        for sheet in entry.sheets:
+            blocks += _table_of_words(sheet, "###")
+    return as_document(blocks)

@@ -1,19 +1,16 @@
-"""report.html and record.html: each one file that needs no network."""
+"""report.html and record.html."""
 
 from dataclasses import dataclass
-
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-from plotly.offline import get_plotlyjs
 
 from tokenplan.report.charts import costs as cost_charts
 from tokenplan.report.charts import drills as drill_charts
 from tokenplan.report.charts import fleets as fleet_charts
-from tokenplan.report.charts import readiness as readiness_charts
 from tokenplan.report.charts import replicas as replica_charts
 from tokenplan.report.charts.plotting import palette
 from tokenplan.report.headroom import at_headroom
 from tokenplan.report.sections import (
     candidates,
+    decision,
     drills,
     finance,
     fleets,
@@ -23,47 +20,70 @@ from tokenplan.report.sections import (
     telemetry,
     wording,
 )
+from tokenplan.report.templating import plotly_script, render_template
 from tokenplan.schema.documents import Plan, Ranking
 
 MOST_SCENARIOS = 12
 
+# The modules whose functions report.html calls, by the names that it knows them by.
+_MODULES = {
+    "candidates": candidates,
+    "decision": decision,
+    "drills": drills,
+    "finance": finance,
+    "fleets": fleets,
+    "imports": imports,
+    "readiness": readiness,
+    "telemetry": telemetry,
+    "wording": wording,
+    "cost_charts": cost_charts,
+    "drill_charts": drill_charts,
+    "fleet_charts": fleet_charts,
+    "replica_charts": replica_charts,
+}
+
 
 @dataclass(frozen=True)
-class View:
-    """A scenario, as planned and at each other level of headroom."""
+class HeadroomView:
+    """A ranking with every fleet sized to survive one loss, or as planned if `loss` is None."""
+
+    loss: str | None
+    ranking: Ranking
+
+
+@dataclass(frozen=True)
+class ScenarioView:
+    """The study or one of its scenarios, with each level of headroom that the page can switch to."""
 
     name: str
     ranking: Ranking
-    levels: list[Ranking]
+    levels: list[HeadroomView]
 
 
-def _template(name: str) -> Template:
-    templates = Environment(
-        loader=PackageLoader("tokenplan.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    templates.globals |= {
-        "say": wording,
-        "money": cost_charts,
-        "drill_charts": drill_charts,
-        "fleet_charts": fleet_charts,
-        "readiness_charts": readiness_charts,
-        "replica_charts": replica_charts,
-    }
-    parts = (candidates, drills, finance, fleets, imports, readiness, record, telemetry)
-    templates.globals |= {part.__name__.rpartition(".")[2]: part for part in parts}
-    return templates.get_template(name)
+def _losses_to_survive(plan: Plan) -> list[str]:
+    losses = [step.survive for candidate in plan.candidates for step in candidate.headroom]
+    return list(dict.fromkeys(losses))
 
 
-def render_record_page(plan: Plan) -> str:
-    return _template("record.html").render(plan=plan)
+def _scenario_view(name: str, ranking: Ranking, losses: list[str]) -> ScenarioView:
+    levels = [HeadroomView(None, ranking)]
+    levels += [HeadroomView(loss, at_headroom(ranking, loss)) for loss in losses]
+    return ScenarioView(name, ranking, levels)
 
 
 def render_page(plan: Plan) -> str:
-    rankings: list[tuple[str, Ranking]] = [("the study", plan), *((one.name, one) for one in plan.scenarios)]
-    losses = list(dict.fromkeys(step.survive for one in plan.candidates for step in one.headroom))
-    views = [
-        View(name, ranking, [ranking, *(at_headroom(ranking, loss) for loss in losses)])
-        for name, ranking in rankings[: MOST_SCENARIOS + 1]
-    ]
-    page = _template("report.html")
-    return page.render(plan=plan, views=views, losses=losses, colours=palette(plan), plotly_js=get_plotlyjs())
+    losses = _losses_to_survive(plan)
+    rankings = fleets.named_rankings(plan)[: 1 + MOST_SCENARIOS]
+    return render_template(
+        "report.html",
+        plan=plan,
+        scenarios=[_scenario_view(name, ranking, losses) for name, ranking in rankings],
+        losses=losses,
+        colours=palette(plan),
+        plotly_js=plotly_script(),
+        **_MODULES,
+    )
+
+
+def render_record_page(plan: Plan) -> str:
+    return render_template("record.html", plan=plan, record=record)

@@ -1,84 +1,136 @@
-"""A plan's figures as CSV tables, unrounded. An empty cell is unknown or not stated, and the study's scenario."""
+"""A plan's figures as CSV tables, unrounded.
+
+An empty cell is unknown or not stated. An empty scenario is the study itself.
+"""
 
 import csv
 import io
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
-from tokenplan.scenarios.study.readiness import RowResult
-from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
+from tokenplan.report.sections.fleets import named_rankings
+from tokenplan.schema.documents import CandidatePlan, Plan
 
 Row = dict[str, Any]
 
-_SCALARS = [
-    "verdict", "evidence", "max_concurrency", "replicas", "spares", "paid_replicas", "mean_paid_replicas",
-    "utilization", "cost_per_month", "mean_cost_per_month", "cost_per_m_output_tokens", "cost_per_k_requests",
-    "chance_cheapest", "lost_because",
-]  # fmt: skip
-
-
-def _flat(struct: Any) -> Row:
-    return {key: value for key, value in asdict(struct).items() if isinstance(value, str | int | float | None)}
-
-
-def _summary(plan: CandidatePlan) -> Row:
-    spread = {f"mean_cost_{rank}": getattr(plan.mean_cost_spread, rank, None) for rank in ("p10", "p50", "p90")}
-    split = {f"split_per_m_{part}": getattr(plan.split_per_m, part, None) for part in ("input", "output")}
-    return {key: getattr(plan, key) for key in _SCALARS} | spread | split
-
-
-def _curve(name: str, points: Iterable[tuple[float, float]]) -> list[Row]:
-    return [{name: place, "cost_per_m_output_tokens": cost} for place, cost in points]
-
-
-def _checklist_row(row: RowResult) -> Row:
-    found = {f"finding_{key}": getattr(row.finding, key, None) for key in ("shows", "text", "evidence")}
-    return {key: value for key, value in asdict(row).items() if key != "finding"} | found
-
-
-_TABLES: dict[str, Callable[[CandidatePlan], list[Row]]] = {
-    "candidates": lambda plan: [_summary(plan)],
-    "lines": lambda plan: [{"line": name, "cost_per_month": amount} for name, amount in plan.lines.items()],
-    "bridge": lambda plan: list(map(_flat, plan.bridge)),
-    "months": lambda plan: [_flat(month) | month.lines for month in plan.months],
-    "years": lambda plan: list(map(_flat, plan.cash.years if plan.cash else ())),
-    "headroom": lambda plan: [
-        _flat(step) | {"availability": step.availability and step.availability.lower} for step in plan.headroom
-    ],
-    "utilization": lambda plan: _curve("utilization", plan.cost_by_utilization),
-    "demand": lambda plan: _curve("mean_rate", plan.cost_by_demand),
-    "fingerprints": lambda plan: [dict(plan.fingerprint)],
-    "gates": lambda plan: list(map(_flat, plan.gates)),
-    "checklist": lambda plan: list(map(_checklist_row, plan.checklist)),
-    "obstacles": lambda plan: list(map(_flat, plan.obstacles)),
-    "staircase": lambda plan: [
-        {"input_tokens": tokens, "ttft_ms": ms} for tokens, ms in (plan.staircase.points if plan.staircase else ())
-    ],
-    "assumptions": lambda plan: list(map(_flat, plan.assumptions)),
-}
+_SUMMARY_KEYS = (
+    "verdict",
+    "evidence",
+    "max_concurrency",
+    "replicas",
+    "spares",
+    "paid_replicas",
+    "mean_paid_replicas",
+    "utilization",
+    "cost_per_month",
+    "mean_cost_per_month",
+    "cost_per_m_output_tokens",
+    "cost_per_k_requests",
+    "chance_cheapest",
+    "lost_because",
+)
+_SCALAR = str | int | float | None
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")  # noqa: RUF001
+_BYTE_ORDER_MARK = "\ufeff"  # Without it, Excel reads a file in a local code page.
 
 
 def as_text(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠")) else value  # noqa: RUF001
+    """Puts a quote before a text that starts like a formula, which a spreadsheet would otherwise run."""
+    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value
+
+
+def _scalars(struct: Struct) -> Row:
+    return {key: value for key, value in asdict(struct).items() if isinstance(value, _SCALAR)}
+
+
+def _rows(structs: Iterable[Struct]) -> list[Row]:
+    return [_scalars(struct) for struct in structs]
+
+
+def _prefixed(prefix: str, struct: Struct | None, keys: Iterable[str]) -> Row:
+    """Returns some fields of a nested value as columns, which are empty if there is no such value."""
+    return {f"{prefix}_{key}": getattr(struct, key, None) for key in keys}
+
+
+def _summary_rows(plan: CandidatePlan) -> list[Row]:
+    row = {key: getattr(plan, key) for key in _SUMMARY_KEYS}
+    row |= _prefixed("mean_cost", plan.mean_cost_spread, ("p10", "p50", "p90"))
+    row |= _prefixed("split_per_m", plan.split_per_m, ("input", "output"))
+    return [row]
+
+
+def _headroom_rows(plan: CandidatePlan) -> list[Row]:
+    rows = []
+    for step in plan.headroom:
+        row = _scalars(step)
+        row["availability"] = step.availability.lower if step.availability else None
+        rows.append(row)
+    return rows
+
+
+def _curve_rows(column: str, points: Iterable[tuple[float, float]]) -> list[Row]:
+    return [{column: place, "cost_per_m_output_tokens": cost} for place, cost in points]
+
+
+def _checklist_rows(plan: CandidatePlan) -> list[Row]:
+    rows = []
+    for result in plan.checklist:
+        row = asdict(result)
+        del row["finding"]
+        rows.append(row | _prefixed("finding", result.finding, ("shows", "text", "evidence")))
+    return rows
+
+
+def _staircase_rows(plan: CandidatePlan) -> list[Row]:
+    if plan.staircase is None:
+        return []
+    return [{"input_tokens": tokens, "ttft_ms": ttft_ms} for tokens, ttft_ms in plan.staircase.points]
+
+
+# Each table's name, and the rows that one candidate gives it.
+_TABLES: dict[str, Callable[[CandidatePlan], list[Row]]] = {
+    "candidates": _summary_rows,
+    "lines": lambda plan: [{"line": name, "cost_per_month": amount} for name, amount in plan.lines.items()],
+    "bridge": lambda plan: _rows(plan.bridge),
+    "months": lambda plan: [_scalars(month) | month.lines for month in plan.months],
+    "years": lambda plan: _rows(plan.cash.years) if plan.cash else [],
+    "headroom": _headroom_rows,
+    "utilization": lambda plan: _curve_rows("utilization", plan.cost_by_utilization),
+    "demand": lambda plan: _curve_rows("mean_rate", plan.cost_by_demand),
+    "fingerprints": lambda plan: [dict(plan.fingerprint)],
+    "gates": lambda plan: _rows(plan.gates),
+    "checklist": _checklist_rows,
+    "obstacles": lambda plan: _rows(plan.obstacles),
+    "staircase": _staircase_rows,
+    "assumptions": lambda plan: _rows(plan.assumptions),
+}
+
+
+def _as_csv(rows: list[Row]) -> str:
+    keys = [key for row in rows for key in row]
+    columns = list(dict.fromkeys(["scenario", "candidate", *keys]))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    for row in rows:
+        writer.writerow([as_text(row.get(column)) for column in columns])
+    return _BYTE_ORDER_MARK + text.getvalue()
 
 
 def render_tables(plan: Plan) -> dict[str, str]:
-    rankings: list[tuple[str, Ranking]] = [("", plan), *((one.name, one) for one in plan.scenarios)]
+    """Returns the text of each table by its name."""
     texts = {}
     for name, rows_of in _TABLES.items():
-        rows = [{"scenario": "", "candidate": ""} | _flat(one) for one in plan.assumptions if name == "assumptions"]
-        rows += [
-            {"scenario": scenario, "candidate": one.name} | row
-            for scenario, ranking in rankings
-            for one in ranking.candidates
-            for row in rows_of(one)
-        ]
-        columns = dict.fromkeys(["scenario", "candidate", *(key for row in rows for key in row)])
-        writer = csv.DictWriter(text := io.StringIO(), list(columns))
-        writer.writeheader()
-        writer.writerows({key: as_text(value) for key, value in row.items()} for row in rows)
-        texts[name] = "\ufeff" + text.getvalue()  # or Excel reads it in a local code page
+        # The study's own assumptions belong to no scenario and no candidate.
+        rows = _rows(plan.assumptions) if name == "assumptions" else []
+        for scenario, ranking in named_rankings(plan, name_of_study=""):
+            for candidate in ranking.candidates:
+                owner = {"scenario": scenario, "candidate": candidate.name}
+                rows += [owner | row for row in rows_of(candidate)]
+        texts[name] = _as_csv(rows)
     return texts

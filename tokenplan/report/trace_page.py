@@ -1,15 +1,20 @@
-"""A traffic file's description as a page that needs no network."""
+"""A traffic file's description as a page."""
 
 from tokenplan.report.charts.trace import trace_charts
-from tokenplan.report.sections.trace import about_gaps, about_lengths, headline, peaks, source, tokens
+from tokenplan.report.sections.trace import headline, sheets, source
 from tokenplan.schema.trace import TraceSummary
 
 
 def render_trace(trace: TraceSummary) -> str:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-    from plotly.offline import get_plotlyjs
+    # `trace` seldom writes a page, so Jinja is loaded only when it does.
+    from tokenplan.report.templating import plotly_script, render_template
 
-    templates = Environment(loader=PackageLoader("tokenplan.report"), autoescape=True, undefined=StrictUndefined)
-    tables = {"Peaks": (peaks(trace), about_gaps(trace)), "Tokens": (tokens(trace), about_lengths(trace))}
-    words = {"headline": headline(trace), "source": source(trace), "tables": tables, "charts": trace_charts(trace)}
-    return templates.get_template("trace.html").render(words, trace=trace, plotly_js=get_plotlyjs())
+    return render_template(
+        "trace.html",
+        trace=trace,
+        headline=headline(trace),
+        source=source(trace),
+        sheets=sheets(trace),
+        charts=trace_charts(trace),
+        plotly_js=plotly_script(),
+    )

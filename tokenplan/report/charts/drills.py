@@ -1,42 +1,42 @@
-"""The charts of a drill."""
+"""Charts of a drill over time, as seen and as predicted."""
 
-import html
 from collections.abc import Callable
 
-from tokenplan.report.charts.plotting import INK, Figure, figure_of, titled
-from tokenplan.scenarios.records.rehearsals import Rehearsal, Stretch
+from tokenplan.report.charts.plotting import Figure, TitledFigure, axis_from_zero, figure_of, uprights
+from tokenplan.scenarios.records.rehearsals import Account, Rehearsal, Stretch
+
+ValueOfStretch = Callable[[Stretch], float | None]
 
 
-def _chart(one: Rehearsal, axis: str, value_of: Callable[[Stretch], float | None]) -> Figure:
-    styles = {
-        "seen": (one.measured, {"color": "#0072b2"}),
-        "predicted": (one.predicted, {"color": "#d55e00", "dash": "dot"}),
+def _timeline(name: str, account: Account, value_of: ValueOfStretch, line: Figure) -> Figure:
+    return {
+        "name": name,
+        "x": [round((stretch.from_s + stretch.to_s) / 2, 2) for stretch in account.timeline],
+        "y": [value_of(stretch) for stretch in account.timeline],
+        "mode": "lines",
+        "line": line | {"shape": "hvh"},
     }
-    traces: list[Figure] = [
-        {
-            "name": name,
-            "x": [round((part.from_s + part.to_s) / 2, 2) for part in account.timeline],
-            "y": list(map(value_of, account.timeline)),
-            "mode": "lines",
-            "line": line | {"shape": "hvh"},
-        }
-        for name, (account, line) in styles.items()
-        if account
-    ]
-    line = {"color": INK, "dash": "dot", "width": 1}
-    marks = [
-        {"type": "line", "x0": e.at_s, "x1": e.at_s, "yref": "paper", "y0": 0, "y1": 1, "line": line}
-        for e in one.events
-    ]
-    return figure_of(traces, titled("Seconds"), titled(html.escape(axis)), shapes=marks, height=260)
 
 
-def charts(one: Rehearsal) -> list[tuple[str, Figure]]:
-    if one.measured is None:
-        return []
-    if one.drill == "soak":
-        return [("Throughput", _chart(one, "Output tokens/s", lambda part: part.output_tokens_per_s))]
+def _chart(rehearsal: Rehearsal, y_title: str, value_of: ValueOfStretch) -> Figure:
+    traces = []
+    if rehearsal.measured:
+        traces.append(_timeline("seen", rehearsal.measured, value_of, {"color": "#0072b2"}))
+    if rehearsal.predicted:
+        traces.append(_timeline("predicted", rehearsal.predicted, value_of, {"color": "#d55e00", "dash": "dot"}))
+    events = uprights(event.at_s for event in rehearsal.events)
+    return figure_of(traces, axis_from_zero("Seconds"), axis_from_zero(y_title), shapes=events, height=260)
+
+
+def _miss_percent(stretch: Stretch) -> float | None:
+    return None if stretch.miss_share is None else 100 * stretch.miss_share
+
+
+def timelines(rehearsal: Rehearsal) -> list[TitledFigure]:
+    if rehearsal.drill == "soak":
+        throughput = _chart(rehearsal, "Output tokens/s", lambda stretch: stretch.output_tokens_per_s)
+        return [TitledFigure("Throughput", throughput)]
     return [
-        ("Latency", _chart(one, "E2E P99, ms", lambda part: part.e2e_p99_ms)),
-        ("Lost or late", _chart(one, "Missing the SLA, %", lambda part: part.miss_share and 100 * part.miss_share)),
+        TitledFigure("Latency", _chart(rehearsal, "E2E P99, ms", lambda stretch: stretch.e2e_p99_ms)),
+        TitledFigure("Lost or late", _chart(rehearsal, "Missing the SLA, %", _miss_percent)),
     ]

@@ -1,82 +1,131 @@
-"""The page's charts of fleets."""
+"""Charts of fleets: what their replicas are for, and how they fare through a day and through a failure."""
 
-from tokenplan.report.charts.plotting import INK, Figure, Palette, figure_of, label, titled
-from tokenplan.report.charts.replicas import Titled
+from tokenplan.report.charts.plotting import (
+    CATEGORIES_DOWNWARD,
+    Figure,
+    Palette,
+    TitledFigure,
+    axis_from_zero,
+    dashed_line,
+    figure_of,
+    label,
+)
+from tokenplan.scenarios.records.projections import Recovery
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.schema.documents import CandidatePlan, Ranking
 
+_COLOUR_BY_PURPOSE = {
+    "Peak load": "#1f4e79",
+    "Bursts and queueing": "#5b9bd5",
+    "Spares": "#e69f00",
+    "Empty slots": "#c4c4c4",
+}
+_LEAST_MINUTES_SHOWN = 8
 
-def fleet(fleets: list[CandidatePlan]) -> Figure:
-    def totals(plan: CandidatePlan) -> list[int]:
-        serving = plan.replicas or 0
-        return [0, plan.replicas_for_mean_load or 0, serving, serving + (plan.spares or 0), plan.paid_replicas or 0]
 
-    parts = {"Peak load": "#1f4e79", "Bursts and queueing": "#5b9bd5", "Spares": "#e69f00", "Empty slots": "#c4c4c4"}
-    traces = [
-        {
+def _replicas_by_purpose(plan: CandidatePlan) -> dict[str, int]:
+    for_mean_load = plan.replicas_for_mean_load or 0
+    serving = plan.replicas or 0
+    spares = plan.spares or 0
+    paid = plan.paid_replicas or 0
+    return {
+        "Peak load": for_mean_load,
+        "Bursts and queueing": serving - for_mean_load,
+        "Spares": spares,
+        "Empty slots": paid - serving - spares,
+    }
+
+
+def composition(plans: list[CandidatePlan]) -> Figure:
+    """Returns a bar for each fleet, divided by what its replicas are for."""
+    traces: list[Figure] = []
+    for purpose, colour in _COLOUR_BY_PURPOSE.items():
+        counts = [_replicas_by_purpose(plan)[purpose] for plan in plans]
+        trace = {
             "type": "bar",
             "orientation": "h",
-            "name": name,
-            "y": [label(plan) for plan in fleets],
-            "x": (counts := [totals(plan)[part + 1] - totals(plan)[part] for plan in fleets]),
-            "text": [str(count or "") for count in counts],
+            "name": purpose,
+            "y": [label(plan) for plan in plans],
+            "x": counts,
+            "text": [str(count) if count else "" for count in counts],
             "textposition": "inside",
             "insidetextanchor": "middle",
             "textangle": 0,
             "marker": {"color": colour},
         }
-        for part, (name, colour) in enumerate(parts.items())
-    ]
-    whole = {"dtick": 1} if max(totals(plan)[-1] for plan in fleets) < 10 else {}
-    x, y = {"title": {"text": "Replicas paid for"}} | whole, {"type": "category", "autorange": "reversed"}
-    return figure_of(traces, x, y, barmode="stack", height=150 + 45 * len(fleets))
+        traces.append(trace)
+    x_axis: Figure = {"title": {"text": "Replicas paid for"}}
+    if max(plan.paid_replicas or 0 for plan in plans) < 10:
+        x_axis["dtick"] = 1  # or Plotly would mark fractions of a replica
+    return figure_of(traces, x_axis, CATEGORIES_DOWNWARD, barmode="stack", height=150 + 45 * len(plans))
 
 
-def _day(plans: list[CandidatePlan], colours: Palette) -> Figure:
+def _busiest_day(plans: list[CandidatePlan], colours: Palette) -> Figure:
     hours, rates, _ = zip(*plans[0].day, strict=True)
-    shade = {"fill": "tozeroy", "fillcolor": "#e4e4e4", "line": {"width": 0}, "hovertemplate": "%{y:,.3r}/s"}
-    traces: list[Figure] = [{"name": "demand", "x": hours, "y": rates, "mode": "lines"} | shade]
-    for plan in plans:
-        line, replicas = {"color": colours[plan.name], "shape": "hvh"}, [held for _, _, held in plan.day]
-        traces.append({"name": label(plan), "x": hours, "y": replicas, "mode": "lines", "line": line, "yaxis": "y2"})
-    right = titled("Replicas, without spares") | {
+    demand = {
+        "name": "demand",
+        "x": hours,
+        "y": rates,
+        "mode": "lines",
+        "fill": "tozeroy",
+        "fillcolor": "#e4e4e4",
+        "line": {"width": 0},
+        "hovertemplate": "%{y:,.3r}/s",
+    }
+    fleets = [
+        {
+            "name": label(plan),
+            "x": hours,
+            "y": [replicas for _, _, replicas in plan.day],
+            "mode": "lines",
+            "line": {"color": colours[plan.name], "shape": "hvh"},
+            "yaxis": "y2",
+        }
+        for plan in plans
+    ]
+    right_axis = axis_from_zero("Replicas, without spares") | {
         "overlaying": "y",
         "side": "right",
         "showgrid": False,
         "tickmode": "auto",
         "automargin": True,
+        "fixedrange": True,
     }
-    return figure_of(
-        traces, titled("Hours"), titled("Requests a second, between bursts"), yaxis2=right | {"fixedrange": True}
-    )
+    left_axis = axis_from_zero("Requests a second, between bursts")
+    return figure_of([demand, *fleets], axis_from_zero("Hours"), left_axis, yaxis2=right_axis)
 
 
-def _failure(plans: list[CandidatePlan], tolerance: float, colours: Palette) -> Figure:
+def _worth_showing_s(failure: Recovery) -> float:
+    return failure.watched_s if failure.recovery_s is None else 2 * failure.recovery_s
+
+
+def _first_failure(plans: list[CandidatePlan], tolerance: float, colours: Palette) -> Figure:
     traces: list[Figure] = []
     for plan in plans:
-        times_s, shares = zip(*plan.incidents[0].timeline, strict=True)
-        style = {"mode": "lines", "line": {"color": colours[plan.name], "shape": "hv"}, "hovertemplate": "%{y:.1%}"}
-        name = f"{label(plan)} loses {plan.incidents[0].lose}"
-        traces.append({"name": name, "x": [time_s / 60 for time_s in times_s], "y": shares} | style)
-    ends = [-1, max(trace["x"][-1] for trace in traces)]
-    limit = {
-        "name": "SLA",
-        "x": ends,
-        "y": [tolerance] * 2,
-        "mode": "lines",
-        "line": {"color": INK, "dash": "dash", "width": 1},
-    }
-    # It opens on the minutes that matter, unless a fleet takes longer to recover.
-    last_s = max(
-        one.watched_s if one.recovery_s is None else 2 * one.recovery_s for one in (p.incidents[0] for p in plans)
-    )
-    x = {"title": {"text": "Minutes from the failure"}, "range": [-1, min(max(last_s / 60, 8), ends[1])]}
-    return figure_of([*traces, limit], x, titled("Arrivals that miss a rule") | {"tickformat": ".0%"})
+        failure = plan.incidents[0]
+        trace = {
+            "name": f"{label(plan)} loses {failure.lose}",
+            "x": [time_s / 60 for time_s, _ in failure.timeline],
+            "y": [miss_share for _, miss_share in failure.timeline],
+            "mode": "lines",
+            "line": {"color": colours[plan.name], "shape": "hv"},
+            "hovertemplate": "%{y:.1%}",
+        }
+        traces.append(trace)
+    last_minute = max(trace["x"][-1] for trace in traces)
+    sla = dashed_line("SLA", [-1, last_minute], [tolerance, tolerance])
+    # It opens on the first minutes, unless a fleet takes longer to recover.
+    minutes_to_show = max(_worth_showing_s(plan.incidents[0]) for plan in plans) / 60
+    shown_until = min(max(minutes_to_show, _LEAST_MINUTES_SHOWN), last_minute)
+    x_axis = {"title": {"text": "Minutes from the failure"}, "range": [-1, shown_until]}
+    y_axis = axis_from_zero("Arrivals that miss a rule") | {"tickformat": ".0%"}
+    return figure_of([*traces, sla], x_axis, y_axis)
 
 
-def in_operation(plans: list[CandidatePlan], ranking: Ranking, colours: Palette) -> Titled:
-    charts = [("Through the busiest day", _day(plans, colours))]
-    if failing := [plan for plan in plans if plan.incidents and plan.incidents[0].timeline]:
+def in_operation(plans: list[CandidatePlan], ranking: Ranking, colours: Palette) -> list[TitledFigure]:
+    charts = [TitledFigure("Through the busiest day", _busiest_day(plans, colours))]
+    with_failure = [plan for plan in plans if plan.incidents and plan.incidents[0].timeline]
+    if with_failure:
         tolerance = min(parse_rule(rule).tolerance for rule in ranking.sla)
-        charts.append(("Through a failure", _failure(failing, tolerance, colours)))
+        charts.append(TitledFigure("Through a failure", _first_failure(with_failure, tolerance, colours)))
     return charts

@@ -1,76 +1,137 @@
-"""Proof of what ran, in sentences and tables: variants, start-up, parity and fingerprints."""
+"""What one replica of each candidate showed, and proof of what ran: variants, start-up, parity and fingerprints."""
+
+from collections.abc import Sequence
 
 from tokenplan.report.sections import telemetry, wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
-from tokenplan.scenarios.records.setups import ASPECTS
+from tokenplan.scenarios.records.setups import ASPECTS, Startup
+from tokenplan.scenarios.study.parity import ParityResult
 from tokenplan.scenarios.study.variants import SIZES
 from tokenplan.schema.documents import CandidatePlan, Ranking
 
-_IGNORES = {
+# What it means when the probe finds that a server does not honour each of these.
+_NOT_HONOURED = {
     "cap": "goes beyond the asked length",
     "forced_length": "cannot be made to reach the asked length",
     "token_counts": "gives no token counts",
 }
-_COLLECTIVES = (
+_ABOUT_EFFICIENCY = (
     "Efficiency is throughput a device, over that of the same tuning on the fewest devices, where both limits were "
     "found. It holds every cost of scaling together: collectives are not timed on their own."
 )
 
 
-def variant_sheets(ranking: Ranking) -> list[Sheet]:
-    sheets = []
-    for name in dict.fromkeys(plan.variant_of for plan in ranking.candidates if plan.variant_of):
-        family = [plan for plan in ranking.candidates if plan.variant_of == name]
-        family.sort(key=lambda plan: plan.variant_rank or len(ranking.candidates) + 1)
-        scales = bool(family[0].settings.keys() & set(SIZES))
-        rows = [
-            [
-                plan.name,
-                plan.verdict,
-                ("≥ " if plan.variant_rank and not plan.limit_found else "")
-                + figure(plan.output_tokens_per_s_per_device),
-                wording.batch(plan),
-                count(plan.engine_batch),
-                *[f"{plan.scaling_efficiency:.0%}" if plan.scaling_efficiency else UNKNOWN] * scales,
-            ]
-            for plan in family
+def replica_sheet(ranking: Ranking) -> Sheet:
+    rows = [
+        [
+            plan.name,
+            wording.batch(plan),
+            wording.rate(plan),
+            figure(plan.output_tokens_per_s),
+            figure(plan.flat_out_tokens_per_s),
         ]
-        headings = ["Variant", "Verdict", "Tokens/s\na device", "Client's\nconcurrency", "Engine's\nbatch"]
-        title = f"Variants of {name}, by throughput within the SLA"
-        sheets.append(Sheet(title, headings + ["Efficiency"] * scales, rows, [_COLLECTIVES] * scales))
-    return sheets
+        for plan in ranking.candidates
+        if not plan.is_api
+    ]
+    headings = ["Candidate", "Batch", "Arrival rate", "Tokens/s in the SLA", "Tokens/s flat out"]
+    return Sheet("One replica", headings, rows)
 
 
-def _startup(plan: CandidatePlan) -> str | None:
-    if (startup := plan.startup) is None:
+def _variant_row(plan: CandidatePlan) -> list[str]:
+    throughput = figure(plan.output_tokens_per_s_per_device)
+    if plan.variant_rank and not plan.limit_found:
+        throughput = f"≥ {throughput}"
+    return [plan.name, plan.verdict, throughput, wording.batch(plan), count(plan.engine_batch)]
+
+
+def _variant_sheet(name: str, variants: Sequence[CandidatePlan]) -> Sheet:
+    title = f"Variants of {name}, by throughput within the SLA"
+    headings = ["Variant", "Verdict", "Tokens/s\na device", "Client's\nconcurrency", "Engine's\nbatch"]
+    rows = [_variant_row(plan) for plan in variants]
+    differ_in_size = any(setting in SIZES for setting in variants[0].settings)
+    if not differ_in_size:
+        return Sheet(title, headings, rows)
+    for row, plan in zip(rows, variants, strict=True):
+        row.append(f"{plan.scaling_efficiency:.0%}" if plan.scaling_efficiency else UNKNOWN)
+    return Sheet(title, [*headings, "Efficiency"], rows, [_ABOUT_EFFICIENCY])
+
+
+def variant_sheets(ranking: Ranking) -> list[Sheet]:
+    """Returns a table for each candidate that has variants, with the best first."""
+    families: dict[str, list[CandidatePlan]] = {}
+    for plan in ranking.candidates:
+        if plan.variant_of:
+            families.setdefault(plan.variant_of, []).append(plan)
+    unranked = len(ranking.candidates) + 1
+    return [
+        _variant_sheet(name, sorted(variants, key=lambda plan: plan.variant_rank or unranked))
+        for name, variants in families.items()
+    ]
+
+
+def goodput(plan: CandidatePlan) -> str | None:
+    if plan.goodput_requests_per_s is None:
         return None
-    parts = {"downloading": startup.download_s, "loading": startup.load_s, "compiling": startup.compile_s}
-    told = ", ".join(f"{figure(value, 2)} s {name}" for name, value in parts.items() if value is not None)
-    first = f", and gave its first token {figure(startup.first_token_s, 2)} s later" if startup.first_token_s else ""
-    counted = f" Of those, its log counts {told}." if told else ""
-    return f"It was ready {figure(startup.ready_s, 2)} s after its start{first}.{counted}"
+    return (
+        f"Goodput of one replica: {figure(plan.goodput_requests_per_s)} requests/s and "
+        f"{figure(plan.goodput_output_tokens_per_s)} output tokens/s within every rule."
+    )
+
+
+def _startup(startup: Startup) -> str:
+    text = f"It was ready {figure(startup.ready_s, 2)} s after its start"
+    if startup.first_token_s:
+        text += f", and gave its first token {figure(startup.first_token_s, 2)} s later"
+    text += "."
+    phases = {"downloading": startup.download_s, "loading": startup.load_s, "compiling": startup.compile_s}
+    logged = [f"{figure(time_s, 2)} s {phase}" for phase, time_s in phases.items() if time_s is not None]
+    if logged:
+        text += f" Of those, its log counts {', '.join(logged)}."
+    return text
+
+
+def _parity(parity: ParityResult) -> list[str]:
+    texts = [f"Parity: {parity.verdict}; {parity.reason}."]
+    if parity.verdict != "pass":
+        for example in parity.examples:
+            texts.append(f"Asked “{example.prompt}”, it said “{example.answered}”, not “{example.expected}”.")
+    return texts
 
 
 def sentences(plan: CandidatePlan) -> list[str]:
-    together = plan.replicas_under_test or 1
-    ignored = [_IGNORES[name] for name, honoured in plan.honours.items() if honoured is False and name in _IGNORES]
-    texts = [
-        together > 1 and f"{together} replicas shared the load. Stages are of them all, and the plan's figures of one.",
-        _startup(plan),
-        plan.stages and telemetry.energy(max(plan.stages, key=lambda stage: stage.requests.ok)),
-        ignored and f"The probe found that it {', and '.join(ignored)}.",
-        (plan.audit or (plan.source != "api" and plan.stages and plan.evidence == "measured"))
-        and telemetry.audit_sentence(plan.audit),
-        plan.parity and f"Parity: {plan.parity.verdict}; {plan.parity.reason}.",
+    """Says what ran, and what was seen of it."""
+    texts = []
+    replicas = plan.replicas_under_test or 1
+    if replicas > 1:
+        texts.append(f"{replicas} replicas shared the load. Stages are of them all, and the plan's figures of one.")
+    if plan.startup:
+        texts.append(_startup(plan.startup))
+    if plan.stages:
+        largest_stage = max(plan.stages, key=lambda stage: stage.requests.ok)
+        texts += wording.stated(telemetry.energy(largest_stage))
+    faults = [
+        _NOT_HONOURED[name] for name, honoured in plan.honours.items() if honoured is False and name in _NOT_HONOURED
     ]
-    if plan.parity and plan.parity.verdict != "pass":
-        texts += [
-            f"Asked “{one.prompt}”, it said “{one.answered}”, not “{one.expected}”." for one in plan.parity.examples
-        ]
-    return [text for text in texts if isinstance(text, str)]
+    if faults:
+        texts.append(f"The probe found that it {', and '.join(faults)}.")
+    could_have_a_log = not plan.is_api and plan.stages and plan.evidence == "measured"
+    if plan.audit or could_have_a_log:
+        texts.append(telemetry.audit_sentence(plan.audit))
+    if plan.parity:
+        texts += _parity(plan.parity)
+    return texts
 
 
 def fingerprint(plan: CandidatePlan) -> list[tuple[str, str]]:
-    known = [(aspect.replace("_", " "), own) for aspect in ASPECTS if (own := plan.fingerprint.get(aspect))]
-    unknown = [aspect.replace("_", " ") for aspect in ASPECTS if not plan.fingerprint.get(aspect)]
-    return known + [("unknown", ", ".join(unknown))] * bool(unknown)
+    """Returns each known aspect with its value, and then one row that names the unknown ones."""
+    rows = []
+    unknown = []
+    for aspect in ASPECTS:
+        name = aspect.replace("_", " ")
+        if value := plan.fingerprint.get(aspect):
+            rows.append((name, value))
+        else:
+            unknown.append(name)
+    if unknown:
+        rows.append(("unknown", ", ".join(unknown)))
+    return rows

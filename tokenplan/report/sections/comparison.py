@@ -1,6 +1,7 @@
-"""A comparison of runs in sentences and tables."""
+"""A comparison of two sets of runs, A and B, in sentences and tables."""
 
 import re
+from typing import NamedTuple
 
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, counted
@@ -15,54 +16,83 @@ HEADLINES: dict[Outcome, str] = {
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
+class ChangeCells(NamedTuple):
+    figure: str
+    load: str
+    a: str
+    b: str
+    change: str
+    interval: str
+    judgement: str
+
+
 def printable(text: str) -> str:
-    """XML cannot hold these even when escaped, and a terminal would obey them."""
+    """Replaces control characters, which XML cannot hold even when escaped, and which a terminal would obey."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
+def _value(change: Change, value: float) -> str:
+    if change.unit == "share":
+        return wording.percent(value)
+    return wording.figure(value, 1 if change.unit == "requests" else 3)
+
+
 def _signed(change: Change, amount: float) -> str:
-    return f"{round(100 * amount, 1) or 0:+,.1f}{' pt' if change.unit == 'share' else '%'}"
+    hundredths = round(100 * amount, 1) or 0  # never -0.0
+    unit = " pt" if change.unit == "share" else "%"
+    return f"{hundredths:+,.1f}{unit}"
 
 
 def _interval(change: Change) -> str:
-    low, high = (None if end is None else _signed(change, end) for end in (change.low, change.high))
-    return f"{low} to {high}" if low and high else f"≥ {low}" if low else f"≤ {high}" if high else UNKNOWN
+    if change.low is not None and change.high is not None:
+        return f"{_signed(change, change.low)} to {_signed(change, change.high)}"
+    if change.low is not None:
+        return f"≥ {_signed(change, change.low)}"
+    if change.high is not None:
+        return f"≤ {_signed(change, change.high)}"
+    return UNKNOWN
 
 
-def figure_name(change: Change) -> str:
-    return change.figure if change.unit in ("share", "money") else f"{change.figure} ({change.unit})"
+def change_cells(change: Change) -> ChangeCells:
+    return ChangeCells(
+        figure=change.figure if change.unit in ("share", "money") else f"{change.figure} ({change.unit})",
+        load=change.load or "",
+        a=_value(change, change.a),
+        b=_value(change, change.b),
+        change=_signed(change, change.change),
+        interval=_interval(change),
+        judgement=change.judgement,
+    )
 
 
-def change_row(change: Change) -> list[str]:
-    digits = 1 if change.unit == "requests" else 3
-    values = [wording.percent(x) if change.unit == "share" else wording.figure(x, digits) for x in (change.a, change.b)]
-    return [
-        figure_name(change),
-        change.load or "",
-        *values,
-        _signed(change, change.change),
-        _interval(change),
-        change.judgement,
-    ]
+def _is_worth_showing(change: Change) -> bool:
+    # A search holds many loads briefly, and their figures would bury the rest.
+    has_interval = change.low is not None and change.high is not None
+    return change.load is None or change.judgement in ("regression", "improvement") or has_interval
 
 
-def changes(candidate: CandidateChange) -> Sheet:
-    """A search holds many loads briefly, and their figures would bury the rest."""
-    decided = ("regression", "improvement")
-    shown = [
-        one
-        for one in candidate.changes
-        if one.load is None or one.judgement in decided or None not in (one.low, one.high)
-    ] or candidate.changes
+def changes_sheet(candidate: CandidateChange) -> Sheet:
+    shown = [change for change in candidate.changes if _is_worth_showing(change)]
+    if not shown:
+        shown = candidate.changes
+    notes = []
     hidden = len(candidate.changes) - len(shown)
-    notes = [f"Left out for too few requests to give an interval: {counted(hidden, 'figure')}. --json has them."]
+    if hidden:
+        notes.append(
+            f"Left out for too few requests to give an interval: {counted(hidden, 'figure')}. --json has them."
+        )
     headings = ["Figure", "Load", "A", "B", "Change", "Interval", "Judgement"]
-    return Sheet("Changes", headings, list(map(change_row, shown)), notes * bool(hidden) + candidate.warnings)
+    rows = [list(change_cells(change)) for change in shown]
+    return Sheet("Changes", headings, rows, notes + candidate.warnings)
 
 
 def differences(candidate: CandidateChange) -> list[str]:
-    texts = [f"{one.aspect}: {one.a or 'unknown'} → {one.b or 'unknown'}" for one in candidate.differences]
-    return [f"Differs in {text}" for text in texts] or ["The fingerprints are the same."] * bool(candidate.name_in_b)
+    if candidate.name_in_b and not candidate.differences:
+        return ["The fingerprints are the same."]
+    return [
+        f"Differs in {difference.aspect}: {difference.a or 'unknown'} → {difference.b or 'unknown'}"
+        for difference in candidate.differences
+    ]
 
 
 def title(candidate: CandidateChange) -> str:
@@ -71,15 +101,17 @@ def title(candidate: CandidateChange) -> str:
 
 
 def basis(candidate: CandidateChange) -> str:
+    """Says what each side rests on. It is empty for a candidate that B lacks."""
     if candidate.name_in_b is None:
         return ""
+    texts = []
     sides = zip("AB", candidate.runs, candidate.evidence, candidate.sla_verdicts, strict=True)
-    texts = [
-        f"{label}: {counted(runs, 'run')}, {evidence or 'not measured'}{f', SLA {verdict}' if verdict else ''}."
-        for label, runs, evidence, verdict in sides
-    ]
-    noise = candidate.noise_between_runs
-    return f"{' '.join(texts)} Noise between runs is {'unknown' if noise is None else wording.percent(noise)}."
+    for side, runs, evidence, verdict in sides:
+        sla = f", SLA {verdict}" if verdict else ""
+        texts.append(f"{side}: {counted(runs, 'run')}, {evidence or 'not measured'}{sla}.")
+    noise = "unknown" if candidate.noise_between_runs is None else wording.percent(candidate.noise_between_runs)
+    texts.append(f"Noise between runs is {noise}.")
+    return " ".join(texts)
 
 
 def terms(comparison: Comparison) -> str:

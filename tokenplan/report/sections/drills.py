@@ -5,6 +5,24 @@ from collections.abc import Callable, Sequence
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
 from tokenplan.scenarios.records.rehearsals import Account, Rehearsal, Stretch
+from tokenplan.schema.documents import Plan
+
+_MEASURES: dict[str, Callable[[Stretch], str]] = {
+    "requests": lambda stretch: count(stretch.requests),
+    "lost": lambda stretch: count(stretch.lost),
+    "missing the SLA": lambda stretch: wording.percent(stretch.miss_share),
+    "TTFT P99, ms": lambda stretch: figure(stretch.ttft_p99_ms),
+    "E2E P99, ms": lambda stretch: figure(stretch.e2e_p99_ms),
+    "output tokens/s": lambda stretch: figure(stretch.output_tokens_per_s),
+}
+
+
+def rehearsals_in(plan: Plan) -> list[Rehearsal]:
+    return [rehearsal for candidate in plan.candidates for rehearsal in candidate.drills]
+
+
+def _lost(account: Account | None) -> str:
+    return UNKNOWN if account is None else count(account.lost)
 
 
 def _recovery(account: Account | None) -> str:
@@ -13,18 +31,20 @@ def _recovery(account: Account | None) -> str:
     return "never" if account.recovery_s is None else f"{account.recovery_s:,.1f}"
 
 
-def overview(rehearsals: Sequence[Rehearsal]) -> Sheet:
-    rows = [
-        [
-            one.drill,
-            one.candidate,
-            one.verdict,
-            one.predicted.verdict if one.predicted else UNKNOWN,
-            " / ".join(count(account.lost if account else None) for account in (one.measured, one.predicted)),
-            UNKNOWN if one.drill == "soak" else " / ".join(map(_recovery, (one.measured, one.predicted))),
-        ]
-        for one in rehearsals
+def _overview_row(rehearsal: Rehearsal) -> list[str]:
+    seen = rehearsal.measured
+    predicted = rehearsal.predicted
+    return [
+        rehearsal.drill,
+        rehearsal.candidate,
+        rehearsal.verdict,
+        predicted.verdict if predicted else UNKNOWN,
+        f"{_lost(seen)} / {_lost(predicted)}",
+        UNKNOWN if rehearsal.drill == "soak" else f"{_recovery(seen)} / {_recovery(predicted)}",
     ]
+
+
+def overview(rehearsals: Sequence[Rehearsal]) -> Sheet:
     headings = [
         "Drill",
         "Candidate",
@@ -33,41 +53,45 @@ def overview(rehearsals: Sequence[Rehearsal]) -> Sheet:
         "Lost, seen\n/ predicted",
         "Recovery in s,\nseen / predicted",
     ]
-    return Sheet("Drills", headings, rows)
+    return Sheet("Drills", headings, [_overview_row(rehearsal) for rehearsal in rehearsals])
 
 
-def heading(one: Rehearsal) -> str:
-    load = f" at {figure(one.rate)} requests/s" if one.rate else ""
-    return f"{one.drill} of {one.candidate} ({one.evidence}, {wording.counted(one.replicas, 'replica')}{load})"
+def heading(rehearsal: Rehearsal) -> str:
+    replicas = wording.counted(rehearsal.replicas, "replica")
+    load = f" at {figure(rehearsal.rate)} requests/s" if rehearsal.rate else ""
+    return f"{rehearsal.drill} of {rehearsal.candidate} ({rehearsal.evidence}, {replicas}{load})"
 
 
-def sentences(one: Rehearsal) -> list[str]:
-    events = "; ".join(f"{event.what} at {event.at_s:,.1f} s" for event in one.events)
-    return [
-        wording.sentence(one.description),
-        *([wording.sentence(events)] if events else []),
-        f"{one.verdict}: {wording.sentence(one.reason, capital=False)}",
-    ]
+def story(rehearsal: Rehearsal) -> list[str]:
+    """Says what was done, and what happened when."""
+    texts = [wording.sentence(rehearsal.description)]
+    if rehearsal.events:
+        events = "; ".join(f"{event.what} at {event.at_s:,.1f} s" for event in rehearsal.events)
+        texts.append(wording.sentence(events))
+    return texts
 
 
-def parts(one: Rehearsal) -> Sheet:
-    measures: dict[str, Callable[[Stretch], str]] = {
-        "requests": lambda part: count(part.requests),
-        "lost": lambda part: count(part.lost),
-        "missing the SLA": lambda part: wording.percent(part.miss_share),
-        "TTFT P99, ms": lambda part: figure(part.ttft_p99_ms),
-        "E2E P99, ms": lambda part: figure(part.e2e_p99_ms),
-        "output tokens/s": lambda part: figure(part.output_tokens_per_s),
-    }
-    rows = [
-        [
-            name,
-            *(
-                " / ".join(show(getattr(a, part)) if a else UNKNOWN for a in (one.measured, one.predicted))
-                for part in ("before", "during", "after")
-            ),
-        ]
-        for name, show in measures.items()
-    ]
-    names = ["First tenth", "Between", "Last tenth"] if one.drill == "soak" else ["Before", "During", "After"]
-    return Sheet(heading(one), ["Seen / predicted", *names], rows if one.measured else [])
+def verdict(rehearsal: Rehearsal) -> str:
+    return f"{rehearsal.verdict}: {wording.sentence(rehearsal.reason, capital=False)}"
+
+
+def _by_stretch(account: Account | None, measure: Callable[[Stretch], str]) -> list[str]:
+    if account is None:
+        return [UNKNOWN, UNKNOWN, UNKNOWN]
+    return [measure(account.before), measure(account.during), measure(account.after)]
+
+
+def stretches_sheet(rehearsal: Rehearsal) -> Sheet:
+    """Returns each measure before, during and after the drill. It has no rows if nothing was measured."""
+    if rehearsal.drill == "soak":
+        headings = ["Seen / predicted", "First tenth", "Between", "Last tenth"]
+    else:
+        headings = ["Seen / predicted", "Before", "During", "After"]
+    rows = []
+    if rehearsal.measured:
+        for name, measure in _MEASURES.items():
+            pairs = zip(
+                _by_stretch(rehearsal.measured, measure), _by_stretch(rehearsal.predicted, measure), strict=True
+            )
+            rows.append([name, *(f"{seen} / {predicted}" for seen, predicted in pairs)])
+    return Sheet(heading(rehearsal), headings, rows)

@@ -1,89 +1,123 @@
-"""A simulated fleet in sentences and tables, which the terminal and the page share."""
+"""A simulated fleet in sentences and tables: its size, its scaling, its headroom and its failures."""
 
 import math
 
 from tokenplan.report.sections import wording
-from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, money, rough
+from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, money, percent, rough
 from tokenplan.scenarios.records.projections import Outcomes, PeriodReplay, Recovery, ScalingOption
 from tokenplan.scenarios.study.gates import failures
-from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
+from tokenplan.schema.documents import CandidatePlan, Plan, Priced, Ranking
 
 _MOST_MONTH_ROWS = 12
+_COST_HEADINGS = ("Cost a\nmonth", "Per M\noutput")
 
 
 def nines(share: float | None) -> str:
-    """Rounded down, to two figures of what is missing, so that it never reads better than it is."""
-    if share is None or share >= 1:
-        return UNKNOWN if share is None else "100%"
-    decimals = min(max(1 - math.floor(math.log10(100 * (1 - share))), 1), 5)
-    return f"{math.floor(round(100 * share * 10**decimals, 6)) / 10**decimals:.{decimals}f}%"
+    """Writes an availability to two digits of what is missing. It is rounded down, so it never reads too well."""
+    if share is None:
+        return UNKNOWN
+    if share >= 1:
+        return "100%"
+    missing_percent = 100 * (1 - share)
+    decimals = min(max(1 - math.floor(math.log10(missing_percent)), 1), 5)
+    # Rounding first keeps a float's error from costing the last digit.
+    scaled = round(100 * share * 10**decimals, 6)
+    return f"{math.floor(scaled) / 10**decimals:.{decimals}f}%"
 
 
-def span(time_s: float) -> str:
-    unit, size_s = ("h", 3600) if time_s >= 5400 else ("min", 60) if time_s >= 120 else ("s", 1)
-    return f"{round(time_s / size_s, 1):,g} {unit}"
+def _duration(time_s: float) -> str:
+    if time_s >= 5400:
+        return f"{round(time_s / 3600, 1):,g} h"
+    if time_s >= 120:
+        return f"{round(time_s / 60, 1):,g} min"
+    return f"{round(time_s, 1):,g} s"
+
+
+def size(priced: Priced) -> str:
+    """Says what a fleet consists of, and how much of it is used."""
+    assert priced.paid_replicas
+    text = (
+        f"{counted(priced.replicas, 'serving replica')} and {counted(priced.spares, 'spare')} on "
+        f"{counted(priced.nodes, 'node')}"
+    )
+    empty_slots = priced.paid_replicas - (priced.replicas or 0) - (priced.spares or 0)
+    if empty_slots:
+        text += f", with {counted(empty_slots, 'empty slot')} paid for"
+    text += "."
+    if priced.mean_replicas != priced.replicas:
+        text += f" That is the peak; it pays for {figure(priced.mean_paid_replicas)} replicas on average."
+    survives = "survives" if priced.survives_one_node else "does not survive"
+    return (
+        f"{text} It {survives} the loss of one node. Utilization is {percent(priced.utilization)} of the serving "
+        f"replicas and {percent(priced.paid_utilization)} of paid capacity."
+    )
 
 
 def outcomes(counts: Outcomes) -> str:
+    text = f"of {counts.sent:,} requests, {nines(counts.availability)} are answered"
+    if counts.sla_attainment is not None:
+        text += f" and {nines(counts.sla_attainment)} within every limit"
     causes = {"lost": counts.lost, "refused": counts.refused, "timed out": counts.timed_out, "retried": counts.retried}
-    mishaps = ", ".join(f"{number:,} {cause}" for cause, number in causes.items() if number)
-    within = "" if counts.sla_attainment is None else f" and {nines(counts.sla_attainment)} within every limit"
-    return f"of {counts.sent:,} requests, {nines(counts.availability)} are answered{within}" + (
-        f" ({mishaps})" if mishaps else ""
-    )
+    mishaps = [f"{number:,} {cause}" for cause, number in causes.items() if number]
+    if mishaps:
+        text += f" ({', '.join(mishaps)})"
+    return text
 
 
-def incident(one: Recovery) -> str:
-    if one.recovery_s is None:
-        back = f"no recovery is seen in {span(one.watched_s)}"
+def incident(failure: Recovery) -> str:
+    if failure.recovery_s is None:
+        recovery = f"no recovery is seen in {_duration(failure.watched_s)}"
+    elif failure.recovery_s:
+        recovery = f"the SLA holds again after {_duration(failure.recovery_s)}"
     else:
-        back = (
-            f"the SLA holds again after {span(one.recovery_s)}"
-            if one.recovery_s
-            else "new requests stay within the SLA"
-        )
-    replicas = counted(one.replicas_lost, "replica")
-    lost = one.lose if one.lose == replicas else f"{one.lose} ({replicas})"
+        recovery = "new requests stay within the SLA"
+    replicas = counted(failure.replicas_lost, "replica")
+    lost = failure.lose if failure.lose == replicas else f"{failure.lose} ({replicas})"
     return (
-        f"Losing {lost} at {span(one.at_s)}, assuming it is noticed in "
-        f"{span(one.detection_s)} and back in {span(one.down_s)}: {back}. Over {span(one.watched_s)}, "
-        f"{outcomes(one.outcomes)}."
+        f"Losing {lost} at {_duration(failure.at_s)}, assuming it is noticed in {_duration(failure.detection_s)} "
+        f"and back in {_duration(failure.down_s)}: {recovery}. "
+        f"Over {_duration(failure.watched_s)}, {outcomes(failure.outcomes)}."
     )
 
 
-def interval(plan: CandidatePlan) -> str | None:
-    if not (replicas := plan.replicas_range) or not (cost := plan.cost_per_month_range):
+def _size_range(plan: CandidatePlan) -> str | None:
+    replicas = plan.replicas_range
+    cost = plan.cost_per_month_range
+    if replicas is None or cost is None:
         return None
     if replicas.high is None:
         needs = f"at least {replicas.low:,.0f} serving replicas, with no upper bound"
     else:
-        ends = (
-            dict.fromkeys(f"{end:,.0f}" for end in (replicas.low, replicas.high)),
-            dict.fromkeys(map(rough, (cost.low, cost.high))),
-        )
-        needs = f"{' to '.join(ends[0])} serving replicas and {' to '.join(ends[1])} a month"
+        replica_range = wording.between(f"{replicas.low:,.0f}", f"{replicas.high:,.0f}")
+        cost_range = wording.between(rough(cost.low), rough(cost.high))
+        needs = f"{replica_range} serving replicas and {cost_range} a month"
     if not plan.held_out_error:
         return f"From P10 to P90 of the traffic's randomness alone, it takes {needs}; the profile's error is unknown."
     return f"From P10 to P90 of the fit's error and the traffic's randomness, it takes {needs}."
 
 
 def misses(plan: CandidatePlan) -> str | None:
-    shares = [
-        f"{'unknown' if one.miss_share is None else f'{one.miss_share:.2%}'} for “{one.rule}”"
-        for one in plan.simulated_misses
-    ]
-    opening = (
-        f"Sized to survive the loss of {plan.survive}. With that loss, the simulated share of misses at its worst is"
+    if not plan.simulated_misses:
+        return None
+    shares = []
+    for missed in plan.simulated_misses:
+        share = "unknown" if missed.miss_share is None else f"{missed.miss_share:.2%}"
+        shares.append(f"{share} for “{missed.rule}”")
+    return (
+        f"Sized to survive the loss of {plan.survive}. With that loss, the simulated share of misses at its worst is "
+        f"{', '.join(shares)}."
     )
-    return f"{opening} {', '.join(shares)}." if shares else None
 
 
-def _setting(option: ScalingOption) -> str | None:
+def _scaling_setting(option: ScalingOption) -> str | None:
     if option.problem:
         return f"Not {option.scaling}: {option.problem}."
     if target := option.target:
-        each = f"{target.per_replica:.3g} requests" + ("/s" if target.metric == "rate" else " in flight")
-        return f"Autoscaled: aim at {each} for each serving replica, from {target.min:,} to {target.max:,} of them."
+        unit = "requests/s" if target.metric == "rate" else "requests in flight"
+        return (
+            f"Autoscaled: aim at {target.per_replica:.3g} {unit} for each serving replica, "
+            f"from {target.min:,} to {target.max:,} of them."
+        )
     if option.schedule:
         sizes = [replicas for _, replicas in option.schedule]
         return f"Scheduled: from {min(sizes):,} to {max(sizes):,} serving replicas; plan.json has the times."
@@ -92,7 +126,7 @@ def _setting(option: ScalingOption) -> str | None:
 
 def _replay(replay: PeriodReplay) -> str:
     return (
-        f"Replayed in full over {span(replay.duration_s)}, with {counted(len(replay.incidents), 'failure')}: "
+        f"Replayed in full over {_duration(replay.duration_s)}, with {counted(len(replay.incidents), 'failure')}: "
         f"{outcomes(replay.outcomes)}. {replay.windows_missed:,} of {replay.windows:,} windows miss the SLA. It costs "
         f"{figure(replay.cost_per_month)} a month, "
         f"or {figure(replay.cost_per_m_output_tokens)} per million output tokens."
@@ -100,128 +134,142 @@ def _replay(replay: PeriodReplay) -> str:
 
 
 def sentences(plan: CandidatePlan) -> list[str]:
-    up = plan.availability
-    texts = [
-        wording.fit(plan.held_out_error),
-        interval(plan),
-        *(_setting(option) for option in plan.scalings if option.problem != plan.reason),
-        up
-        and f"At the stated failure rates, availability is {nines(up.of_requests)} of requests "
-        f"and {nines(up.of_time)} of the time.",
-        *map(incident, plan.incidents),
-        plan.replay and _replay(plan.replay),
+    texts = [wording.fit_error(plan.held_out_error), _size_range(plan)]
+    # A problem that is the candidate's own reason is said with its verdict.
+    texts += [_scaling_setting(option) for option in plan.scalings if option.problem != plan.reason]
+    if plan.availability:
+        texts.append(
+            f"At the stated failure rates, availability is {nines(plan.availability.of_requests)} of requests "
+            f"and {nines(plan.availability.of_time)} of the time."
+        )
+    texts += [incident(failure) for failure in plan.incidents]
+    if plan.replay:
+        texts.append(_replay(plan.replay))
+    return wording.stated(*texts)
+
+
+def _scalings_sheet(plan: CandidatePlan) -> Sheet:
+    rows = [
+        [
+            option.scaling,
+            count(option.replicas),
+            figure(option.mean_paid_replicas),
+            money(option.cost_per_month),
+            figure(option.cost_per_m_output_tokens),
+        ]
+        for option in plan.scalings
     ]
-    return [text for text in texts if isinstance(text, str)]
+    headings = ["Scaling", "Serving\nat peak", "Paid on\naverage", *_COST_HEADINGS]
+    return Sheet(f"Ways to scale {plan.name}", headings, rows)
 
 
-def _costs(cost_per_month: float | None, cost_per_m: float | None) -> list[str]:
-    return [money(cost_per_month), figure(cost_per_m)]
+def _headroom_sheet(plan: CandidatePlan) -> Sheet:
+    headings = ["Survives", "Zones", "Spares", "Paid", *_COST_HEADINGS, "Extra"]
+    if plan.availability:
+        headings.append("Available")
+    cost_without_headroom = plan.headroom[0].cost_per_month
+    rows = []
+    for step in plan.headroom:
+        row = [
+            step.survive,
+            count(step.zones),
+            count(step.spares),
+            count(step.paid_replicas),
+            money(step.cost_per_month),
+            figure(step.cost_per_m_output_tokens),
+            f"{step.cost_per_month / cost_without_headroom - 1:+.0%}",
+        ]
+        if step.availability:
+            row.append(nines(step.availability.lower))
+        rows.append(row)
+    notes = []
+    for loss, standing in plan.gates_by_headroom.items():
+        broken_gates = failures(standing.gates)
+        if broken_gates and broken_gates not in plan.reason:
+            notes.append(f"Surviving {loss} breaks {broken_gates}.")
+    return Sheet(f"The price of headroom for {plan.name}", headings, rows, notes)
+
+
+def _months_sheet(plan: CandidatePlan) -> Sheet:
+    stride = math.ceil(len(plan.months) / _MOST_MONTH_ROWS)
+    months = plan.months[::stride]
+    if months[-1].month != plan.months[-1].month:
+        months.append(plan.months[-1])
+    rows = [
+        [
+            str(month.month),
+            figure(month.mean_rate),
+            count(month.replicas),
+            count(month.paid_replicas),
+            money(month.cost_per_month),
+            figure(month.cost_per_m_output_tokens),
+        ]
+        for month in months
+    ]
+    return Sheet(f"{plan.name} as demand changes", ["Month", "Requests/s", "Serving", "Paid", *_COST_HEADINGS], rows)
 
 
 def sheets(plan: CandidatePlan) -> list[Sheet]:
-    found, costs = [], ["Cost a\nmonth", "Per M\noutput"]
+    """Returns the tables of one candidate's fleet that have something to compare."""
+    tables = []
     if len(plan.scalings) > 1:
-        rows = [
-            [
-                one.scaling,
-                count(one.replicas),
-                figure(one.mean_paid_replicas),
-                *_costs(one.cost_per_month, one.cost_per_m_output_tokens),
-            ]
-            for one in plan.scalings
-        ]
-        found.append(
-            Sheet(f"Ways to scale {plan.name}", ["Scaling", "Serving\nat peak", "Paid on\naverage", *costs], rows)
-        )
+        tables.append(_scalings_sheet(plan))
     if plan.headroom:
-        bare = plan.headroom[0].cost_per_month
-        rows = [
-            [
-                step.survive,
-                *map(count, (step.zones, step.spares, step.paid_replicas)),
-                *_costs(step.cost_per_month, step.cost_per_m_output_tokens),
-                f"{step.cost_per_month / bare - 1:+.0%}",
-                *([nines(step.availability.lower)] if step.availability else []),
-            ]
-            for step in plan.headroom
-        ]
-        headings = ["Survives", "Zones", "Spares", "Paid", *costs, "Extra", *["Available"] * bool(plan.availability)]
-        broken = {loss: failures(own.gates) for loss, own in plan.gates_by_headroom.items()}
-        notes = [
-            f"Surviving {loss} breaks {text}." for loss, text in broken.items() if text and text not in plan.reason
-        ]
-        found.append(Sheet(f"The price of headroom for {plan.name}", headings, rows, notes))
+        tables.append(_headroom_sheet(plan))
     if len({month.cost_per_month for month in plan.months}) > 1:
-        shown = {
-            month.month: month
-            for month in [*plan.months[:: math.ceil(len(plan.months) / _MOST_MONTH_ROWS)], plan.months[-1]]
-        }
-        rows = [
-            [
-                str(m.month),
-                figure(m.mean_rate),
-                count(m.replicas),
-                count(m.paid_replicas),
-                *_costs(m.cost_per_month, m.cost_per_m_output_tokens),
+        tables.append(_months_sheet(plan))
+    return tables
+
+
+def named_rankings(plan: Plan, name_of_study: str = "the study") -> list[tuple[str, Ranking]]:
+    """Returns the study's own ranking and then each scenario's, with their names."""
+    return [(name_of_study, plan), *((scenario.name, scenario) for scenario in plan.scenarios)]
+
+
+def _scenario_warnings(plan: Plan) -> list[str]:
+    """Returns what the scenarios warn of and the study itself does not."""
+    warnings = []
+    for scenario in plan.scenarios:
+        warnings += [f"{scenario.name}: {text}" for text in scenario.warnings if text not in plan.warnings]
+    already_said = {candidate.name: {candidate.reason, *candidate.warnings} for candidate in plan.candidates}
+    for scenario in plan.scenarios:
+        for candidate in scenario.candidates:
+            texts = list(candidate.warnings)
+            if candidate.cost_per_month is None:
+                texts.append(candidate.reason)
+            warnings += [
+                f"{scenario.name}, {candidate.name}: {wording.sentence(text)}"
+                for text in texts
+                if text not in already_said.get(candidate.name, ())
             ]
-            for m in shown.values()
-        ]
-        found.append(Sheet(f"{plan.name} as demand changes", ["Month", "Requests/s", "Serving", "Paid", *costs], rows))
-    return found
+    return warnings
 
 
 def scenario_sheets(plan: Plan) -> list[Sheet]:
+    """Returns one table of every scenario's ranking, or none if the study has no scenarios."""
     if not plan.scenarios:
         return []
-    rankings: list[tuple[str, Ranking]] = [("the study", plan), *((one.name, one) for one in plan.scenarios)]
-    changes = any(
-        money(one.mean_cost_per_month) != money(one.cost_per_month) for _, r in rankings for one in r.candidates
+    rankings = named_rankings(plan)
+    costs_change_over_time = any(
+        money(candidate.mean_cost_per_month) != money(candidate.cost_per_month)
+        for _, ranking in rankings
+        for candidate in ranking.candidates
     )
-    rows = [
-        [
-            name if place == 0 else "",
-            one.name,
-            one.verdict,
-            f"{one.replicas:,} + {one.spares:,}" if one.replicas else UNKNOWN,
-            *_costs(one.cost_per_month, one.cost_per_m_output_tokens),
-            *[money(one.mean_cost_per_month)] * changes,
-        ]
-        for name, ranking in rankings
-        for place, one in enumerate(ranking.candidates)
-    ]
-    headings = [
-        "Scenario",
-        "Best first",
-        "Verdict",
-        "Serving\n+ spare",
-        "Cost a\nmonth",
-        "Per M\noutput",
-        "Mean over\nhorizon",
-    ]
-    said = {(one.name, text) for one in plan.candidates for text in (*one.warnings, one.reason)}
-    warnings = [f"{s.name}: {text}" for s in plan.scenarios for text in s.warnings if text not in plan.warnings]
-    warnings += [
-        f"{scenario.name}, {one.name}: {wording.sentence(text)}"
-        for scenario in plan.scenarios
-        for one in scenario.candidates
-        for text in (*one.warnings, *[one.reason] * (one.cost_per_month is None))
-        if (one.name, text) not in said
-    ]
-    return [Sheet("Scenarios", headings[: len(rows[0])], rows, warnings)]
-
-
-def replica_sheet(plan: Plan) -> Sheet:
-    rows = [
-        [
-            one.name,
-            wording.batch(one),
-            wording.rate(one),
-            figure(one.output_tokens_per_s),
-            figure(one.flat_out_tokens_per_s),
-        ]
-        for one in plan.candidates
-        if one.source != "api"
-    ]
-    return Sheet(
-        "One replica", ["Candidate", "Batch", "Arrival rate", "Tokens/s in the SLA", "Tokens/s flat out"], rows
-    )
+    headings = ["Scenario", "Best first", "Verdict", "Serving\n+ spare", *_COST_HEADINGS]
+    if costs_change_over_time:
+        headings.append("Mean over\nhorizon")
+    rows = []
+    for name, ranking in rankings:
+        for place, candidate in enumerate(ranking.candidates):
+            row = [
+                name if place == 0 else "",
+                candidate.name,
+                candidate.verdict,
+                wording.serving_and_spare(candidate),
+                money(candidate.cost_per_month),
+                figure(candidate.cost_per_m_output_tokens),
+            ]
+            if costs_change_over_time:
+                row.append(money(candidate.mean_cost_per_month))
+            rows.append(row)
+    return [Sheet("Scenarios", headings, rows, _scenario_warnings(plan))]

@@ -1,19 +1,19 @@
-"""Imported stages in sentences and tables."""
+"""Stages that were imported from other tools' results, in words and tables."""
 
 import math
 from collections.abc import Sequence
 from pathlib import PurePath
 
 from tokenplan.loadgen.importers.stages import ImportedStage
-from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure
+from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, stated
 from tokenplan.schema.documents import CandidatePlan, Plan
 
-_SATURATED = "Saturated"
-_SHORT = "Too short to settle"
-_MEANINGS = {
+_MEANING_BY_STATE = {
     "saturated": "saturated: more was offered than served. That bounds capacity, and the latency is mostly queue.",
     "too short": "too short: the run ended before its load settled, so it does not show that the server could keep up.",
 }
+# A stage's warnings that open like these say the same as its state.
+_WARNINGS_OF_STATE = ("Saturated", "Too short to settle")
 
 
 def load(stage: ImportedStage) -> str:
@@ -22,58 +22,79 @@ def load(stage: ImportedStage) -> str:
     return "at once" if stage.all_at_once else count(stage.concurrency)
 
 
+def lengths(stage: ImportedStage) -> str:
+    return f"{figure(stage.mean_input_tokens, 1)}/{figure(stage.mean_output_tokens, 1)}"
+
+
+def ok_of_sent(stage: ImportedStage) -> str:
+    return f"{count(stage.requests.ok)}/{count(stage.requests.sent)}"
+
+
 def state(stage: ImportedStage) -> str:
     if stage.saturated:
         return "saturated" if stage.valid else "saturated, invalid"
     if not stage.valid:
         return "invalid"
-    return "steady" if stage.saturated is False else "too short" if stage.rate and stage.requests_per_s else UNKNOWN
+    if stage.saturated is False:
+        return "steady"
+    return "too short" if stage.rate and stage.requests_per_s else UNKNOWN
 
 
-def origin_of(stage: ImportedStage) -> str:
-    origin = stage.source
-    hardware = f"{origin.devices} × {origin.hardware}" if origin.devices and origin.hardware else origin.hardware
-    tool = " ".join(filter(None, (origin.tool, origin.version)))
-    return ", ".join(filter(None, (origin.model, hardware, origin.engine, tool)))
+def origin(stage: ImportedStage) -> str:
+    """Names the model, the hardware, the engine and the tool, as far as they are known."""
+    source = stage.source
+    hardware = f"{source.devices} × {source.hardware}" if source.devices and source.hardware else source.hardware
+    tool = " ".join(stated(source.tool, source.version))
+    return ", ".join(stated(source.model, hardware, source.engine, tool))
+
+
+def _length_class(tokens: float | None) -> int:
+    """Returns the same number for lengths within about a fifth, which count as one sweep."""
+    return round(3 * math.log2(tokens or 1))
 
 
 def in_order(stages: Sequence[ImportedStage]) -> list[ImportedStage]:
+    """Sorts stages into sweeps of like lengths, each from its lightest load to its heaviest."""
+
     def place(stage: ImportedStage) -> tuple[float, ...]:
-        # Lengths within about a fifth count as one sweep.
-        lengths = (round(3 * math.log2(n or 1)) for n in (stage.mean_input_tokens, stage.mean_output_tokens))
-        return *lengths, stage.all_at_once, stage.rate or 0, stage.concurrency or 0
+        sweep = (_length_class(stage.mean_input_tokens), _length_class(stage.mean_output_tokens))
+        return (*sweep, stage.all_at_once, stage.rate or 0, stage.concurrency or 0)
 
     return sorted(stages, key=place)
 
 
-def cells(stage: ImportedStage) -> list[str]:
-    lengths = "/".join(figure(tokens, 1) for tokens in (stage.mean_input_tokens, stage.mean_output_tokens))
-    return [load(stage), lengths, f"{count(stage.requests.ok)}/{count(stage.requests.sent)}"]
-
-
 def notes(stages: Sequence[ImportedStage]) -> list[str]:
-    """Each state is explained once, and each other warning with the stages that have it."""
-    states = [state(stage).partition(",")[0] for stage in stages]
-    notes = [f"{states.count(s)} of {len(stages)} {text}" for s, text in _MEANINGS.items() if s in states]
-    having: dict[str, list[ImportedStage]] = {}
+    """Explains each state once, and gives each other warning with the stages that have it."""
+    texts = []
+    for name, meaning in _MEANING_BY_STATE.items():
+        in_that_state = [stage for stage in stages if state(stage).startswith(name)]
+        if in_that_state:
+            texts.append(f"{len(in_that_state)} of {len(stages)} {meaning}")
+
+    stages_by_warning: dict[str, list[ImportedStage]] = {}
     for stage in stages:
-        for text in stage.warnings:
-            if not text.startswith((_SATURATED, _SHORT)):
-                having.setdefault(text, []).append(stage)
-    for text, own in having.items():
-        where = f"{PurePath(own[0].source.file).name}, {load(own[0])}" if len(own) == 1 else f"{len(own)} stages"
-        notes.append(text if len(own) == len(stages) else f"{where}: {text}")
-    return notes
+        for warning in stage.warnings:
+            if not warning.startswith(_WARNINGS_OF_STATE):
+                stages_by_warning.setdefault(warning, []).append(stage)
+    for warning, warned in stages_by_warning.items():
+        if len(warned) == len(stages):
+            texts.append(warning)
+        elif len(warned) == 1:
+            texts.append(f"{PurePath(warned[0].source.file).name}, {load(warned[0])}: {warning}")
+        else:
+            texts.append(f"{len(warned)} stages: {warning}")
+    return texts
 
 
-def sheets(plan: Plan, candidate: CandidatePlan) -> list[Sheet]:
-    if not (stages := in_order(candidate.imported)):
-        return []
+def stages_sheet(plan: Plan, candidate: CandidatePlan) -> Sheet:
+    stages = in_order(candidate.imported)
     rules = [f"{rule}: observed ms" for rule in plan.sla]
     headings = ["Load", "Tokens in/out", "OK/sent", *rules, "Requests/s", "Output tokens/s", "State", "Verdict"]
     rows = [
         [
-            *cells(stage),
+            load(stage),
+            lengths(stage),
+            ok_of_sent(stage),
             *(figure(rule.observed_ms) for rule in stage.rules),
             figure(stage.requests_per_s),
             figure(stage.output_tokens_per_s),
@@ -82,5 +103,6 @@ def sheets(plan: Plan, candidate: CandidatePlan) -> list[Sheet]:
         ]
         for stage in stages
     ]
-    title = f"{counted(len(stages), 'imported stage')}: {'; '.join(dict.fromkeys(map(origin_of, stages)))}"
-    return [Sheet(title, headings, rows, notes(stages))]
+    origins = dict.fromkeys(origin(stage) for stage in stages)
+    title = f"{counted(len(stages), 'imported stage')}: {'; '.join(origins)}"
+    return Sheet(title, headings, rows, notes(stages))

@@ -1,4 +1,4 @@
-"""Gates and the checklist in sentences and tables."""
+"""Gates and the readiness checklist in sentences and tables."""
 
 from collections.abc import Sequence
 
@@ -9,47 +9,67 @@ from tokenplan.scenarios.study.readiness import ROWS, TITLES, RowResult
 from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
 
-def basis(gate: GateResult) -> str:
+def _basis(gate: GateResult) -> str:
     if gate.evidence == "assumed":
         return "estimated" if gate.gate == "memory_fit" else "stated"
-    return {"simulated": "stated limit, simulated fleet", None: UNKNOWN}.get(gate.evidence, gate.evidence or "")
+    if gate.evidence == "simulated":
+        return "stated limit, simulated fleet"
+    return gate.evidence or UNKNOWN
 
 
 def gates_overview(ranking: Ranking) -> Sheet:
-    """A row for each candidate, since there may be many."""
-    each = {plan.name: {one.gate: one.verdict for one in plan.gates} for plan in ranking.candidates}
-    gates = [gate for gate in GATES if any(gate in own for own in each.values())]
-    rows = [
-        [name, *(own.get(gate, UNKNOWN).replace("not applicable", UNKNOWN) for gate in gates)]
-        for name, own in each.items()
-    ]
-    return Sheet("Gates", ["Candidate", *(gate.replace("_", "\n") for gate in gates)], rows if gates else [])
+    """Returns a row for each candidate, since there may be many. Without gates it has no rows."""
+    in_use = {result.gate for plan in ranking.candidates for result in plan.gates}
+    gates = [gate for gate in GATES if gate in in_use]
+    headings = ["Candidate", *(gate.replace("_", "\n") for gate in gates)]
+    if not gates:
+        return Sheet("Gates", headings, [])
+    rows = []
+    for plan in ranking.candidates:
+        verdicts = {result.gate: result.verdict for result in plan.gates}
+        cells = [verdicts.get(gate, "not applicable") for gate in gates]
+        rows.append([plan.name, *(UNKNOWN if cell == "not applicable" else cell for cell in cells)])
+    return Sheet("Gates", headings, rows)
 
 
 def gates_sheet(plan: CandidatePlan) -> Sheet:
-    rows = [[one.title, one.verdict, one.required, one.found, basis(one)] for one in plan.gates]
+    rows = [[gate.title, gate.verdict, gate.required, gate.found, _basis(gate)] for gate in plan.gates]
     return Sheet(f"Gates of {plan.name}", ["Gate", "Result", "Required", "Found", "Basis"], rows)
 
 
 def gate_lines(gates: Sequence[GateResult]) -> list[str]:
-    passed = ", ".join(one.title for one in gates if one.verdict == "pass")
-    openings = {"fail": "Fails", "unknown": "Unknown,"}
-    others = [f"{openings[one.verdict]} {one.reason}." for one in gates if one.verdict in openings]
-    return others + [f"Gates passed: {passed}."] * bool(passed)
+    """Returns a line for each gate that fails or is unknown, and one for all that pass."""
+    lines = []
+    for gate in gates:
+        if gate.verdict == "fail":
+            lines.append(f"Fails {gate.reason}.")
+        elif gate.verdict == "unknown":
+            lines.append(f"Unknown, {gate.reason}.")
+    passed = [gate.title for gate in gates if gate.verdict == "pass"]
+    if passed:
+        lines.append(f"Gates passed: {', '.join(passed)}.")
+    return lines
 
 
-def _evidence(row: RowResult) -> str:
-    found = row.finding
-    promise = f", promised for {row.promised_for}" if row.promised_for else ""
-    texts = [
-        found and f"{(found.evidence or 'unknown').capitalize()}: {found.text}",
-        row.claim and f"Stated {row.claimed}{f' on {row.claimed_on}' if row.claimed_on else ''}{promise}: {row.claim}",
-    ]
-    return " ".join(wording.sentence(text) for text in texts if text) or UNKNOWN
+def row_evidence(row: RowResult) -> str:
+    """Says what tokenplan found for a row of the checklist, and what the team stated."""
+    texts = []
+    if row.finding:
+        kind = row.finding.evidence or "unknown"
+        texts.append(f"{kind.capitalize()}: {row.finding.text}")
+    if row.claim:
+        date = f" on {row.claimed_on}" if row.claimed_on else ""
+        promise = f", promised for {row.promised_for}" if row.promised_for else ""
+        texts.append(f"Stated {row.claimed}{date}{promise}: {row.claim}")
+    return " ".join(wording.sentence(text) for text in texts) or UNKNOWN
 
 
 def _is_priced(row: RowResult) -> bool:
     return row.probability is not None and row.amount is not None
+
+
+def _unpriced_risks(plan: CandidatePlan) -> list[RowResult]:
+    return [row for row in plan.checklist if row.is_risk and not _is_priced(row)]
 
 
 def _risk(row: RowResult) -> str:
@@ -62,52 +82,70 @@ def flags(plan: CandidatePlan) -> list[str]:
     return [f"{TITLES[row.row].capitalize()}: {row.flag}." for row in plan.checklist if row.flag]
 
 
-def checklist_sheet(plan: CandidatePlan) -> Sheet:
-    rows = [[TITLES[row.row], row.status, _evidence(row), _risk(row)] for row in plan.checklist]
+def _checklist_sheet(plan: CandidatePlan) -> Sheet:
+    rows = [[TITLES[row.row], row.status, row_evidence(row), _risk(row)] for row in plan.checklist]
     return Sheet(f"Checklist of {plan.name}", ["Row", "Status", "Evidence", "Risk"], rows, flags(plan))
 
 
 def checklist_overview(plan: Plan) -> Sheet:
-    plans = [one for one in plan.candidates if one.checklist]
-    rows = [[TITLES[row], *(one.checklist[at].status for one in plans)] for at, row in enumerate(ROWS)]
-    return Sheet("Readiness", ["Row", *(one.name for one in plans)], rows if plans else [])
+    """Returns a column of statuses for each candidate. Without a checklist it has no rows."""
+    listed = [candidate for candidate in plan.candidates if candidate.checklist]
+    headings = ["Row", *(candidate.name for candidate in listed)]
+    if not listed:
+        return Sheet("Readiness", headings, [])
+    rows = []
+    for index, row in enumerate(ROWS):
+        rows.append([TITLES[row], *(candidate.checklist[index].status for candidate in listed)])
+    return Sheet("Readiness", headings, rows)
 
 
-def obstacles_sheet(plan: CandidatePlan) -> Sheet:
-    def cells(hours: float, cost: float | None) -> list[str]:
-        return [f"{hours:,.10g}", NOT_STATED if cost is None else money(cost)]
+def _effort_cells(hours: float, cost: float | None) -> list[str]:
+    return [f"{hours:,.10g}", NOT_STATED if cost is None else money(cost)]
 
-    each = sorted(plan.obstacles, key=lambda one: one.date)
-    rows = [[one.date, one.what, TITLES[one.row] if one.row else UNKNOWN, *cells(one.hours, one.cost)] for one in each]
-    total = ["total", "", "", *cells(sum(one.hours for one in each), sum(one.cost or 0 for one in each) or None)]
-    headings = ["Date", "Obstacle", "Row", "Hours", "Cost"]
-    return Sheet(f"Obstacles met with {plan.name}", headings, rows + [total] * (len(rows) > 1))
+
+def _obstacles_sheet(plan: CandidatePlan) -> Sheet:
+    obstacles = sorted(plan.obstacles, key=lambda obstacle: obstacle.date)
+    rows = []
+    for obstacle in obstacles:
+        row_title = TITLES[obstacle.row] if obstacle.row else UNKNOWN
+        rows.append([obstacle.date, obstacle.what, row_title, *_effort_cells(obstacle.hours, obstacle.cost)])
+    if len(obstacles) > 1:
+        hours = sum(obstacle.hours for obstacle in obstacles)
+        cost = sum(obstacle.cost or 0 for obstacle in obstacles)
+        rows.append(["total", "", "", *_effort_cells(hours, cost or None)])
+    return Sheet(f"Obstacles met with {plan.name}", ["Date", "Obstacle", "Row", "Hours", "Cost"], rows)
 
 
 def sheets(plan: CandidatePlan) -> list[Sheet]:
-    """A checklist with nothing in it says no more than the overview."""
-    filled = any(row.finding or row.claim or _is_priced(row) for row in plan.checklist)
-    return [sheet for sheet in [*[checklist_sheet(plan)] * filled, obstacles_sheet(plan)] if sheet.rows]
+    tables = []
+    # A checklist with nothing in it says no more than the overview.
+    if any(row.finding or row.claim or _is_priced(row) for row in plan.checklist):
+        tables.append(_checklist_sheet(plan))
+    if plan.obstacles:
+        tables.append(_obstacles_sheet(plan))
+    return tables
 
 
 def summary(plan: CandidatePlan) -> str | None:
     if not plan.checklist:
         return None
-    statuses = [row.status for row in plan.checklist]
-    counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
-    unpriced = sum(row.is_risk and not _is_priced(row) for row in plan.checklist)
-    hours = sum(one.hours for one in plan.obstacles)
-    risks = f" {wording.counted(unpriced, 'risk')} to price." * bool(unpriced)
-    return f"Checklist: {counts}.{risks}" + f" {hours:,.10g} hours logged." * bool(hours)
+    text = f"Checklist: {wording.tally(row.status for row in plan.checklist)}."
+    if risks := _unpriced_risks(plan):
+        text += f" {wording.counted(len(risks), 'risk')} to price."
+    hours = sum(obstacle.hours for obstacle in plan.obstacles)
+    if hours:
+        text += f" {hours:,.10g} hours logged."
+    return text
 
 
 def asked_to_price(plan: Plan) -> str | None:
-    """By an example of the first such row."""
-    rows = ((one, row) for one in plan.candidates if one.verdict != "fail" for row in one.checklist)
-    if (first := next(((one, row) for one, row in rows if row.is_risk and not _is_priced(row)), None)) is None:
-        return None
-    key = f"candidates.{first[0].variant_of or first[0].name}.readiness.{first[1].row}"
-    return (
-        "A row that is not confirmed is a risk, and until it is priced it is in no total and changes no rank. "
-        f"Confirm it, or price it like {key}.risk: {{probability: 20%, amount: 50000}}."
-    )
+    """Asks for a price on the risks that have none, with the first of them as the example."""
+    for candidate in plan.candidates:
+        risks = _unpriced_risks(candidate)
+        if risks and candidate.verdict != "fail":
+            key = f"candidates.{candidate.variant_of or candidate.name}.readiness.{risks[0].row}"
+            return (
+                "A row that is not confirmed is a risk, and until it is priced it is in no total and changes no rank. "
+                f"Confirm it, or price it like {key}.risk: {{probability: 20%, amount: 50000}}."
+            )
+    return None

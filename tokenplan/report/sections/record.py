@@ -1,11 +1,11 @@
-"""The record of what was verified, when and on which versions, and of what was not. Drawn from plan.json alone."""
+"""The record of what was verified, when and on which versions. `unverified.py` lists what was not."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenplan.report.sections import readiness, telemetry, wording
+from tokenplan.report.sections import decision, readiness, telemetry, unverified, wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
-from tokenplan.scenarios.records.rehearsals import DRILLS
 from tokenplan.scenarios.records.setups import ASPECTS
 from tokenplan.scenarios.records.stages import StageSummary
 from tokenplan.scenarios.study.readiness import TITLES
@@ -18,31 +18,29 @@ KEY = (
     "workload named here. P99 is the time that 99 of 100 requests keep to. TTFT is the time to the first token, TPOT "
     "the mean time for each later one, ITL each gap in an answer, and E2E the time to the last token."
 )
-_SOURCES = {
+_BASIS_BY_EVIDENCE = {
     "measured": "measured",
     "emulated": "emulated, not real hardware",
     "imported": "imported from another tool",
 }
-_NO_SERVER = {
-    "emulated": "Nothing was run on real hardware: all load went to the emulator.",
-    "imported": "tokenplan sent it no load: its figures are another tool's results, and were not repeated.",
-}
-_VERSIONS = ("weights", "precision", "engine", "devices", "driver")
-_NOT_RECORDED = "not recorded"
 
 
 @dataclass(frozen=True)
 class RecordEntry:
+    """One candidate's part of the record."""
+
     name: str
-    findings: list[tuple[str, str]]
-    gaps: list[str]
+    findings: list[tuple[str, str]]  # each with its label
+    gaps: list[str]  # what was not verified
     sheets: list[Sheet]
 
 
 def _basis(plan: CandidatePlan) -> str:
-    if plan.source == "profile":
-        return f"simulated from a profile that is {plan.evidence}" if plan.evidence else "nothing measured"
-    return _SOURCES.get(plan.evidence or "", "nothing measured")
+    if plan.evidence is None:
+        return "nothing measured"
+    if plan.has_own_profile:
+        return f"simulated from a profile that is {plan.evidence}"
+    return _BASIS_BY_EVIDENCE.get(plan.evidence, "nothing measured")
 
 
 def _was_tried(plan: CandidatePlan) -> bool:
@@ -53,98 +51,118 @@ def _sla(plan: CandidatePlan) -> str:
     if not _was_tried(plan):
         return "not tested"
     verdict = plan.sla_verdict or plan.verdict
-    return (
-        verdict
-        if plan.evidence == "measured" and plan.stages
-        else f"{verdict}, {'emulated' if plan.stages else 'simulated'}"
-    )
+    if not plan.stages:
+        return f"{verdict}, simulated"
+    return verdict if plan.evidence == "measured" else f"{verdict}, emulated"
 
 
 def _overall(plan: CandidatePlan) -> str:
-    """A bare pass is kept for real hardware that failed nothing."""
-    buts = ["only emulated"] * (plan.evidence == "emulated")
-    buts += ["a drill failed"] * any(one.verdict == "fail" for one in plan.drills)
-    return f"pass, but {' and '.join(buts)}" if plan.verdict == "pass" and buts else plan.verdict
+    """Writes the verdict. A bare pass is kept for real hardware that failed nothing."""
+    caveats = []
+    if plan.evidence == "emulated":
+        caveats.append("only emulated")
+    if any(rehearsal.verdict == "fail" for rehearsal in plan.drills):
+        caveats.append("a drill failed")
+    if plan.verdict == "pass" and caveats:
+        return f"pass, but {' and '.join(caveats)}"
+    return plan.verdict
 
 
 def _answers(plan: CandidatePlan) -> str:
-    """The reference passes whatever it answers."""
-    if (parity := plan.parity) is None:
+    if plan.parity is None:
         return "not tested"
-    return "reference" if parity.verdict == "pass" and parity.reference == plan.name else parity.verdict
+    # The reference passes whatever it answers, so its pass would mislead.
+    if plan.parity.verdict == "pass" and plan.parity.reference == plan.name:
+        return "reference"
+    return plan.parity.verdict
 
 
 def _gates(plan: CandidatePlan) -> str:
     for verdict in ("fail", "unknown"):
-        if own := [one.title for one in plan.gates if one.verdict == verdict]:
-            return f"{verdict}: {', '.join(own)}"
+        titles = [gate.title for gate in plan.gates if gate.verdict == verdict]
+        if titles:
+            return f"{verdict}: {', '.join(titles)}"
     return "pass" if plan.gates else "none set"
 
 
 def _drills(plan: CandidatePlan) -> str:
-    verdicts = [one.verdict for one in plan.drills]
-    return ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts)) or "none run"
+    return wording.tally(rehearsal.verdict for rehearsal in plan.drills) or "none run"
 
 
 def heading(plan: Plan) -> list[tuple[str, str]]:
     return [
-        ("Date of this record", plan.planned_on or _NOT_RECORDED),
+        ("Date of this record", plan.planned_on or "not recorded"),
         ("Made by", f"tokenplan {plan.tokenplan}"),
         ("Model", plan.model),
         ("Workload", plan.workload),
         ("SLA", "; ".join(plan.sla)),
         ("Traffic (stated)", wording.traffic(plan.traffic)),
-        ("Conclusion", " ".join([wording.headline(plan), *plan.unlike])),
+        ("Conclusion", " ".join([decision.headline(plan), *plan.unlike])),
     ]
 
 
 def overview(plan: Plan) -> Sheet:
     rows = [
         [
-            one.name,
-            _overall(one),
-            _basis(one),
-            one.measured_on or UNKNOWN,
-            _sla(one),
-            _answers(one),
-            _drills(one),
-            _gates(one),
+            candidate.name,
+            _overall(candidate),
+            _basis(candidate),
+            candidate.measured_on or UNKNOWN,
+            _sla(candidate),
+            _answers(candidate),
+            _drills(candidate),
+            _gates(candidate),
         ]
-        for one in plan.candidates
+        for candidate in plan.candidates
     ]
     return Sheet("Summary", ["Candidate", "Overall", "Basis", "Date", "SLA", "Answers", "Drills", "Gates"], rows)
 
 
-def _deciding(plan: CandidatePlan) -> list[StageSummary]:
-    """The stages that the batch and the arrival rate rest on; where there are none, the lightest that failed."""
-    valid, together = [stage for stage in plan.stages if stage.valid and stage.rules], plan.replicas_under_test or 1
-
-    def best(stages: list[StageSummary]) -> list[StageSummary]:
-        stages = [stage for stage in stages if stage.verdict != "fail"]
-        return sorted(stages, key=lambda one: (one.verdict == "pass", one.concurrency or one.rate, one.requests.sent))[
-            -1:
-        ]
-
-    closed = [one for one in valid if one.concurrency and max(one.concurrency // together, 1) == plan.max_concurrency]
-    rated = [one for one in valid if one.rate and math.isclose(one.rate, (plan.max_rate or 0) * together, rel_tol=1e-6)]
-    failed = sorted((one for one in valid if one.verdict == "fail"), key=lambda one: one.concurrency or one.rate or 0)
-    if plan.source == "api":
-        return failed[:1] if failed and plan.sla_verdict != "pass" else best(valid)
-    return best(closed) + best(rated) or failed[:1]
+def _load(stage: StageSummary) -> float:
+    return stage.concurrency or stage.rate or 0
 
 
-def _samples(plan: CandidatePlan) -> Sheet:
+def _best(stages: Sequence[StageSummary]) -> list[StageSummary]:
+    """Returns at most one stage: the heaviest that passed, or else did not fail. A tie goes to more samples."""
+    passed = [stage for stage in stages if stage.verdict == "pass"]
+    not_failed = [stage for stage in stages if stage.verdict != "fail"]
+    return sorted(passed or not_failed, key=lambda stage: (_load(stage), stage.requests.sent))[-1:]
+
+
+def _lightest_failed(stages: Sequence[StageSummary]) -> list[StageSummary]:
+    failed = [stage for stage in stages if stage.verdict == "fail"]
+    return sorted(failed, key=_load)[:1]
+
+
+def _deciding_stages(plan: CandidatePlan) -> list[StageSummary]:
+    """Returns the stages that the batch and the arrival rate rest on, or else the lightest that failed."""
+    judged = [stage for stage in plan.stages if stage.valid and stage.rules]
+    failed = _lightest_failed(judged)
+    if plan.is_api:
+        return failed if failed and plan.sla_verdict != "pass" else _best(judged)
+    # A stage's load is that of all the replicas under test, and the plan's figures are of one.
+    replicas = plan.replicas_under_test or 1
+    total_rate = (plan.max_rate or 0) * replicas
+    at_batch = [
+        stage for stage in judged if stage.concurrency and max(stage.concurrency // replicas, 1) == plan.max_concurrency
+    ]
+    at_rate = [stage for stage in judged if stage.rate and math.isclose(stage.rate, total_rate, rel_tol=1e-6)]
+    deciding = _best(at_batch) + _best(at_rate)
+    return deciding or failed
+
+
+def _samples_sheet(plan: CandidatePlan) -> Sheet:
     rows = [
         [
             rule.rule,
             rule.verdict,
             f"{stage.concurrency:,} at once" if stage.concurrency else f"{figure(stage.rate)} requests/s",
-            f"{figure(rule.observed_ms)} ms" if rule.observed_ms is not None else UNKNOWN,
+            UNKNOWN if rule.observed_ms is None else f"{figure(rule.observed_ms)} ms",
             f"{count(stage.requests.ok)} of {count(stage.requests.sent)}",
             f"{count(rule.misses)} of {count(rule.samples)}",
             count(rule.effective_samples),
         ]
-        for stage in _deciding(plan)
+        for stage in _deciding_stages(plan)
         for rule in stage.rules
     ]
     headings = [
@@ -159,106 +177,78 @@ def _samples(plan: CandidatePlan) -> Sheet:
     return Sheet(f"SLA samples ({plan.evidence}; a pass is at 95% confidence)", headings, rows)
 
 
-def _rehearsed(plan: CandidatePlan) -> Sheet:
-    rows = [
-        [
-            one.drill,
-            one.verdict,
-            one.started[:10],
-            ", ".join([one.evidence, *filter(None, [one.engine]), wording.counted(one.replicas, "replica")]),
-            wording.sentence(one.reason.splitlines()[0]),
-        ]
-        for one in plan.drills
-    ]
+def _drills_sheet(plan: CandidatePlan) -> Sheet:
+    rows = []
+    for rehearsal in plan.drills:
+        date = rehearsal.started[: len("YYYY-MM-DD")]
+        setup = wording.stated(rehearsal.evidence, rehearsal.engine, wording.counted(rehearsal.replicas, "replica"))
+        outcome = wording.sentence(rehearsal.reason.splitlines()[0])
+        rows.append([rehearsal.drill, rehearsal.verdict, date, ", ".join(setup), outcome])
     return Sheet("Drills (each run once)", ["Drill", "Result", "Date", "On", "What happened"], rows)
 
 
-def _fingerprint(plan: CandidatePlan) -> Sheet:
+def _fingerprint_sheet(plan: CandidatePlan) -> Sheet:
     source = "recorded at the test" if plan.stages else "as its profile, log or results tell"
-    rows = [
-        [aspect.replace("_", " "), value, "stated" if aspect in plan.stated_aspects else source]
-        for aspect in ASPECTS
-        if (value := plan.fingerprint.get(aspect))
-    ]
+    rows = []
+    for aspect in ASPECTS:
+        if value := plan.fingerprint.get(aspect):
+            rows.append([aspect.replace("_", " "), value, "stated" if aspect in plan.stated_aspects else source])
     return Sheet("Versions and settings", ["Part", "Value", "Basis"], rows)
 
 
-def _findings(plan: CandidatePlan) -> list[tuple[str, str]]:
-    when = f", from {plan.measured_on}" if plan.measured_on else ""
-    tool = f", with tokenplan {plan.measured_with}" if plan.measured_with else ""
-    sla = "; ".join(filter(None, [plan.sla_reason or plan.reason, plan.rate_reason]))
-    fallbacks = [one.sentence for one in plan.audit.findings] if plan.audit else []
-    fleet = (
-        plan.replicas
-        and f"{plan.replicas:,} serving and {plan.spares:,} spare on {wording.counted(plan.nodes, 'node')}"
-    )
-    found = {
-        "Basis": f"{_basis(plan)}{when}{tool}",
-        "SLA": f"{_sla(plan)}: {sla}" if _was_tried(plan) else None,
-        "Answers (parity)": plan.parity and f"{_answers(plan)}: {plan.parity.reason}".removeprefix("reference: "),
-        "Engine's log": plan.audit and " ".join([telemetry.audit_sentence(plan.audit), *fallbacks]),
-        "Replicas (simulated)": fleet and f"{fleet} in the first month",
-    }
-    return [(name, text) for name, text in found.items() if text]
+def _gates_sheet(plan: CandidatePlan) -> Sheet:
+    gates = readiness.gates_sheet(plan)
+    return Sheet("Gates", gates.headings, gates.rows)
 
 
-def _gaps_in_testing(plan: CandidatePlan) -> list[str | None]:
-    if not (plan.stages or plan.imported):
-        drilled = "only drills were run" if plan.drills else "no load was sent to it"
-        return [f"Its speed, its answers and its behaviour under failure: {drilled}."]
-    is_api, done = plan.source == "api", {one.drill for one in plan.drills if one.verdict != "unproven"}
-    audit, left = plan.audit, [drill for drill in DRILLS if drill not in done]
-    return [
-        _NO_SERVER.get(plan.evidence or ""),
-        "That it meets the SLA." if (plan.sla_verdict or plan.verdict) == "unproven" else None,
-        "Its rate under random arrivals."
-        if not is_api and plan.max_concurrency and plan.rate_verdict != "pass"
-        else None,
-        "Its upper limit, which the test did not reach." if plan.limit_found is False else None,
-        "That its answers are right." if not plan.parity or plan.parity.verdict == "unproven" else None,
-        "That its answers are right: it is the reference, which others are held to."
-        if plan.parity and plan.parity.reference == plan.name and plan.parity.correct_share is None
-        else None,
-        "That its engine took no slower fallback path." if not is_api and (not audit or audit.reason) else None,
-        f"Drills not run, or without a verdict: {', '.join(left)}." if left else None,
+def _checklist_sheet(plan: CandidatePlan) -> Sheet:
+    # Prices of risks and the team's hours are left out: they are the buyer's own, and this page goes to the seller.
+    rows = [
+        [TITLES[row.row], row.status, readiness.row_evidence(row)] for row in plan.checklist if row.finding or row.claim
     ]
+    return Sheet("Readiness checklist", ["Row", "Status", "Evidence"], rows, readiness.flags(plan))
 
 
-def _gaps(plan: CandidatePlan) -> list[str]:
-    unseen = [aspect for aspect in _VERSIONS if not plan.fingerprint.get(aspect)]
-    told = [one.title for one in plan.gates if one.verdict == "pass" and one.evidence != "measured"]
-    stated = [row for row in plan.checklist if row.status == "confirmed"]
-    stated = [row for row in stated if not (row.finding and row.finding.shows == "confirmed")]
-    lists = {
-        "Versions that are unknown": unseen,
-        "Versions that are only stated": [aspect for aspect in _VERSIONS if aspect in plan.stated_aspects],
-        "Gates that could not be judged": [one.title for one in plan.gates if one.verdict == "unknown"],
-        "Gates passed on stated facts or estimates": told,
-        "Checklist rows confirmed on the team's word alone": [TITLES[row.row] for row in stated],
-        "Checklist rows not confirmed": [
-            TITLES[row.row] for row in plan.checklist if row.status not in ("confirmed", "not applicable")
-        ],
-    }
-    texts = [*_gaps_in_testing(plan), *(f"{name}: {', '.join(own)}." for name, own in lists.items() if own)]
+def _overall_finding(plan: CandidatePlan) -> str:
+    sla_finding_gives_the_reason = _was_tried(plan) and plan.reason == (plan.sla_reason or plan.reason)
+    if sla_finding_gives_the_reason:
+        return _overall(plan)
+    return f"{_overall(plan)}. {wording.sentence(plan.reason)}"
+
+
+def _basis_finding(plan: CandidatePlan) -> str:
+    text = _basis(plan)
+    if plan.measured_on:
+        text += f", from {plan.measured_on}"
+    if plan.measured_with:
+        text += f", with tokenplan {plan.measured_with}"
+    return text
+
+
+def _findings(plan: CandidatePlan) -> list[tuple[str, str]]:
+    findings = [("Overall", _overall_finding(plan)), ("Basis", _basis_finding(plan))]
+    if _was_tried(plan):
+        reasons = wording.stated(plan.sla_reason or plan.reason, plan.rate_reason)
+        findings.append(("SLA", f"{_sla(plan)}: {'; '.join(reasons)}"))
+    if plan.parity:
+        answers = _answers(plan)
+        text = plan.parity.reason if answers == "reference" else f"{answers}: {plan.parity.reason}"
+        findings.append(("Answers (parity)", text))
+    if plan.audit:
+        fallbacks = [finding.sentence for finding in plan.audit.findings]
+        findings.append(("Engine's log", " ".join([telemetry.audit_sentence(plan.audit), *fallbacks])))
     if plan.replicas:
-        tested = wording.counted(plan.replicas_under_test or 1, "replica")
-        texts.append("The whole fleet, which is simulated" + f" from a test of {tested}" * bool(plan.stages) + ".")
-    return [text for text in (*texts, "Prices and the traffic forecast, which are stated.") if text]
+        fleet = f"{plan.replicas:,} serving and {plan.spares:,} spare on {wording.counted(plan.nodes, 'node')}"
+        findings.append(("Replicas (simulated)", f"{fleet} in the first month"))
+    return findings
 
 
 def entry(plan: CandidatePlan) -> RecordEntry:
-    gates, checklist = readiness.gates_sheet(plan), readiness.checklist_sheet(plan)
-    # Prices of risks and the team's hours are the buyer's own, and this page goes to the seller.
-    said = [row[:3] for row in checklist.rows if row[2] != UNKNOWN]
     sheets = [
-        _samples(plan),
-        _fingerprint(plan),
-        _rehearsed(plan),
-        Sheet("Gates", gates.headings, gates.rows),
-        Sheet("Readiness checklist", checklist.headings[:3], said, checklist.warnings),
+        _samples_sheet(plan),
+        _fingerprint_sheet(plan),
+        _drills_sheet(plan),
+        _gates_sheet(plan),
+        _checklist_sheet(plan),
     ]
-    reason = (
-        wording.sentence(plan.reason) if plan.reason != (plan.sla_reason or plan.reason) or not _was_tried(plan) else ""
-    )
-    findings = [("Overall", f"{_overall(plan)}. {reason}" if reason else _overall(plan)), *_findings(plan)]
-    return RecordEntry(plan.name, findings, _gaps(plan), [sheet for sheet in sheets if sheet.rows])
+    return RecordEntry(plan.name, _findings(plan), unverified.gaps(plan), [sheet for sheet in sheets if sheet.rows])

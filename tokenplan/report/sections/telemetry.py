@@ -1,30 +1,35 @@
-"""Telemetry and the fallback audit in sentences and tables, which the terminal and the page share."""
+"""Telemetry and the fallback audit in sentences and tables."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, level, percent
 from tokenplan.scenarios.records.audits import Audit
 from tokenplan.scenarios.records.stages import StageSummary
-from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, EngineFigures, Gauge, HostFigures, Telemetry
+from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, EngineFigures, Gauge, HostFigures
 
-T = TypeVar("T")
+Number = TypeVar("Number", int, float)
 _GIB = 2**30
 
 
-def _told(stages: Sequence[StageSummary], part: Callable[[Telemetry], T | None]) -> list[tuple[StageSummary, T]]:
-    return [(stage, own) for stage in stages if stage.telemetry and (own := part(stage.telemetry)) is not None]
+class _StageCells(NamedTuple):
+    stage: StageSummary
+    cells: dict[str, str]  # by heading
 
 
-def _sheet(title: str, rows: Sequence[tuple[StageSummary, dict[str, str]]]) -> Sheet | None:
-    """Without the columns and the stages of which nothing is known."""
-    known = [name for name in (rows[0][1] if rows else ()) if any(cells[name] != UNKNOWN for _, cells in rows)]
-    table = [
-        [stage.purpose, level(stage) if stage.concurrency or stage.rate else UNKNOWN, *(cells[name] for name in known)]
-        for stage, cells in rows
-        if set(cells.values()) != {UNKNOWN}
-    ]
-    return Sheet(title, ["Stage", "Load", *known], table) if known else None
+def _sheet(title: str, stages: Sequence[_StageCells]) -> Sheet | None:
+    """Returns a row for each stage, without the columns and the stages of which nothing is known."""
+    if not stages:
+        return None
+    headings = [heading for heading in stages[0].cells if any(cells[heading] != UNKNOWN for _, cells in stages)]
+    if not headings:
+        return None
+    rows = []
+    for stage, cells in stages:
+        if any(cell != UNKNOWN for cell in cells.values()):
+            load = level(stage) if stage.concurrency or stage.rate else UNKNOWN
+            rows.append([stage.purpose, load, *(cells[heading] for heading in headings)])
+    return Sheet(title, ["Stage", "Load", *headings], rows)
 
 
 def _requests(gauge: Gauge | None) -> str:
@@ -38,10 +43,12 @@ def _share(gauge: Gauge | None) -> str:
 def _memory(used_bytes: int | None, total_bytes: int | None) -> str:
     if used_bytes is None:
         return UNKNOWN
-    return figure(used_bytes / _GIB) + (f" of {figure(total_bytes / _GIB)}" if total_bytes else "")
+    if total_bytes:
+        return f"{figure(used_bytes / _GIB)} of {figure(total_bytes / _GIB)}"
+    return figure(used_bytes / _GIB)
 
 
-def _engine(stage: StageSummary, engine: EngineFigures) -> dict[str, str]:
+def _engine_cells(stage: StageSummary, engine: EngineFigures) -> dict[str, str]:
     return {
         "In flight": UNKNOWN if engine.running is None else figure(stage.achieved_concurrency),
         "Running": _requests(engine.running),
@@ -53,79 +60,109 @@ def _engine(stage: StageSummary, engine: EngineFigures) -> dict[str, str]:
     }
 
 
-def joules_per_token(stage: StageSummary) -> float | None:
-    """All that the devices drew, over the output tokens."""
-    devices = stage.telemetry.devices if stage.telemetry else None
-    if devices is None or devices.mean_power_w is None or not stage.output_tokens_per_s:
+def engine_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
+    rows = [
+        _StageCells(stage, _engine_cells(stage, stage.telemetry.engine))
+        for stage in stages
+        if stage.telemetry and stage.telemetry.engine
+    ]
+    return _sheet("The engine, by its own metrics: mean (peak)", rows)
+
+
+def _devices_in(stage: StageSummary) -> DeviceFigures | None:
+    return stage.telemetry.devices if stage.telemetry else None
+
+
+def _joules_per_token(stage: StageSummary, devices: DeviceFigures) -> float | None:
+    """Returns all that the devices drew, over the output tokens."""
+    if devices.mean_power_w is None or not stage.output_tokens_per_s:
         return None
     return devices.mean_power_w / stage.output_tokens_per_s
 
 
-def _devices(stage: StageSummary, devices: DeviceFigures) -> dict[str, str]:
-    causes = devices.throttle_causes
-    how_often = f", {percent(devices.throttled_share)}" if devices.throttled_share else ""
+def _throttling(devices: DeviceFigures) -> str:
+    if devices.throttle_causes is None:
+        return UNKNOWN
+    causes = " and ".join(devices.throttle_causes) or "no"
+    return f"{causes}, {percent(devices.throttled_share)}" if devices.throttled_share else causes
+
+
+def _device_cells(stage: StageSummary, devices: DeviceFigures) -> dict[str, str]:
     return {
         "Busy": percent(devices.busy_share),
         "Memory GiB": _memory(devices.peak_memory_bytes, devices.total_memory_bytes),
         "Power W": figure(devices.mean_power_w),
-        "J/token": figure(joules_per_token(stage)),
+        "J/token": figure(_joules_per_token(stage, devices)),
         "Hottest °C": figure(devices.peak_temperature_c, 2),
-        "Throttled": UNKNOWN if causes is None else (" and ".join(causes) or "no") + how_often,
+        "Throttled": _throttling(devices),
     }
-
-
-def _host(host: HostFigures) -> dict[str, str]:
-    return {"CPU": percent(host.cpu_share), "Memory GiB": _memory(host.peak_memory_bytes, host.total_memory_bytes)}
-
-
-def _accounts(ours: Counted, theirs: Counted) -> dict[str, str]:
-    def both(show: Callable[[T | None], str], own: T | None, other: T | None) -> str:
-        return UNKNOWN if other is None else f"{show(own)} / {show(other)}"
-
-    return {
-        "Requests": both(count, ours.requests, theirs.requests),
-        "Tokens in": both(count, ours.input_tokens, theirs.input_tokens),
-        "Tokens out": both(count, ours.output_tokens, theirs.output_tokens),
-        "TTFT ms": both(figure, ours.mean_ttft_ms, theirs.mean_ttft_ms),
-        "E2E ms": both(figure, ours.mean_e2e_ms, theirs.mean_e2e_ms),
-    }
-
-
-def engine_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
-    rows = [(stage, _engine(stage, engine)) for stage, engine in _told(stages, lambda told: told.engine)]
-    return _sheet("The engine, by its own metrics: mean (peak)", rows)
 
 
 def device_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
-    told = _told(stages, lambda told: told.devices)
-    title = f"{counted(told[0][1].count, 'device')} in all, by {told[0][1].source}" if told else ""
-    return _sheet(title, [(stage, _devices(stage, devices)) for stage, devices in told])
+    title = ""
+    rows = []
+    for stage in stages:
+        if devices := _devices_in(stage):
+            if not title:
+                title = f"{counted(devices.count, 'device')} in all, by {devices.source}"
+            rows.append(_StageCells(stage, _device_cells(stage, devices)))
+    return _sheet(title, rows)
 
 
-def host_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
-    rows = [(stage, _host(host)) for stage, host in _told(stages, lambda told: told.host)]
+def _host_cells(host: HostFigures) -> dict[str, str]:
+    return {"CPU": percent(host.cpu_share), "Memory GiB": _memory(host.peak_memory_bytes, host.total_memory_bytes)}
+
+
+def _host_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
+    rows = [
+        _StageCells(stage, _host_cells(stage.telemetry.host))
+        for stage in stages
+        if stage.telemetry and stage.telemetry.host
+    ]
     return _sheet("The host, load generator included", rows)
 
 
-def cross_check_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
-    told = _told(stages, lambda told: (told.by_client, told.by_server) if told.by_client and told.by_server else None)
-    rows = [(stage, _accounts(*accounts)) for stage, accounts in told]
+def _side_by_side(write: Callable[[Number | None], str], by_client: Number | None, by_server: Number | None) -> str:
+    return UNKNOWN if by_server is None else f"{write(by_client)} / {write(by_server)}"
+
+
+def _cross_check_cells(client: Counted, server: Counted) -> dict[str, str]:
+    return {
+        "Requests": _side_by_side(count, client.requests, server.requests),
+        "Tokens in": _side_by_side(count, client.input_tokens, server.input_tokens),
+        "Tokens out": _side_by_side(count, client.output_tokens, server.output_tokens),
+        "TTFT ms": _side_by_side(figure, client.mean_ttft_ms, server.mean_ttft_ms),
+        "E2E ms": _side_by_side(figure, client.mean_e2e_ms, server.mean_e2e_ms),
+    }
+
+
+def _cross_check_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
+    rows = [
+        _StageCells(stage, _cross_check_cells(stage.telemetry.by_client, stage.telemetry.by_server))
+        for stage in stages
+        if stage.telemetry and stage.telemetry.by_client and stage.telemetry.by_server
+    ]
     return _sheet("Our totals and means / the server's, warm-up included", rows)
 
 
 def sheets(stages: Sequence[StageSummary]) -> list[Sheet]:
-    """All that have something to show."""
-    return [sheet for make in (engine_sheet, device_sheet, host_sheet, cross_check_sheet) if (sheet := make(stages))]
+    """Returns every table of telemetry that has something to show."""
+    tables = [engine_sheet(stages), device_sheet(stages), _host_sheet(stages), _cross_check_sheet(stages)]
+    return [sheet for sheet in tables if sheet]
 
 
 def notes(stages: Sequence[StageSummary]) -> list[str]:
-    """Why a source gave nothing, each said once."""
-    return list(dict.fromkeys(note for stage in stages if stage.telemetry for note in stage.telemetry.notes))
+    """Says why a source gave nothing, each reason once."""
+    texts = [note for stage in stages if stage.telemetry for note in stage.telemetry.notes]
+    return list(dict.fromkeys(texts))
 
 
 def energy(stage: StageSummary) -> str | None:
-    devices = stage.telemetry.devices if stage.telemetry else None
-    if devices is None or (joules := joules_per_token(stage)) is None:
+    devices = _devices_in(stage)
+    if devices is None:
+        return None
+    joules = _joules_per_token(stage, devices)
+    if joules is None:
         return None
     return (
         f"At a load of {level(stage)}, {counted(devices.count, 'device')} drew {figure(devices.mean_power_w)} W, or "
@@ -149,5 +186,7 @@ def audit_sentence(audit: Audit | None) -> str:
 def audit_sheet(audit: Audit | None) -> Sheet | None:
     if audit is None or not audit.findings:
         return None
-    rows = [[one.sentence, count(one.count), str(one.line_number), one.line] for one in audit.findings]
+    rows = [
+        [finding.sentence, count(finding.count), str(finding.line_number), finding.line] for finding in audit.findings
+    ]
     return Sheet("Fallbacks", ["Finding", "Times", "Line", "The log says"], rows)

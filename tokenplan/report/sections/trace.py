@@ -1,27 +1,41 @@
 """A traffic file's description in sentences and tables."""
 
-from tokenplan.report.sections.wording import figure
+from typing import NamedTuple
+
+from tokenplan.report.sections.wording import Sheet, count, counted, figure
 from tokenplan.scenarios.units import DAY_S, HOUR_S, write_duration
 from tokenplan.schema.trace import TokenLengths, TraceSummary
 
-Grid = tuple[list[str], list[list[str]]]
+
+class TimeUnit(NamedTuple):
+    size_s: float
+    name: str
 
 
-def time_unit(span_s: float) -> tuple[float, str]:
-    units = ((DAY_S, "days"), (HOUR_S, "hours"), (60, "minutes"))
-    return next((unit for unit in units if span_s >= 2 * unit[0]), (1, "seconds"))
+class RemarkedSheet(NamedTuple):
+    sheet: Sheet
+    remark: str
 
 
-def span(span_s: float) -> str:
-    unit_s, name = time_unit(span_s)
-    return f"{figure(span_s / unit_s)} {name}"
+def time_unit(span_s: float) -> TimeUnit:
+    """Returns the largest unit of which a span holds at least two."""
+    for unit in (TimeUnit(DAY_S, "days"), TimeUnit(HOUR_S, "hours"), TimeUnit(60, "minutes")):
+        if span_s >= 2 * unit.size_s:
+            return unit
+    return TimeUnit(1, "seconds")
+
+
+def duration(span_s: float) -> str:
+    unit = time_unit(span_s)
+    return f"{figure(span_s / unit.size_s)} {unit.name}"
 
 
 def headline(trace: TraceSummary) -> str:
-    requests = f"{trace.requests:,} request{'s' * (trace.requests != 1)}"
-    what = f"rates in steps of {write_duration(trace.step_s)}" if trace.step_s else requests
+    content = (
+        f"Rates in steps of {write_duration(trace.step_s)}" if trace.step_s else counted(trace.requests, "request")
+    )
     rate = "" if trace.mean_rate is None else f", a mean of {figure(trace.mean_rate)} requests/s"
-    return f"{what[0].upper()}{what[1:]} over {span(trace.duration_s)}{rate}."
+    return f"{content} over {duration(trace.duration_s)}{rate}."
 
 
 def source(trace: TraceSummary) -> str:
@@ -29,36 +43,53 @@ def source(trace: TraceSummary) -> str:
     return f"Imported from {trace.file}, columns {', '.join(trace.columns)}.{start}"
 
 
-def peaks(trace: TraceSummary) -> Grid:
-    rows = [
-        [write_duration(one.scale_s), figure(one.busiest_rate), f"{one.busiest_to_mean:.2f}", figure(one.dispersion)]
-        for one in trace.burstiness
-    ]
-    kept = 4 if trace.kind == "requests" else 3
-    return ["Busiest", "Requests/s", "× mean", "Dispersion"][:kept], [row[:kept] for row in rows]
+def hours_label(trace: TraceSummary) -> str:
+    """Says what the hours of the daily shape count from."""
+    if not trace.start:
+        return "Hour, from the file's start"
+    return f"Hour of the day ({trace.time_zone or 'UTC, unless times state no zone'})"
 
 
-def lengths_of(trace: TraceSummary) -> dict[str, TokenLengths]:
-    return {name: one for name, one in (("Input", trace.input_tokens), ("Output", trace.output_tokens)) if one}
+def known_lengths(trace: TraceSummary) -> dict[str, TokenLengths]:
+    lengths = {}
+    if trace.input_tokens:
+        lengths["Input"] = trace.input_tokens
+    if trace.output_tokens:
+        lengths["Output"] = trace.output_tokens
+    return lengths
 
 
-def tokens(trace: TraceSummary) -> Grid:
-    rows = [
-        [name, figure(one.mean), *(f"{value:,}" for value in (one.p50, one.p90, one.p99, one.max, one.sum))]
-        for name, one in lengths_of(trace).items()
-    ]
-    return ["Tokens", "Mean", "P50", "P90", "P99", "Max", "Sum"], rows
+def _peaks_sheet(trace: TraceSummary) -> Sheet:
+    has_dispersion = trace.kind == "requests"
+    headings = ["Busiest", "Requests/s", "× mean"]
+    if has_dispersion:
+        headings.append("Dispersion")
+    rows = []
+    for peak in trace.burstiness:
+        row = [write_duration(peak.scale_s), figure(peak.busiest_rate), f"{peak.busiest_to_mean:.2f}"]
+        if has_dispersion:
+            row.append(figure(peak.dispersion))
+        rows.append(row)
+    return Sheet("Peaks", headings, rows)
 
 
-def about_gaps(trace: TraceSummary) -> str | None:
+def _tokens_sheet(trace: TraceSummary) -> Sheet:
+    rows = []
+    for name, tokens in known_lengths(trace).items():
+        counts = (tokens.p50, tokens.p90, tokens.p99, tokens.max, tokens.sum)
+        rows.append([name, figure(tokens.mean), *map(count, counts)])
+    return Sheet("Tokens", ["Tokens", "Mean", "P50", "P90", "P99", "Max", "Sum"], rows)
+
+
+def _about_gaps(trace: TraceSummary) -> str:
     if trace.gap_cv is None:
-        return None
+        return ""
     return (
         f"The gaps between requests have a CV of {trace.gap_cv:.2f}. Poisson arrivals have a CV and a dispersion of 1."
     )
 
 
-def about_lengths(trace: TraceSummary) -> str:
+def _about_lengths(trace: TraceSummary) -> str:
     parts = []
     if trace.length_correlation is not None:
         parts.append(f"Input and output lengths have a rank correlation of {trace.length_correlation:.2f}.")
@@ -69,9 +100,9 @@ def about_lengths(trace: TraceSummary) -> str:
     return " ".join(parts)
 
 
-def hours(trace: TraceSummary) -> str:
-    return (
-        f"Hour of the day ({trace.time_zone or 'UTC, unless times state no zone'})"
-        if trace.start
-        else "Hour, from the file's start"
-    )
+def sheets(trace: TraceSummary) -> list[RemarkedSheet]:
+    """Returns the tables of peaks and of tokens. Either may have no rows, or an empty remark."""
+    return [
+        RemarkedSheet(_peaks_sheet(trace), _about_gaps(trace)),
+        RemarkedSheet(_tokens_sheet(trace), _about_lengths(trace)),
+    ]

@@ -1,11 +1,13 @@
-"""Figures and sentences that the terminal and the page share. Unknown is a dash, never a zero."""
+"""How figures are written, and the phrases that several sections share. Unknown is a dash, never a zero."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tokenplan.loadgen.results.folder import ColdStart
 from tokenplan.scenarios.records.stages import StageSummary
-from tokenplan.schema.documents import CandidatePlan, Forecast, Priced, Ranking
+from tokenplan.schema.documents import CandidatePlan, Forecast
 
 UNKNOWN = "–"
 NOT_STATED = "not stated"
@@ -13,30 +15,44 @@ NOT_STATED = "not stated"
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table of finished text, which any format can show. The warnings stand below it."""
+
     title: str
     headings: list[str]
     rows: list[list[str]]
     warnings: list[str] = field(default_factory=list)
 
 
+def _to_significant(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
 def figure(value: float | None, digits: int = 3) -> str:
-    """To so many significant figures, but never rounding a whole part."""
+    """Writes a value to so many significant digits, but never rounds its whole part."""
     if value is None:
         return UNKNOWN
-    decimals = max(digits - 1 - math.floor(math.log10(abs(float(f"{value:.{digits}g}")))), 0) if value else 0
+    decimals = 0
+    if value:
+        # The magnitude is taken after rounding, so that 9.996 reads 10.0 and not 10.00.
+        magnitude = math.floor(math.log10(abs(_to_significant(value, digits))))
+        decimals = max(digits - 1 - magnitude, 0)
     return f"{value:,.{decimals}f}"
 
 
 def rough(value: float | None, digits: int = 3) -> str:
-    """For a projection, whose further digits would be false precision."""
-    return UNKNOWN if value is None else figure(float(f"{value:.{digits}g}"), digits)
+    """Writes a projection, with its whole part rounded too, since further digits would be false precision."""
+    if value is None:
+        return UNKNOWN
+    return figure(_to_significant(value, digits), digits)
 
 
 def money(amount: float | None) -> str:
-    """In whole units, for tables that must add up."""
+    """Writes an amount in whole units, for tables that must add up. One under 10 keeps its cents."""
     if amount is None:
         return UNKNOWN
-    return f"{amount:.2f}" if 0.005 < abs(amount) < 10 else f"{round(amount):,}"
+    if 0.005 < abs(amount) < 10:
+        return f"{amount:.2f}"
+    return f"{round(amount):,}"
 
 
 def count(value: int | None) -> str:
@@ -44,31 +60,70 @@ def count(value: int | None) -> str:
 
 
 def counted(value: int | None, noun: str) -> str:
-    return f"{count(value)} {noun}{'' if value == 1 else 's'}"
+    """Writes "1 node" or "2 nodes"."""
+    ending = "" if value == 1 else "s"
+    return f"{count(value)} {noun}{ending}"
 
 
 def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{figure(100 * share, 2)}%"
 
 
+def between(low: str, high: str) -> str:
+    """Writes a range, or one figure where both ends read the same."""
+    return low if low == high else f"{low} to {high}"
+
+
+def tally(words: Iterable[str]) -> str:
+    """Writes how often each word occurs, like "2 pass, 1 fail"."""
+    return ", ".join(f"{times} {word}" for word, times in Counter(words).items())
+
+
+def sentence(text: str, *, capital: bool = True) -> str:
+    """Gives a text a capital and a full stop. Pass `capital=False` where it opens with a name."""
+    if capital:
+        text = text[:1].upper() + text[1:]
+    if text.endswith(".") or "\n" in text:
+        return text
+    return f"{text}."
+
+
+def stated(*texts: str | None) -> list[str]:
+    """Returns those of the texts that say something."""
+    return [text for text in texts if text]
+
+
 def level(stage: StageSummary) -> str:
+    """Writes a stage's load: its concurrency, or else its arrival rate."""
     return count(stage.concurrency) if stage.concurrency else f"{figure(stage.rate)}/s"
 
 
 def batch(plan: CandidatePlan) -> str:
-    return ("≥ " if plan.max_concurrency and not plan.limit_found else "") + count(plan.max_concurrency)
+    if plan.max_concurrency and not plan.limit_found:
+        return f"≥ {count(plan.max_concurrency)}"
+    return count(plan.max_concurrency)
 
 
 def rate(plan: CandidatePlan) -> str:
     if plan.max_rate is None:
         return UNKNOWN
-    return f"{figure(plan.max_rate)}/s" + ("" if plan.rate_verdict == "pass" else ", unproven")
+    doubt = "" if plan.rate_verdict == "pass" else ", unproven"
+    return f"{figure(plan.max_rate)}/s{doubt}"
+
+
+def serving_and_spare(plan: CandidatePlan) -> str:
+    return f"{plan.replicas:,} + {plan.spares:,}" if plan.replicas else UNKNOWN
 
 
 def evidence(plan: CandidatePlan) -> str:
-    if plan.source == "profile":
+    if plan.has_own_profile:
         return f"{plan.evidence} profile"
     return plan.evidence or "none"
+
+
+def with_engine(evidence: str, engine: str | None, *, emulated: bool) -> str:
+    """Adds the engine's name to the evidence, unless the emulator only stood in for that engine."""
+    return f"{evidence}, {engine}" if engine and not emulated else evidence
 
 
 def traffic(forecast: Forecast) -> str:
@@ -78,86 +133,25 @@ def traffic(forecast: Forecast) -> str:
     )
 
 
-def fleet(priced: Priced) -> str:
-    assert priced.paid_replicas
-    empty = priced.paid_replicas - (priced.replicas or 0) - (priced.spares or 0)
-    slots = f", with {counted(empty, 'empty slot')} paid for" if empty else ""
-    scales = priced.mean_replicas != priced.replicas
-    over_time = (
-        f" That is the peak; it pays for {figure(priced.mean_paid_replicas)} replicas on average." if scales else ""
-    )
-    return (
-        f"{counted(priced.replicas, 'serving replica')} and {counted(priced.spares, 'spare')} on "
-        f"{counted(priced.nodes, 'node')}{slots}.{over_time} "
-        f"It {'survives' if priced.survives_one_node else 'does not survive'} "
-        f"the loss of one node. Utilization is {percent(priced.utilization)} of the serving replicas and "
-        f"{percent(priced.paid_utilization)} of paid capacity."
-    )
-
-
-def _gated_headline(plan: Ranking) -> str:
-    best, both = plan.candidates[0], "the gates and the SLA"
-    if plan.recommended is None:
-        return f"No candidate meets {both}." if plan.verdict == "fail" else f"No candidate is shown to meet {both}."
-    if best.verdict == "pass":
-        return f"{best.name} is the cheapest candidate that is shown to meet {both} ({evidence(best)})."
-    unknown = ", ".join(one.title for one in best.gates if one.verdict == "unknown")
-    doubt = f"these gates are unknown: {unknown}" if unknown else "it is unproven"
-    doubt += ", and the SLA is unproven" * bool(unknown and best.sla_verdict != "pass")
-    return f"{best.name} is the cheapest candidate that is not ruled out, but {doubt} ({evidence(best)})."
-
-
-def headline(plan: Ranking) -> str:
-    best = plan.candidates[0]
-    if any(one.gates for one in plan.candidates):
-        return _gated_headline(plan)
-    if plan.recommended is None:
-        return "No candidate meets the SLA." if plan.verdict == "fail" else "No candidate is shown to meet the SLA."
-    dearer = any((other.mean_cost_per_month or math.inf) < (best.mean_cost_per_month or 0) for other in plan.candidates)
-    if best.verdict != "pass":
-        among = " that is not ruled out" * dearer
-        return (
-            f"{best.name} is the cheapest candidate{among}, but that it meets the SLA is unproven ({evidence(best)})."
-        )
-    meets = "is proven to meet" if dearer else "meets"
-    return f"{best.name} is the cheapest candidate that {meets} the SLA ({evidence(best)})."
-
-
-def other_warnings(ranking: Ranking) -> list[str]:
-    """Those that do not stand at the top."""
-    return [text for text in ranking.warnings if text not in ranking.unlike]
-
-
 def cold_start(cold: ColdStart | None) -> str | None:
     if cold is None:
         return None
-    first, warm = figure(cold.first_ttft_ms), figure(cold.warm_ttft_ms)
-    return f"The first request's TTFT was {first} ms, and {warm} ms once warm; it is in no percentile."
-
-
-def goodput(plan: CandidatePlan) -> str | None:
-    if plan.goodput_requests_per_s is None:
-        return None
-    requests, tokens = figure(plan.goodput_requests_per_s), figure(plan.goodput_output_tokens_per_s)
-    return f"Goodput of one replica: {requests} requests/s and {tokens} output tokens/s within every rule."
-
-
-def unstated(priced: Priced) -> str | None:
-    lines = [name for name, amount in priced.lines.items() if amount is None and name not in priced.included]
-    return f"Not stated, so not in the total: {', '.join(lines)}." if lines else None
-
-
-def sentence(text: str, *, capital: bool = True) -> str:
-    """Without a capital where it opens with a name."""
-    return (text[:1].upper() + text[1:] if capital else text) + ("" if text.endswith(".") or "\n" in text else ".")
-
-
-def errors(by_name: dict[str, float]) -> str:
-    """Names are like ttft_p50."""
-    return ", ".join(
-        f"{name.upper().replace('_MEAN', ' mean').replace('_', ' ')} {error:.1%}" for name, error in by_name.items()
+    return (
+        f"The first request's TTFT was {figure(cold.first_ttft_ms)} ms, and {figure(cold.warm_ttft_ms)} ms once warm; "
+        "it is in no percentile."
     )
 
 
-def fit(held_out_error: dict[str, float]) -> str | None:
-    return f"The profile's error on held-out data: {errors(held_out_error)}." if held_out_error else None
+def errors(by_name: dict[str, float]) -> str:
+    """Writes relative errors whose names are like ttft_p50 or tpot_mean."""
+    parts = []
+    for name, error in by_name.items():
+        label = name.upper().replace("_MEAN", " mean").replace("_", " ")
+        parts.append(f"{label} {error:.1%}")
+    return ", ".join(parts)
+
+
+def fit_error(held_out_error: dict[str, float]) -> str | None:
+    if not held_out_error:
+        return None
+    return f"The profile's error on held-out data: {errors(held_out_error)}."

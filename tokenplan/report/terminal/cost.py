@@ -2,26 +2,27 @@
 
 from rich.console import Console
 
-from tokenplan.report.sections import finance, wording
+from tokenplan.report.sections import finance, fleets
 from tokenplan.report.sections.wording import figure
 from tokenplan.report.terminal.console import say, table, warn
 from tokenplan.schema.documents import CostResult
 
 
 def show_cost(console: Console, cost: CostResult) -> None:
-    say(console, wording.fleet(cost))
+    say(console, fleets.size(cost))
     rows = [
-        [name, finance.line(cost, name) if amount is None else f"{amount:,.2f}"] for name, amount in cost.lines.items()
+        [name, finance.line_cell(cost, name) if amount is None else f"{amount:,.2f}"]
+        for name, amount in cost.lines.items()
     ]
-    table(console, ["Line", "A month"], [*rows, ["total", f"{cost.cost_per_month:,.2f}"]])
+    rows.append(["total", f"{cost.cost_per_month:,.2f}"])
+    table(console, ["Line", "A month"], rows)
     warn(console, cost.warnings)
+
     millions = figure((cost.output_tokens_per_month or 0) / 1e6)
     per_million = figure(cost.cost_per_m_output_tokens, 4)
-    say(
-        console,
-        f"{per_million} per million output tokens, over {millions} million a month (from assumed figures).",
-        "bold",
-    )
+    price = f"{per_million} per million output tokens, over {millions} million a month (from assumed figures)."
+    say(console, price, "bold")
     if split := cost.split_per_m:
         say(console, f"Or {figure(split.input, 4)} per million in and {figure(split.output, 4)} per million out.")
-    say(console, f"{figure(cost.tokens_per_joule, 2)} output tokens per joule." if cost.tokens_per_joule else None)
+    if cost.tokens_per_joule:
+        say(console, f"{figure(cost.tokens_per_joule, 2)} output tokens per joule.")

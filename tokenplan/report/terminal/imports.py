@@ -7,59 +7,83 @@ from pathlib import PurePath
 from rich.console import Console
 
 from tokenplan.loadgen.importers.stages import ImportedStage
-from tokenplan.report.sections.imports import (
-    cells,
-    in_order,
-    load,
-    notes,
-    origin_of,
-    state,
-)
+from tokenplan.report.sections import imports
 from tokenplan.report.sections.wording import counted, figure
 from tokenplan.report.terminal.console import COLOURS, say, table, warn
 from tokenplan.scenarios.records.stages import Latency
 from tokenplan.schema.imported import Imported
 
+_MOST_FOLDERS = 3
 
-def _pair(latency: Latency) -> str:
+
+def _latency_cell(latency: Latency) -> str:
     middle = f"~{figure(latency.mean)}" if latency.p50 is None and latency.mean else figure(latency.p50)
     return middle if latency.p99 is None else f"{middle}/{figure(latency.p99)}"
 
 
-def _show_group(console: Console, stages: Sequence[ImportedStage]) -> None:
-    latencies = [m for m in ("ttft", "tpot", "itl", "e2e") if any(getattr(s, f"{m}_ms") != Latency() for s in stages)]
-    headings = ["Load", "Tokens\nin/out", "OK/\nsent", *map(str.upper, latencies), "Req/s", "Out\ntok/s", "State"]
-    rows = [
-        [
-            *cells(stage),
-            *(_pair(getattr(stage, f"{metric}_ms")) for metric in latencies),
-            figure(stage.requests_per_s),
-            figure(stage.output_tokens_per_s),
-            state(stage),
-            *filter(None, [stage.verdict]),
-        ]
-        for stage in stages
-    ]
-    table(console, headings + ["Verdict"] * bool(stages[0].verdict), rows)
-    warn(console, notes(stages))
+def _latencies(stage: ImportedStage) -> dict[str, Latency]:
+    return {"TTFT": stage.ttft_ms, "TPOT": stage.tpot_ms, "ITL": stage.itl_ms, "E2E": stage.e2e_ms}
+
+
+def _known_metrics(stages: Sequence[ImportedStage]) -> list[str]:
+    unknown = Latency()
+    return [metric for metric in _latencies(stages[0]) if any(_latencies(stage)[metric] != unknown for stage in stages)]
+
+
+def _show_table(console: Console, stages: Sequence[ImportedStage]) -> None:
+    metrics = _known_metrics(stages)
+    headings = ["Load", "Tokens\nin/out", "OK/\nsent", *metrics, "Req/s", "Out\ntok/s", "State"]
+    if stages[0].verdict:
+        headings.append("Verdict")
+    rows = []
     for stage in stages:
-        for rule in () if stage.saturated and stage.verdict == "fail" else stage.rules:
-            at = f"Load {load(stage)}, tokens {cells(stage)[1]}"
-            say(console, f"{at}, {rule.rule}: {rule.verdict}; {rule.reason}.", COLOURS[rule.verdict])
+        row = [imports.load(stage), imports.lengths(stage), imports.ok_of_sent(stage)]
+        row += [_latency_cell(_latencies(stage)[metric]) for metric in metrics]
+        row += [figure(stage.requests_per_s), figure(stage.output_tokens_per_s), imports.state(stage)]
+        if stage.verdict:
+            row.append(stage.verdict)
+        rows.append(row)
+    table(console, headings, rows)
+
+
+def _show_rule_verdicts(console: Console, stage: ImportedStage) -> None:
+    if stage.saturated and stage.verdict == "fail":
+        return  # The note on saturation explains it.
+    where = f"Load {imports.load(stage)}, tokens {imports.lengths(stage)}"
+    for rule in stage.rules:
+        say(console, f"{where}, {rule.rule}: {rule.verdict}; {rule.reason}.", COLOURS[rule.verdict])
+
+
+def _folder(stage: ImportedStage) -> str:
+    return str(PurePath(stage.source.file).parent)
+
+
+def _group_key(stage: ImportedStage) -> tuple[str, str]:
+    """Groups stages by their origin, and those of `vllm bench` by their folder too."""
+    folder = _folder(stage) if stage.source.tool == "vllm bench" else ""
+    return imports.origin(stage), folder
+
+
+def _group_title(stages: Sequence[ImportedStage]) -> str:
+    title = imports.origin(stages[0])
+    dates = [stage.source.date for stage in stages if stage.source.date]
+    if dates:
+        title += f", {min(dates)}"
+    folders = list(dict.fromkeys(f"{_folder(stage)}/" for stage in stages))
+    return f"{title} ({', '.join(folders[:_MOST_FOLDERS])})"
 
 
 def show_import(console: Console, result: Imported) -> None:
-    def group(stage: ImportedStage) -> tuple[str, str]:
-        return origin_of(stage), str(PurePath(stage.source.file).parent) if stage.source.tool == "vllm bench" else ""
-
     say(console, f"{counted(len(result.stages), 'stage')} from {counted(result.files, 'file')} (imported)", "bold")
     say(console, "Latencies are P50/P99 in ms, and ~ marks a mean.")
-    for (source, _), found in itertools.groupby(sorted(result.stages, key=group), group):
-        stages = in_order(list(found))
-        folders = ", ".join(list(dict.fromkeys(f"{PurePath(stage.source.file).parent}/" for stage in stages))[:3])
-        day = min((stage.source.date for stage in stages if stage.source.date), default=None)
+    for _, group in itertools.groupby(sorted(result.stages, key=_group_key), _group_key):
+        stages = imports.in_order(list(group))
         console.print()
-        say(console, f"{source}{f', {day}' if day else ''} ({folders})", "bold")
-        _show_group(console, stages)
+        say(console, _group_title(stages), "bold")
+        _show_table(console, stages)
+        warn(console, imports.notes(stages))
+        for stage in stages:
+            _show_rule_verdicts(console, stage)
     warn(console, result.warnings)
-    say(console, result.path and f"Saved as {result.path}, which `fit` and a candidate's `results:` take.")
+    if result.path:
+        say(console, f"Saved as {result.path}, which `fit` and a candidate's `results:` take.")

@@ -1,18 +1,26 @@
-"""What `plan` and `run` print."""
+"""What `plan` and `run` print. The answer comes last, where it stays on the screen."""
 
 from rich.console import Console
 
-from tokenplan.report.sections import candidates, finance, fleets, readiness, wording
-from tokenplan.report.sections.wording import count, figure
+from tokenplan.report.sections import candidates, decision, finance, fleets, readiness, wording
+from tokenplan.report.sections.wording import Sheet, count, figure
 from tokenplan.report.terminal.console import COLOURS, say, table, warn
 from tokenplan.schema.documents import CandidatePlan, Check, Plan
 
 
-def _show_grid(console: Console, plan: CandidatePlan) -> None:
-    prefill = [f"{figure(point.ttft_ms)} ms at {figure(point.input_tokens, 1)}" for point in plan.prefill]
-    say(console, f"Prefill alone, by prompt tokens: {', '.join(prefill)}." if prefill else None, indent=2)
-    decode = [f"{figure(p.step_ms)} ms at {p.batch} × {figure(p.context_tokens, 1)}" for p in plan.decode if p.step_ms]
-    say(console, f"A decode step, by batch × context: {', '.join(decode)}." if decode else None, indent=2)
+def show_plan(console: Console, plan: Plan) -> None:
+    show_study(console, plan)
+    warn(console, plan.unlike)
+    _show_ranking(console, plan)
+    for candidate in plan.candidates:
+        _show_candidate(console, candidate)
+    for sheet in _sheets(plan):
+        console.print()
+        say(console, sheet.title, "bold")
+        table(console, sheet.headings, sheet.rows)
+        warn(console, sheet.warnings)
+    console.print()
+    _show_decision(console, plan)
 
 
 def show_study(console: Console, study: Plan | Check) -> None:
@@ -22,9 +30,7 @@ def show_study(console: Console, study: Plan | Check) -> None:
     say(console, f"Traffic (assumed): {wording.traffic(study.traffic)}")
 
 
-def show_plan(console: Console, plan: Plan) -> None:
-    show_study(console, plan)
-    warn(console, plan.unlike)
+def _show_ranking(console: Console, plan: Plan) -> None:
     headings = [
         "Candidate",
         "Verdict",
@@ -41,7 +47,7 @@ def show_plan(console: Console, plan: Plan) -> None:
             candidate.verdict,
             wording.batch(candidate),
             figure(candidate.output_tokens_per_s),
-            f"{candidate.replicas:,} + {candidate.spares:,}" if candidate.replicas else wording.UNKNOWN,
+            wording.serving_and_spare(candidate),
             count(candidate.paid_replicas),
             wording.money(candidate.cost_per_month),
             figure(candidate.cost_per_m_output_tokens),
@@ -49,43 +55,69 @@ def show_plan(console: Console, plan: Plan) -> None:
         for candidate in plan.candidates
     ]
     table(console, headings, rows)
-    for candidate in plan.candidates:
-        engine = f", {candidate.engine}" if candidate.engine and candidate.evidence != "emulated" else ""
-        say(
-            console,
-            candidate.name + (f" ({wording.evidence(candidate)}{engine})" if candidate.evidence else ""),
-            "bold",
-        )
-        warn(console, candidate.warnings, 2)
-        say(console, wording.sentence(candidate.reason), indent=2)
-        say(console, candidate.rate_reason and wording.sentence(candidate.rate_reason), indent=2)
-        say(console, wording.goodput(candidate), indent=2)
-        _show_grid(console, candidate)
-        say(console, wording.cold_start(candidate.cold_start), indent=2)
-        for sentence in candidates.sentences(candidate):
-            say(console, sentence, indent=2)
-        say(console, readiness.summary(candidate), indent=2)
-        say(console, wording.fleet(candidate) if candidate.replicas else None, indent=2)
-        for sentence in fleets.sentences(candidate):
-            say(console, sentence, indent=2)
-    bridge = [finance.bridge_sheet(plan)] if finance.costed(plan) else []
-    gates = [sheet for sheet in [readiness.gates_overview(plan)] if sheet.rows]
-    sheets = [*gates, *candidates.variant_sheets(plan), *bridge, *fleets.sheets(plan.candidates[0])]
-    for sheet in [*sheets, *fleets.scenario_sheets(plan)]:
-        console.print()
-        say(console, sheet.title, "bold")
-        table(console, sheet.headings, sheet.rows)
-        warn(console, sheet.warnings)
-    console.print()
-    for text in [*finance.losses(plan), finance.by_utilization(plan), *finance.turning_points(plan)]:
+
+
+def _prefill(candidate: CandidatePlan) -> str | None:
+    points = [f"{figure(point.ttft_ms)} ms at {figure(point.input_tokens, 1)}" for point in candidate.prefill]
+    return f"Prefill alone, by prompt tokens: {', '.join(points)}." if points else None
+
+
+def _decode(candidate: CandidatePlan) -> str | None:
+    points = [
+        f"{figure(point.step_ms)} ms at {point.batch} × {figure(point.context_tokens, 1)}"
+        for point in candidate.decode
+        if point.step_ms
+    ]
+    return f"A decode step, by batch × context: {', '.join(points)}." if points else None
+
+
+def _show_candidate(console: Console, candidate: CandidatePlan) -> None:
+    title = candidate.name
+    if candidate.evidence:
+        emulated = candidate.evidence == "emulated"
+        title += f" ({wording.with_engine(wording.evidence(candidate), candidate.engine, emulated=emulated)})"
+    say(console, title, "bold")
+    warn(console, candidate.warnings, indent=2)
+    texts = [
+        wording.sentence(candidate.reason),
+        wording.sentence(candidate.rate_reason) if candidate.rate_reason else None,
+        candidates.goodput(candidate),
+        _prefill(candidate),
+        _decode(candidate),
+        wording.cold_start(candidate.cold_start),
+        *candidates.sentences(candidate),
+        readiness.summary(candidate),
+        fleets.size(candidate) if candidate.replicas else None,
+        *fleets.sentences(candidate),
+    ]
+    for text in texts:
+        say(console, text, indent=2)
+
+
+def _sheets(plan: Plan) -> list[Sheet]:
+    sheets = []
+    gates = readiness.gates_overview(plan)
+    if gates.rows:
+        sheets.append(gates)
+    sheets += candidates.variant_sheets(plan)
+    if finance.costed(plan):
+        sheets.append(finance.bridge_sheet(plan))
+    sheets += fleets.sheets(plan.candidates[0])
+    sheets += fleets.scenario_sheets(plan)
+    return sheets
+
+
+def _show_decision(console: Console, plan: Plan) -> None:
+    leader = plan.candidates[0]
+    for text in [*decision.why_others_lost(plan), decision.by_utilization(plan), *decision.turning_points(plan)]:
         say(console, text)
     say(console, readiness.asked_to_price(plan))
-    warn(console, wording.other_warnings(plan))
-    say(console, wording.headline(plan), f"bold {COLOURS[plan.verdict]}")
-    best = plan.candidates[0]
-    say(console, finance.price(plan, plan.currency), "bold")
-    for text in (finance.horizon(best), finance.spread(best), wording.unstated(best)):
-        say(console, text)
-    say(console, finance.closeness(plan), "bold")
-    if gates or best.checklist:
+    warn(console, decision.other_warnings(plan))
+    say(console, decision.headline(plan), f"bold {COLOURS[plan.verdict]}")
+    say(console, decision.price(plan, plan.currency), "bold")
+    say(console, decision.horizon(leader))
+    say(console, decision.spread(leader))
+    say(console, decision.unstated_lines(leader))
+    say(console, decision.closeness(plan), "bold")
+    if leader.checklist or any(candidate.gates for candidate in plan.candidates):
         say(console, "What was and was not verified is in record.html and record.md, beside the report.")

@@ -3,59 +3,62 @@
 import numpy as np
 from rich.console import Console
 
-from tokenplan.report.sections.trace import (
-    about_gaps,
-    about_lengths,
-    headline,
-    hours,
-    peaks,
-    source,
-    span,
-    tokens,
-)
+from tokenplan.report.sections.trace import duration, headline, hours_label, sheets, source
 from tokenplan.report.sections.wording import figure
 from tokenplan.report.terminal.console import say, table, warn
 from tokenplan.scenarios.units import write_duration
 from tokenplan.schema.trace import RateCurve, TraceSummary
 
-_BARS = " ▁▂▃▄▅▆▇█"
-_HEIGHT = 6
-_WIDTH = 70
+# Each is indexed by how many eighths of a character are filled.
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_ASCII_BLOCKS = "    #####"
+_PLOT_HEIGHT = 6
+_PLOT_WIDTH = 70
+_MARGIN = " " * 9  # as wide as a row's label and the axis
 
 
-def _bars(console: Console, values: list[float], width: int, height: int) -> None:
-    """Each value is `width` wide. A terminal without block characters gets # instead."""
-    top, bars = max(values) or 1, _BARS if console.encoding.startswith("utf") else "    #####"
-    for row in range(height - 1, -1, -1):
-        eighths = np.clip(np.rint(8 * (np.array(values) / top * height - row)), 0, 8).astype(int)
-        label = figure(top) if row == height - 1 else "" if row else "0"
-        say(console, f"{label:>7} |" + "".join(bars[one] * width for one in eighths).rstrip())
+def _show_bars(console: Console, values: list[float], bar_width: int, height: int) -> None:
+    """Prints a bar chart from its top row down. A terminal without block characters gets # instead."""
+    blocks = _BLOCKS if console.encoding.startswith("utf") else _ASCII_BLOCKS
+    top = max(values) or 1
+    heights = np.array(values) / top * height
+    labels = {0: "0", height - 1: figure(top)}
+    for row in reversed(range(height)):
+        eighths = np.clip(np.rint(8 * (heights - row)), 0, 8).astype(int)
+        bars = "".join(blocks[filled] * bar_width for filled in eighths)
+        say(console, f"{labels.get(row, ''):>7} |{bars.rstrip()}")
 
 
-def _plot(console: Console, rate: RateCurve, span_s: float) -> None:
-    parts = np.array_split(np.array(rate.rates), min(len(rate.rates), _WIDTH))
-    step, width = write_duration(rate.step_s), _WIDTH // len(parts)
-    say(
-        console,
-        f"\nRequests/s in {'each' if len(parts) == len(rate.rates) else 'the busiest'} {step}"
-        + " of each column" * (len(parts) < len(rate.rates)),
-    )
-    _bars(console, [float(part.max()) for part in parts], width, _HEIGHT)
-    say(console, " " * 9 + "0" + span(span_s).rjust(width * len(parts) - 1))
+def _show_rate(console: Console, curve: RateCurve, span_s: float) -> None:
+    columns = np.array_split(np.array(curve.rates), min(len(curve.rates), _PLOT_WIDTH))
+    bar_width = _PLOT_WIDTH // len(columns)
+    step = write_duration(curve.step_s)
+    if len(columns) == len(curve.rates):
+        say(console, f"\nRequests/s in each {step}")
+    else:
+        say(console, f"\nRequests/s in the busiest {step} of each column")
+    _show_bars(console, [float(rates.max()) for rates in columns], bar_width, _PLOT_HEIGHT)
+    axis = "0" + duration(span_s).rjust(bar_width * len(columns) - 1)
+    say(console, _MARGIN + axis)
+
+
+def _show_daily_shape(console: Console, shape: list[float], label: str) -> None:
+    say(console, f"\nDaily shape, × the mean. {label}")
+    _show_bars(console, shape, bar_width=3, height=_PLOT_HEIGHT // 2)
+    axis = "".join(f"{hour:<9}" for hour in range(0, 24, 3))
+    say(console, _MARGIN + axis.rstrip())
 
 
 def show_trace(console: Console, trace: TraceSummary) -> None:
     say(console, headline(trace), "bold")
     say(console, source(trace))
     if trace.rate:
-        _plot(console, trace.rate, trace.duration_s)
+        _show_rate(console, trace.rate, trace.duration_s)
     if trace.daily_shape:
-        say(console, f"\nDaily shape, × the mean. {hours(trace)}")
-        _bars(console, trace.daily_shape, 3, _HEIGHT // 2)
-        say(console, " " * 9 + "".join(f"{hour:<9}" for hour in range(0, 24, 3)).rstrip())
-    for grid, remark in ((peaks(trace), about_gaps(trace)), (tokens(trace), about_lengths(trace))):
-        if grid[1]:
-            table(console, *grid)
+        _show_daily_shape(console, trace.daily_shape, hours_label(trace))
+    for sheet, remark in sheets(trace):
+        if sheet.rows:
+            table(console, sheet.headings, sheet.rows)
         say(console, remark)
     warn(console, trace.warnings)
     if trace.study_block:

@@ -1,0 +1,218 @@
+"""The decision in sentences: which candidate leads, at what price, how sure that is, and what would turn it."""
+
+import math
+from collections.abc import Sequence
+
+from tokenplan.report.sections import wording
+from tokenplan.report.sections.finance import chance, costed, p10_to_p90
+from tokenplan.report.sections.wording import counted, figure, rough
+from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback
+from tokenplan.schema.documents import CandidatePlan, Priced, Ranking
+from tokenplan.simulator.cost.risk import FLEET
+
+_MOST_CROSSINGS = 4
+
+
+def headline(ranking: Ranking) -> str:
+    has_gates = any(plan.gates for plan in ranking.candidates)
+    if ranking.recommended is not None:
+        return _leader_by_gates(ranking.candidates[0]) if has_gates else _leader_by_sla(ranking)
+    required = "the gates and the SLA" if has_gates else "the SLA"
+    if ranking.verdict == "fail":
+        return f"No candidate meets {required}."
+    return f"No candidate is shown to meet {required}."
+
+
+def _leader_by_gates(leader: CandidatePlan) -> str:
+    evidence = wording.evidence(leader)
+    if leader.verdict == "pass":
+        return f"{leader.name} is the cheapest candidate that is shown to meet the gates and the SLA ({evidence})."
+    doubt = "it is unproven"
+    unknown_gates = [gate.title for gate in leader.gates if gate.verdict == "unknown"]
+    if unknown_gates:
+        doubt = f"these gates are unknown: {', '.join(unknown_gates)}"
+        if leader.sla_verdict != "pass":
+            doubt += ", and the SLA is unproven"
+    return f"{leader.name} is the cheapest candidate that is not ruled out, but {doubt} ({evidence})."
+
+
+def _leader_by_sla(ranking: Ranking) -> str:
+    leader = ranking.candidates[0]
+    evidence = wording.evidence(leader)
+    least_cost = min(plan.mean_cost_per_month or math.inf for plan in ranking.candidates)
+    another_is_cheaper = least_cost < (leader.mean_cost_per_month or 0)
+    if leader.verdict != "pass":
+        among = " that is not ruled out" if another_is_cheaper else ""
+        return f"{leader.name} is the cheapest candidate{among}, but that it meets the SLA is unproven ({evidence})."
+    meets = "is proven to meet" if another_is_cheaper else "meets"
+    return f"{leader.name} is the cheapest candidate that {meets} the SLA ({evidence})."
+
+
+def price(ranking: Ranking, currency: str | None) -> str | None:
+    if ranking.recommended is None:
+        return None
+    leader = ranking.candidates[0]
+    unit = f" {currency}" if currency else ""
+    return (
+        f"{figure(leader.cost_per_m_output_tokens)}{unit} per million output tokens, "
+        f"{rough(leader.cost_per_month)}{unit} a month."
+    )
+
+
+def spread(plan: CandidatePlan) -> str | None:
+    if plan.mean_cost_spread is None:
+        return None
+    if not plan.drivers:
+        return "No range is stated that moves this cost, so how sure it is remains unknown."
+    text = (
+        f"From P10 to P90 over {len(plan.months)} months: {p10_to_p90(plan.cost_per_m_spread)} per million, "
+        f"{p10_to_p90(plan.mean_cost_spread)} a month."
+    )
+    if all(driver.name == FLEET for driver in plan.drivers):
+        text += " No price or forecast is stated as a range."
+    return text
+
+
+def closeness(ranking: Ranking) -> str | None:
+    if not ranking.too_close_to_call:
+        return None
+    wins = chance(ranking.leader_wins)
+    return f"Too close to call: {ranking.recommended} is the cheapest in only {wins} of paired draws."
+
+
+def horizon(plan: CandidatePlan) -> str | None:
+    """Says where the cost ends up, if it changes from month to month."""
+    distinct_costs = {rough(month.cost_per_month) for month in plan.months}
+    if len(distinct_costs) < 2:
+        return None
+    last = plan.months[-1]
+    fleet = f"{counted(last.replicas, 'serving replica')} and " if last.replicas else ""
+    return (
+        f"This price is the first month's. Month {last.month} takes {fleet}{rough(last.cost_per_month)}. "
+        f"The mean, which decides the rank, is {rough(plan.mean_cost_per_month)} a month."
+    )
+
+
+def unstated_lines(priced: Priced) -> str | None:
+    names = [name for name, amount in priced.lines.items() if amount is None and name not in priced.included]
+    if not names:
+        return None
+    return f"Not stated, so not in the total: {', '.join(names)}."
+
+
+def unproven(ranking: Ranking) -> list[str]:
+    """Lists what is unproven about the leader, or left out of its cost."""
+    leader = ranking.candidates[0]
+    texts = []
+    if leader.verdict != "pass":
+        texts.append(wording.sentence(f"{leader.name}: {leader.reason}", capital=False))
+    if unstated := unstated_lines(leader):
+        texts.append(unstated)
+    unpriced_risks = [risk.name for risk in leader.risks if risk.cost_per_month is None]
+    if unpriced_risks:
+        texts.append(f"Risks with no price, so not in the total: {', '.join(unpriced_risks)}.")
+    return texts
+
+
+def other_warnings(ranking: Ranking) -> list[str]:
+    """Returns the warnings other than those on unlike candidates, which stand at the top of a report."""
+    return [text for text in ranking.warnings if text not in ranking.unlike]
+
+
+def why_others_lost(ranking: Ranking) -> list[str]:
+    return [
+        wording.sentence(f"{plan.name}: {plan.lost_because}", capital=False)
+        for plan in ranking.candidates
+        if plan.lost_because
+    ]
+
+
+def _rivals(ranking: Ranking) -> list[CandidatePlan]:
+    return [plan for plan in costed(ranking) if plan.verdict != "fail"]
+
+
+def _winners_in_turn(crossings: Sequence[Crossing], places: Sequence[str]) -> str:
+    steps = [f"{crossing.above} from {place}" for crossing, place in zip(crossings, places, strict=True)]
+    text = f"{crossings[0].below} at first, then {', '.join(steps[:_MOST_CROSSINGS])}"
+    if len(steps) > _MOST_CROSSINGS:
+        text += f"; plan.json lists {len(steps) - _MOST_CROSSINGS} more changes"
+    return text
+
+
+def by_utilization(ranking: Ranking) -> str | None:
+    rivals = [plan for plan in _rivals(ranking) if plan.cost_by_utilization]
+    if len(rivals) < 2:
+        return None
+    crossings = ranking.winners_by_utilization
+    if not crossings:
+        # The curves never cross, so any one point tells which is lowest.
+        cheapest = min(rivals, key=lambda plan: dict(plan.cost_by_utilization)[0.5])
+        return f"{cheapest.name} is the cheapest at every utilization from 10 to 95%, with the first month's fleet."
+    places = [f"{crossing.at:.0%}" for crossing in crossings]
+    return f"The cheapest as utilization rises: {_winners_in_turn(crossings, places)}."
+
+
+def by_demand(ranking: Ranking) -> str | None:
+    rivals = _rivals(ranking)
+    if len(rivals) < 2:
+        return None
+    crossings = ranking.winners_by_demand
+    if not crossings:
+        cheapest = min(rivals, key=_cost_at_least_demand)
+        return f"{cheapest.name} is the cheapest from a hundredth of the demand to a hundred times it."
+    places = [f"{rough(crossing.at, 2)} requests/s" for crossing in crossings]
+    return f"The cheapest as demand rises: {_winners_in_turn(crossings, places)}."
+
+
+def _cost_at_least_demand(plan: CandidatePlan) -> float:
+    _, cost = plan.cost_by_demand[0]
+    return cost
+
+
+def turning_points(ranking: Ranking) -> list[str]:
+    """Lists each candidate's break-even, paybacks, commitment and overflow."""
+    texts = []
+    for plan in costed(ranking):
+        if plan.break_even:
+            texts.append(_break_even(plan, plan.break_even))
+        texts += [_payback(plan, payback) for payback in (plan.payback, plan.api_payback) if payback]
+        texts += wording.stated(_commitment(plan), _overflow(plan))
+    return texts
+
+
+def _break_even(plan: CandidatePlan, break_even: BreakEven) -> str:
+    if not break_even.mean_rate:
+        return f"{plan.name} costs more than {break_even.against} even at a hundred times the demand."
+    least_rate_tried, _ = plan.cost_by_demand[0]
+    or_less = " or less" if break_even.mean_rate == least_rate_tried else ""
+    millions = rough((break_even.output_tokens_per_month or 0) / 1e6, 2)
+    return (
+        f"{plan.name} is cheaper than {break_even.against} from about {rough(break_even.mean_rate, 2)} "
+        f"requests/s{or_less}, which is {millions} million output tokens a month."
+    )
+
+
+def _payback(plan: CandidatePlan, payback: Payback) -> str:
+    if not payback.months:
+        when = "at no time in its life"
+    elif payback.months > len(plan.months):
+        when = f"in month {payback.months}, if demand stays level after the horizon"
+    else:
+        when = f"in month {payback.months}"
+    return f"Buying {plan.name} pays back against {payback.against} {when}."
+
+
+def _commitment(plan: CandidatePlan) -> str | None:
+    deal = plan.commitment
+    if deal is None or deal.best_saving_per_month is None:
+        return None
+    return (
+        f"{plan.name} commits to {counted(deal.nodes, 'node')}. The best is {deal.best_nodes:,}, or "
+        f"{deal.best_share:.0%} of the peak, which saves {rough(deal.best_saving_per_month)} a month over none."
+    )
+
+
+def _overflow(plan: CandidatePlan) -> str | None:
+    if not plan.overflow:
+        return None
+    return f"{plan.name} sends {wording.percent(plan.overflow_share)} of its requests to {plan.overflow}."

@@ -1,0 +1,53 @@
+"""Stages on a terminal, whether they were measured or simulated."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from tokenplan.report.sections.wording import UNKNOWN, figure, level
+from tokenplan.report.terminal.console import COLOURS, say, table
+from tokenplan.scenarios.records.stages import Latencies, Latency, StageSummary
+
+
+def _p50_and_p99(latency: Latency) -> str:
+    return UNKNOWN if latency.p50 is None else f"{figure(latency.p50)}/{figure(latency.p99)}"
+
+
+def _latency_cells(part: Latencies) -> list[str]:
+    latencies = (part.ttft_ms, part.tpot_ms, part.itl_ms, part.e2e_ms)
+    return [f"{part.requests.ok}/{part.requests.sent}", *map(_p50_and_p99, latencies)]
+
+
+def _stage_row(stage: StageSummary) -> list[str]:
+    verdict = stage.verdict or UNKNOWN
+    return [
+        level(stage),
+        figure(stage.achieved_concurrency, 2),
+        *_latency_cells(stage),
+        figure(stage.requests_per_s),
+        figure(stage.output_tokens_per_s),
+        verdict if stage.valid else "invalid",
+    ]
+
+
+def show_stages(console: Console, stages: Sequence[StageSummary]) -> None:
+    """Prints a row for each stage, and below it one for each class of requests."""
+    headings = ["Load", "In\nflight", "OK/\nsent", "TTFT", "TPOT", "ITL", "E2E", "Req/s", "Out\ntok/s", "Verdict"]
+    rows = []
+    for stage in stages:
+        rows.append(_stage_row(stage))
+        rows += [[f"  {name}", "", *_latency_cells(part)] for name, part in stage.classes.items()]
+    table(console, headings, rows)
+
+
+def show_rule_verdicts(console: Console, stage: StageSummary) -> None:
+    for rule in stage.rules:
+        say(console, f"At {level(stage)}, {rule.rule}: {rule.verdict}; {rule.reason}.", COLOURS[rule.verdict])
+
+
+def stage_warnings(stages: Sequence[StageSummary], already_said: Sequence[str] = ()) -> list[str]:
+    """Returns the stages' own warnings, once for each load."""
+    texts = []
+    for stage in stages:
+        texts += [f"At {level(stage)}: {text}" for text in stage.warnings if text not in already_said]
+    return list(dict.fromkeys(texts))

@@ -1,0 +1,80 @@
+"""Puts the workbook's five sheets together."""
+
+import io
+
+import xlsxwriter
+
+from tokenplan.report.sections import decision, finance
+from tokenplan.report.workbook.inputs import write_input, write_prices
+from tokenplan.report.workbook.months import write_months
+from tokenplan.report.workbook.summary import write_bridge, write_first_month, write_horizon, write_savings
+from tokenplan.report.workbook.tabs import Tab, add_styles
+from tokenplan.schema.documents import Plan
+
+_WHOLE_STUDY = "all"  # in the column that otherwise names a candidate
+_HOW_TO_USE = (
+    "Change a yellow cell on Inputs and every cost follows.",
+    "Quantities (grey) come from the simulation, so a change of traffic or fleet, and the best commitment, "
+    "replacement dates and ranges, need `tokenplan plan` again.",
+)
+
+
+def _write_opening(tab: Tab, plan: Plan) -> None:
+    tab.add_row(plan.study, style="title")
+    tab.add_row(f"As planned: {decision.headline(plan)}")
+    for text in _HOW_TO_USE:
+        tab.add_row(text)
+    tab.add_row("")
+
+
+def _write_costs(plan: Plan, *, summary: Tab, inputs: Tab, bridge: Tab, months: Tab) -> None:
+    plans = finance.costed(plan)
+    inputs.add_headings("For", "Input", "Value", "Unit")
+    prices_by_name = write_prices(inputs, plans)
+    output_to_input = write_input(inputs, _WHOLE_STUDY, "output_to_input", plan.output_to_input, "input tokens")
+    discount_rate = None
+    if plan.discount_rate is not None:
+        discount_rate = write_input(inputs, _WHOLE_STUDY, "discount_rate", plan.discount_rate, "share a year")
+
+    candidates = write_months(months, plans, prices_by_name, discount_rate)
+
+    write_first_month(summary, candidates, plan.currency, output_to_input)
+    summary.add_row("")
+    write_horizon(summary, candidates, discount_rate)
+    baseline = next((candidate for candidate in candidates if candidate.plan.name == plan.baseline), None)
+    if plan.baseline_cost:
+        baseline_cost = write_input(inputs, _WHOLE_STUDY, "baseline_cost", plan.baseline_cost, "a month")
+        write_savings(summary, candidates, "the baseline", baseline_cost)
+    elif baseline:
+        write_savings(summary, candidates, baseline.plan.name, baseline.mean_cost)
+
+    write_bridge(bridge, candidates)
+
+
+def _write_assumptions(tab: Tab, plan: Plan) -> None:
+    tab.add_headings("For", "What", "Evidence", "As stated")
+    assumptions = [(_WHOLE_STUDY, assumption) for assumption in plan.assumptions]
+    notes = [(_WHOLE_STUDY, warning) for warning in plan.warnings]
+    for candidate in plan.candidates:
+        assumptions += [(candidate.name, assumption) for assumption in candidate.assumptions]
+        notes += [(candidate.name, text) for text in (candidate.reason, *candidate.warnings)]
+    for owner, assumption in assumptions:
+        tab.add_row(owner, [assumption.name, assumption.evidence, assumption.value], "text")
+    for owner, text in notes:
+        tab.add_row(owner, ["note", None, text], "text")
+
+
+def render_workbook(plan: Plan) -> bytes:
+    output = io.BytesIO()
+    with xlsxwriter.Workbook(output, {"in_memory": True}) as book:
+        styles = add_styles(book)
+        summary = Tab(book, styles, "Summary", widths=(34, 18))
+        inputs = Tab(book, styles, "Inputs", widths=(24, 32, 14, 26))
+        bridge = Tab(book, styles, "Bridge", widths=(30, 18))
+        months = Tab(book, styles, "Months", widths=(20, 8, 19))
+        assumptions = Tab(book, styles, "Assumptions", widths=(20, 36, 12, 90))
+        _write_opening(summary, plan)
+        if finance.costed(plan):
+            _write_costs(plan, summary=summary, inputs=inputs, bridge=bridge, months=months)
+        _write_assumptions(assumptions, plan)
+    return output.getvalue()

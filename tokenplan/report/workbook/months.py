@@ -1,0 +1,116 @@
+"""The Months sheet: a row for each candidate in each month.
+
+Its columns are the candidate, the month, the lines of the cost, four totals, and the quantities that prices multiply.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from tokenplan.report.sections import finance
+from tokenplan.report.workbook.inputs import PriceCells
+from tokenplan.report.workbook.tabs import Tab, average_of, sum_of
+from tokenplan.scenarios.records.accounts import Month
+from tokenplan.schema.documents import CandidatePlan
+from tokenplan.simulator.cost import lines
+from tokenplan.simulator.cost.arithmetic import Formula
+from tokenplan.simulator.cost.lines import Usage
+
+_MONTH_COLUMN = 1
+_FIRST_LINE_COLUMN = 2
+_TOTALS = ("cost", "cash", "signed for", "discounted cash")
+_QUANTITIES = [field.name for field in fields(Usage) if field.name != "month"]
+
+
+@dataclass(frozen=True)
+class MonthCells:
+    usage: Usage
+    lines: dict[str, Formula | None]  # None where a line has no amount
+    cost: Formula
+    cash: Formula
+    commitment: Formula
+    discounted_cash: Formula | None  # None without a discount rate
+
+
+@dataclass(frozen=True)
+class CandidateCells:
+    """Where one candidate's prices and months stand in the workbook."""
+
+    plan: CandidatePlan
+    prices: PriceCells
+    months: list[MonthCells]
+
+    @property
+    def first_month(self) -> MonthCells:
+        return self.months[0]
+
+    @property
+    def total_cost(self) -> Formula:
+        return sum_of([month.cost for month in self.months])
+
+    @property
+    def mean_cost(self) -> Formula:
+        return average_of([month.cost for month in self.months])
+
+    @property
+    def total_cash(self) -> Formula:
+        return sum_of([month.cash for month in self.months])
+
+    @property
+    def total_commitment(self) -> Formula:
+        return sum_of([month.commitment for month in self.months])
+
+    @property
+    def total_discounted_cash(self) -> Formula:
+        return sum_of([month.discounted_cash for month in self.months if month.discounted_cash])
+
+
+def _write_usage(tab: Tab, month: Month, first_column: int) -> Usage:
+    cells = {"month": tab.put(_MONTH_COLUMN, month.usage.get("month", 0), "text")}
+    for column, name in enumerate(_QUANTITIES, start=first_column):
+        cells[name] = tab.put(column, month.usage.get(name, 0), "quantity")
+    return Usage(**cells)
+
+
+def _write_month(
+    tab: Tab,
+    plan: CandidatePlan,
+    month: Month,
+    prices: PriceCells,
+    line_names: Sequence[str],
+    discount_rate: Formula | None,
+) -> MonthCells:
+    cost_column = _FIRST_LINE_COLUMN + len(line_names)
+    usage = _write_usage(tab, month, first_column=cost_column + len(_TOTALS))
+
+    amounts = lines.lines_of(prices, usage)
+    line_cells = []
+    cells_with_amounts = {}
+    for column, name in enumerate(line_names, start=_FIRST_LINE_COLUMN):
+        amount = amounts.get(name)
+        cell = tab.put(column, amount or finance.line_cell(plan, name))
+        line_cells.append(cell)
+        cells_with_amounts[name] = cell if amount else None
+
+    cost = tab.put(cost_column, sum_of(line_cells))
+    cash = tab.put(cost_column + 1, lines.cash_of(prices, usage, cells_with_amounts))
+    commitment = tab.put(cost_column + 2, lines.commitment_of(prices, usage))
+    discounted_cash = None
+    if discount_rate is not None:
+        years_from_start = (usage.month - 1) / 12
+        discounted_cash = tab.put(cost_column + 3, cash / (1 + discount_rate) ** years_from_start)
+    tab.add_row(plan.name)
+    return MonthCells(usage, cells_with_amounts, cost, cash, commitment, discounted_cash)
+
+
+def write_months(
+    tab: Tab, plans: Sequence[CandidatePlan], prices_by_name: dict[str, PriceCells], discount_rate: Formula | None
+) -> list[CandidateCells]:
+    line_names = finance.line_names(plans)
+    quantities = [name.replace("_", " ") for name in _QUANTITIES]
+    tab.add_headings("Candidate", "Month", *line_names, *_TOTALS, *quantities)
+    candidates = []
+    for plan in plans:
+        prices = prices_by_name[plan.name]
+        months = [_write_month(tab, plan, month, prices, line_names, discount_rate) for month in plan.months]
+        candidates.append(CandidateCells(plan, prices, months))
+    return candidates

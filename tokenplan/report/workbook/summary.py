@@ -1,0 +1,119 @@
+"""The Summary and Bridge sheets, which have a column for each candidate."""
+
+from collections.abc import Sequence
+
+from tokenplan.report.sections import finance, wording
+from tokenplan.report.workbook.months import CandidateCells
+from tokenplan.report.workbook.tabs import Content, Tab, column_sums, least_of, sum_of
+from tokenplan.simulator.cost import lines
+from tokenplan.simulator.cost.arithmetic import Formula
+from tokenplan.simulator.cost.bridge import LEVELS, STEPS, bridge_of
+
+
+def _names(candidates: Sequence[CandidateCells]) -> list[str]:
+    return [candidate.plan.name for candidate in candidates]
+
+
+def _first_month_line(candidate: CandidateCells, name: str) -> Content:
+    return candidate.first_month.lines[name] or finance.line_cell(candidate.plan, name)
+
+
+def write_first_month(
+    tab: Tab, candidates: Sequence[CandidateCells], currency: str | None, output_to_input: Formula
+) -> None:
+    tab.add_row(f"{currency or 'Cost'}, first month", _names(candidates), "heading")
+    tab.add_row("verdict", [candidate.plan.verdict for candidate in candidates])
+    tab.add_row("evidence", [wording.evidence(candidate.plan) for candidate in candidates])
+    line_rows = []
+    for name in candidates[0].first_month.lines:
+        line_rows.append(tab.add_row(name, [_first_month_line(candidate, name) for candidate in candidates]))
+    costs = tab.add_row("cost a month", column_sums(line_rows), "total")
+
+    per_m_output = []
+    split_per_m_output = []
+    per_k_requests = []
+    for cost, candidate in zip(costs, candidates, strict=True):
+        usage = candidate.first_month.usage
+        per_m_output.append(cost / usage.output_tokens * 1e6)
+        split_per_m_output.append(cost / (usage.output_tokens + usage.input_tokens / output_to_input) * 1e6)
+        per_k_requests.append(cost / usage.requests * 1000)
+    tab.add_row("per million output tokens", per_m_output, "price")
+    split_cells = tab.add_row("split: per million output", split_per_m_output, "price")
+    tab.add_row("split: per million input", [cell / output_to_input for cell in split_cells], "price")
+    tab.add_row("per thousand requests", per_k_requests, "price")
+
+
+def _write_mean_costs(tab: Tab, candidates: Sequence[CandidateCells]) -> None:
+    means = tab.add_row("mean cost a month", [candidate.mean_cost for candidate in candidates])
+    # Candidates that fail are ranked last, so the others' cells lie side by side from the first column.
+    rivals = [mean for mean, candidate in zip(means, candidates, strict=True) if candidate.plan.verdict != "fail"]
+    if rivals:
+        cheapest = least_of(rivals)
+        tab.add_row("above the cheapest", [mean - cheapest for mean in rivals])
+
+
+def _write_year(tab: Tab, candidates: Sequence[CandidateCells], year: int, first_month: int) -> None:
+    cash = []
+    cost_of_leaving = []
+    for candidate in candidates:
+        months = candidate.months[first_month : first_month + 12]
+        cash.append(sum_of([month.cash for month in months]))
+        cost_of_leaving.append(lines.cost_of_leaving(candidate.prices, months[-1].usage))
+    tab.add_row(f"year {year}: cash", cash)
+    tab.add_row(f"year {year}: to leave at its end", cost_of_leaving)
+
+
+def write_horizon(tab: Tab, candidates: Sequence[CandidateCells], discount_rate: Formula | None) -> None:
+    horizon_months = len(candidates[0].months)
+    tab.add_row(f"Over {horizon_months} months", _names(candidates), "heading")
+    _write_mean_costs(tab, candidates)
+    up_front = [lines.paid_ahead(candidate.prices, candidate.first_month.usage) for candidate in candidates]
+    tab.add_row("up front", up_front)
+    for year, first_month in enumerate(range(0, horizon_months, 12), start=1):
+        _write_year(tab, candidates, year, first_month)
+
+    owed = [lines.owed_from_the_start(candidate.prices, candidate.first_month.usage) for candidate in candidates]
+    value_left = [lines.value_left(candidate.prices, candidate.months[-1].usage) for candidate in candidates]
+    tab.add_row("total cash", [candidate.total_cash for candidate in candidates])
+    tab.add_row("owed from the start", owed)
+    tab.add_row("total commitment", [candidate.total_commitment for candidate in candidates])
+    value_left_cells = tab.add_row("value left at the end", value_left)
+    if discount_rate is not None:
+        discount_at_end = (1 + discount_rate) ** (horizon_months / 12)
+        present_costs = [
+            candidate.total_discounted_cash - left / discount_at_end
+            for candidate, left in zip(candidates, value_left_cells, strict=True)
+        ]
+        tab.add_row("NPV of the cost", present_costs)
+
+
+def write_savings(tab: Tab, candidates: Sequence[CandidateCells], against: str, monthly_baseline: Formula) -> None:
+    savings = [monthly_baseline * len(candidate.months) - candidate.total_cost for candidate in candidates]
+    tab.add_row(f"saved against {against}", savings)
+
+
+def _bridge_prices(candidate: CandidateCells, replicas: dict[str, Formula]) -> dict[str, Formula]:
+    """Returns each step of a candidate's bridge, per million output tokens."""
+    month = candidate.first_month
+    steps = bridge_of(candidate.prices, month.usage, replicas, month.cost)
+    return {name: cost / month.usage.output_tokens * 1e6 for name, cost in steps.items()}
+
+
+def write_bridge(tab: Tab, candidates: Sequence[CandidateCells]) -> None:
+    tab.add_headings("Replicas reached, on average", *_names(candidates))
+    replica_rows = {}
+    for level in LEVELS:
+        replicas = [candidate.plan.bridge_replicas.get(level) for candidate in candidates]
+        replica_rows[level] = tab.add_row(level, replicas, "quantity")
+    bridges = []
+    for column, candidate in enumerate(candidates):
+        replica_cells = {level: row[column] for level, row in replica_rows.items()}
+        bridges.append(_bridge_prices(candidate, replica_cells))
+
+    tab.add_row("")
+    tab.add_row("Per million output tokens", _names(candidates), "heading")
+    step_rows = []
+    for name in STEPS:
+        if any(name in bridge for bridge in bridges):
+            step_rows.append(tab.add_row(name, [bridge.get(name) for bridge in bridges], "price"))
+    tab.add_row("total", column_sums(step_rows), "price")
