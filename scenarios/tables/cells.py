@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.tables.builder import shown
-from tokenplan.scenarios.tables.dates import in_utc, read_dates
+from tokenplan.scenarios.tables.dates import read_dates
+from tokenplan.scenarios.tables.local_times import in_utc
 from tokenplan.scenarios.tables.reader import Table, plain_name
 from tokenplan.scenarios.tables.table_file import TableOptions, setting
 

@@ -162,6 +162,38 @@ def test_a_doubt_names_the_setting_that_decides_it(read, cells, doubt, settings,
     assert read(content, **settings)[0].starts_s[-1] == span_s
 
 
+@pytest.mark.parametrize(
+    ("written", "utc_hour"),
+    [
+        ("13 March 2026 10:00 PST", 18),
+        ("Mar 13th, 2026 10:00 (PST)", 18),
+        ("13.03.26 10:00 Uhr MEZ", 9),
+        ("Fri Mar 13 2026 10:00:00 GMT+0100 (Central European Time)", 9),
+        ("13 marzo 2026 10 pm", 22),
+        ("2026/03/13 11:00 aest", 1),
+    ],
+)
+def test_a_written_zone_is_applied(read, written, utc_hour):
+    log, _ = read(f"time;isl;osl\n{written};5;5\n")
+    assert log.first_s == epoch(datetime(2026, 3, 13, utc_hour))
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["13 Mar 2026 10:00 XYZT", "13 Mar 2026 10:00 (XYZT)", "13 Mar 2026 10:00 MON", "Mar 13 10:00", "13/03/2026 10:00"],
+)
+def test_no_part_of_a_time_is_guessed_or_dropped(read, written):
+    with pytest.raises(InputError, match="not a valid time"):
+        read(f"time;isl;osl\n{written};5;5\n", dates="month-first")
+
+
+def test_an_abbreviation_of_several_zones_is_decided_by_the_setting(read):
+    content = "time;isl;osl\n13 Mar 2026 10:00 CST;5;5\n"
+    assert "CST in log names several zones" in read(content)[1].warnings[0]
+    log, table = read(content, time_zone="Asia/Shanghai")
+    assert (log.first_s, table.warnings) == (epoch(datetime(2026, 3, 13, 2)), [])
+
+
 def test_days_that_run_on_show_which_figure_is_the_day(read):
     log, table = read("time,isl,osl\n01/02/2026 10:00,5,5\n02/02/2026 10:00,5,5\n")
     assert log.starts_s[-1] == 86400
