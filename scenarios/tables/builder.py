@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,16 +31,20 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?]|#+)")
 
 
 def plain_name(header: str) -> str:
+    """Returns a header in lower case, without spaces and signs."""
     return re.sub(r"[\W_]", "", header.lower().replace("µ", "u").replace("μ", "u"))
 
 
 def shown(text: str) -> str:
-    """A user's text, short and safe to print."""
+    """Returns a user's text, short and safe to print."""
     return "".join(letter if letter.isprintable() else "?" for letter in text[:60])
 
 
 def listed(headers: Sequence[str]) -> str:
-    return ", ".join(f'"{shown(header)}"' for header in headers[:12]) + ", ..." * (len(headers) > 12)
+    names = [f'"{shown(header)}"' for header in headers[:12]]
+    if len(headers) > 12:
+        names.append("...")
+    return ", ".join(names)
 
 
 def place(path: Path, unit: str, line: int) -> str:
@@ -47,21 +52,45 @@ def place(path: Path, unit: str, line: int) -> str:
 
 
 def _matches(row: Row, wanted: Columns) -> dict[str, list[int]]:
-    """Where each column stands. A whole name comes before the end of a nested one, like usage.prompt_tokens."""
-    by_depth: dict[tuple[int, str], list[int]] = {}
+    """Returns where each column stands. A whole name comes before the end of a nested one, like usage.prompt_tokens."""
+    as_written: dict[str, list[int]] = {}
+    by_depth: dict[int, dict[str, list[int]]] = {}  # by the number of leading parts that the name leaves out
     for at, header in enumerate(row):
+        as_written.setdefault(header.strip(), []).append(at)
         parts = header.split(".")[-8:]
-        by_depth.setdefault((-1, header.strip()), []).append(at)
         for depth in range(len(parts)):
-            by_depth.setdefault((depth, plain_name(".".join(parts[depth:]))), []).append(at)
-    depths, found = sorted({depth for depth, _ in by_depth if depth >= 0}), {}
-    for column, aliases in wanted.items():
+            name = plain_name(".".join(parts[depth:]))
+            by_depth.setdefault(depth, {}).setdefault(name, []).append(at)
+
+    def places_of(aliases: Sequence[str]) -> list[int]:
         # One name alone may be the user's choice between headers that differ only in their signs.
-        keys = [(-1, aliases[0])] * (len(aliases) == 1)
-        keys += [(depth, name) for depth in depths for name in map(plain_name, aliases) if name]
-        if places := next((by_depth[key] for key in keys if key in by_depth), None):
-            found[column] = places
-    return found
+        if len(aliases) == 1 and aliases[0] in as_written:
+            return as_written[aliases[0]]
+        for depth in sorted(by_depth):
+            for name in map(plain_name, aliases):
+                if name and name in by_depth[depth]:
+                    return by_depth[depth][name]
+        return []
+
+    places = {column: places_of(aliases) for column, aliases in wanted.items()}
+    return {column: indices for column, indices in places.items() if indices}
+
+
+class _HeaderMerit(NamedTuple):
+    """How much a row looks like the header. The fields are in order of weight."""
+
+    needed_columns: int
+    wanted_columns: int
+    is_wordy: bool
+    filled_cells: int
+
+
+def _first_filled(row: Row) -> tuple[int, str]:
+    """Returns the place and the text of the first cell that is not blank."""
+    for at, cell in enumerate(row):
+        if text := cell.strip():
+            return at, text
+    return 0, ""
 
 
 @dataclass
@@ -75,7 +104,7 @@ class Builder:
     unit: str = "line"
     origin: str = ""  # the delimiter, or the name of a format whose numbers have types
     header: Row = ()
-    places: dict[str, int] = field(default_factory=dict)
+    places: dict[str, int] = field(default_factory=dict)  # of each wanted column in the header
     lines: "array[int]" = field(default_factory=lambda: array("i"))
     chunks: dict[str, list[pa.Array]] = field(default_factory=dict)
     skips: Skips = field(default_factory=Skips)
@@ -83,34 +112,39 @@ class Builder:
     _kept_bytes: int = 0
 
     def find_header(self, candidates: Sequence[tuple[int, Row]]) -> int:
-        """The index of the row that names most columns. Each comes with its line."""
+        """Adopts the row that names most columns, and returns its index. Each candidate comes with its line."""
         wanted = {**self.columns, **self.optional}
         if any(len(row) > MAX_COLUMNS for _, row in candidates):
             raise InputError(f"{self.path}: has more than the limit of {MAX_COLUMNS:,} columns")
         candidates = candidates or [(1, [])]
-        found = [_matches(row, wanted) for _, row in candidates]
-
-        def merit(index: int) -> tuple[int, int, int, int]:
-            names = [cell.strip() for cell in candidates[index][1] if cell.strip()]
-            is_wordy = len(names) > 1 and not any(name[0].isdigit() for name in names)
-            return len(found[index].keys() & self.columns.keys()), len(found[index]), is_wordy, len(names)
-
-        best = max(range(len(candidates)), key=merit)
+        matches = [_matches(row, wanted) for _, row in candidates]
+        best = max(range(len(candidates)), key=lambda index: self._merit(candidates[index][1], matches[index]))
         line, row = candidates[best]
-        if not found[best] or self.columns.keys() - found[best].keys():
-            aliases = next((aliases for column, aliases in wanted.items() if column not in found[best]), ())
+        matched = matches[best]
+        if not matched or self.columns.keys() - matched.keys():
+            missing = next((aliases for column, aliases in wanted.items() if column not in matched), ())
+            names = " or ".join(missing[:3])
             # Unless it is known to be a header, the row may be data, and hold a secret.
-            has = f"; it has {listed(row)}" if found[best] or (self.origin.isalpha() and len(candidates) == 1) else ""
-            names = " or ".join(aliases[:3])
+            is_a_header = matched or (self.origin.isalpha() and len(candidates) == 1)
+            has = f"; it has {listed(row)}" if is_a_header else ""
             raise InputError(f"{self.path}: expected a table with a column named {names}{has}{self.hint}")
-        for column, places in found[best].items():
+        for column, places in matched.items():
             if len(places) > 1:
                 names = listed([row[at] for at in places])
                 raise InputError(f"{place(self.path, self.unit, line)}: two columns hold {column}, {names}; keep one")
         self.header = [cell.strip() for cell in row]
-        self.places = {column: places[0] for column, places in found[best].items()}
+        self.places = {column: places[0] for column, places in matched.items()}
         self.chunks = {column: [] for column in self.places}
         return best
+
+    def _merit(self, row: Row, matched: Collection[str]) -> _HeaderMerit:
+        names = [cell.strip() for cell in row if cell.strip()]
+        return _HeaderMerit(
+            needed_columns=len(self.columns.keys() & matched),
+            wanted_columns=len(matched),
+            is_wordy=len(names) > 1 and not any(name[0].isdigit() for name in names),
+            filled_cells=len(names),
+        )
 
     def fault(self, line: int, problem: str) -> None:
         message = f"{place(self.path, self.unit, line)}: {problem}"
@@ -121,16 +155,17 @@ class Builder:
             raise InputError(f"{self.skips.first_fault}, as in most rows")
 
     def _is_units(self, row: Row) -> bool:
-        """Only units that the header states too, since another would change the meaning."""
-        pairs = [
-            (plain_name(row[at]), re.findall("[a-z]+", self.header[at].lower()))
-            for at in self.places.values()
-            if at < len(row)
-        ]
-        return any(unit for unit, _ in pairs) and all(not unit or unit in words[1:][-1:] for unit, words in pairs)
+        """Whether the row only repeats the units that end the headers. Another unit would change the meaning."""
+        units = {at: plain_name(row[at]) for at in self.places.values() if at < len(row)}
+        for at, unit in units.items():
+            words = re.findall("[a-z]+", self.header[at].lower())
+            if unit and (len(words) < 2 or unit != words[-1]):
+                return False
+        return any(units.values())
 
     def _is_data(self, line: int, row: Row) -> bool:
-        at, first = next(((at, cell.strip()) for at, cell in enumerate(row) if cell.strip()), (0, ""))
+        """Whether the row holds data. One that does not is counted as skipped, unless it is only layout."""
+        at, first = _first_filled(row)
         if not first or (_IS_RULE(first) and all(_IS_RULE(cell.strip()) for cell in row if cell.strip())):
             return False
         if first in self.header and [cell.strip() for cell in row] == self.header:
@@ -152,10 +187,12 @@ class Builder:
         return False
 
     def sift(self, rows: Iterable[tuple[int, Row]]) -> tuple[NDArray[np.int64], list[pa.Array]]:
-        """The lines and the wanted cells of those rows that hold data."""
+        """Returns the lines and the wanted columns of those rows that hold data."""
         kept = [(line, row) for line, row in rows if self._is_data(line, row)]
-        cells = ([row[at] if at < len(row) else "" for _, row in kept] for at in self.places.values())
-        return np.array([line for line, _ in kept], np.int64), [pa.array(texts, pa.string()) for texts in cells]
+        columns = []
+        for at in self.places.values():
+            columns.append(pa.array([row[at] if at < len(row) else "" for _, row in kept], pa.string()))
+        return np.array([line for line, _ in kept], np.int64), columns
 
     def check_rows(self, count: int) -> None:
         if count > MAX_ROWS:

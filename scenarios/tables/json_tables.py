@@ -21,13 +21,15 @@ _BETWEEN = re.compile(r"(?:\s|(?:#|//)[^\n]*)*+")
 
 
 def _is_lines(block: bytes) -> bool:
+    """Whether at least half of the first lines are each an object, and they do not open one document."""
     lines = [line for line in block.split(b"\n", 20)[:20] if line.strip() and not line.startswith((b"#", b"//"))]
-    is_document = len(lines) < 2 or lines[0].strip() == b"{" or lines[0].lstrip().startswith(b"[")
-    return (
-        not is_document
-        and not lines[0].rstrip().endswith(b"[")
-        and 2 * sum(map(bool, map(as_object, lines))) >= len(lines)
-    )
+    if len(lines) < 2:
+        return False
+    first = lines[0].strip()
+    if first == b"{" or first.startswith(b"[") or first.endswith(b"["):
+        return False
+    objects = [line for line in lines if as_object(line)]
+    return 2 * len(objects) >= len(lines)
 
 
 def is_json(block: bytes) -> bool:
@@ -44,12 +46,14 @@ def _leaves(record: dict[str, Any], at: Keys = ()) -> Iterator[Keys]:
 
 def _read_lines(builder: Builder, first: bytes, rest: Iterator[bytes]) -> None:
     lines = first.split(b"\n")
-    sample = list(filter(None, map(as_object, lines[:_SAMPLE] + lines[_SAMPLE :: len(lines) // _SAMPLE + 1])))
+    spread_out = lines[_SAMPLE :: len(lines) // _SAMPLE + 1]
+    sample = [record for record in map(as_object, lines[:_SAMPLE] + spread_out) if record]
     paths = list(dict.fromkeys(path for record in sample for path in _leaves(record)))
     parents = {path[:depth] for path in paths for depth in range(1, len(path))}
     paths = sorted((path for path in paths if path not in parents), key=len)[:MAX_COLUMNS]
     builder.find_header([(1, [".".join(path) for path in paths])])
-    reader, line = LineReader(builder, [paths[at] for at in builder.places.values()], sample), 1
+    reader = LineReader(builder, [paths[at] for at in builder.places.values()], sample)
+    line = 1
     for block in chain([first], rest):
         builder.check_rows(line)
         line += reader.read(block, line)
@@ -60,7 +64,7 @@ def _all_are(kind: type, values: Any) -> bool:
 
 
 def _side_by_side(builder: Builder, series: list[tuple[str, Any]]) -> list[dict[str, Any]]:
-    """A record for each time, with a column for each series of (time, value) pairs."""
+    """Returns a record for each time, with a column for each series of (time, value) pairs."""
     rows: dict[Any, dict[str, Any]] = {}
     for name, points in series:
         for moment, value in points:
@@ -68,67 +72,108 @@ def _side_by_side(builder: Builder, series: list[tuple[str, Any]]) -> list[dict[
     if len(rows) * len(series) > _MOST_POINTS:
         raise InputError(f"{builder.path}: beyond the limit of {_MOST_POINTS:,} points; add the series up in the query")
     records = list(rows.values())
-    return [dict.fromkeys(["time", *(name for name, _ in series)]) | record for record in records[:1]] + records[1:]
+    if records:  # the header comes from a sample, so the first record names every series
+        records[0] = dict.fromkeys(["time", *(name for name, _ in series)]) | records[0]
+    return records
 
 
 def _series_name(labels: dict[str, str]) -> str:
+    """Returns the name as Prometheus writes it, without the quotes."""
+    name = labels.get("__name__", "")
     others = ",".join(f"{key}={value}" for key, value in labels.items() if key != "__name__")
-    return re.sub(r'["\\]', "", labels.get("__name__", "") + (f"{{{others}}}" if others else "")) or "value"
+    if others:
+        name += "{" + others + "}"
+    return re.sub(r'["\\]', "", name) or "value"
+
+
+def _all_have(keys: set[str], items: list[Any]) -> bool:
+    return all(isinstance(item, dict) and keys <= item.keys() for item in items)
+
+
+def _records_of_list(builder: Builder, items: list[Any]) -> list[Any]:
+    if _all_are(list, items):  # a header and its rows
+        return [dict(zip(map(str, items[0]), row, strict=False)) for row in items[1:]]
+    if not any(isinstance(item, dict) for item in items):
+        return []
+    if _all_have({"metric", "values"}, items):
+        builder.origin = "Prometheus"
+        return _side_by_side(builder, [(_series_name(item["metric"]), item["values"]) for item in items])
+    if _all_have({"Label", "Timestamps", "Values"}, items):  # CloudWatch
+        series = [(str(item["Label"]), zip(item["Timestamps"], item["Values"], strict=True)) for item in items]
+        return _side_by_side(builder, series)
+    return items
+
+
+def _as_columns(block: dict[str, Any]) -> dict[str, list[Any]] | None:
+    """Returns the columns of an object that holds nothing else: each a list, or an object by row number."""
+    if len(block) < 2:
+        return None
+    if all(isinstance(item, dict) and "0" in item for item in block.values()):
+        return {key: list(item.values()) for key, item in block.items()}
+    if all(isinstance(item, list) and not _all_are(dict, item) for item in block.values()):
+        return block
+    return None
 
 
 def _records(builder: Builder, value: Any, depth: int = 0) -> list[Any]:
-    """The table in a document: its longest list of records, or its columns."""
-    if _all_are(list, value):
-        return [dict(zip(map(str, value[0]), row, strict=False)) for row in value[1:]]
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        if _all_are(dict, value) and all({"metric", "values"} <= one.keys() for one in value):
-            builder.origin = "Prometheus"
-            return _side_by_side(builder, [(_series_name(one["metric"]), one["values"]) for one in value])
-        if _all_are(dict, value) and all({"Label", "Timestamps", "Values"} <= one.keys() for one in value):
-            pairs = [(str(one["Label"]), zip(one["Timestamps"], one["Values"], strict=True)) for one in value]
-            return _side_by_side(builder, pairs)
-        return value
+    """Returns the table in a document: its longest list of records, or its columns."""
+    if isinstance(value, list):
+        return _records_of_list(builder, value)
     if not isinstance(value, dict) or depth > MAX_DEPTH:
         return []
     if value.get("resultType") in ("vector", "scalar") or value.get("result") == []:
         raise InputError(f"{builder.path}: holds no range of Prometheus values; save the answer of query_range")
     if _all_are(str, value.get("columns")) and _all_are(list, value.get("data")):
-        return _records(builder, [value["columns"], *value["data"]])
-    columns = {key: item for key, item in value.items() if isinstance(item, list) and not _all_are(dict, item)}
-    if len(value) > 1 and all(isinstance(item, dict) and "0" in item for item in value.values()):
-        columns = {key: list(item.values()) for key, item in value.items()}
-    if len(columns) == len(value) > 1:
+        return _records_of_list(builder, [value["columns"], *value["data"]])
+    if columns := _as_columns(value):
         return [dict(zip(columns, row, strict=True)) for row in zip_longest(*columns.values())]
     return max((_records(builder, item, depth + 1) for item in value.values()), key=len, default=[])
 
 
+def _past_comments(text: str, at: int) -> int:
+    between = _BETWEEN.match(text, at)
+    return between.end() if between else at
+
+
 def _documents(builder: Builder, text: str) -> list[Any]:
-    """jq prints one after another."""
-    documents, at, decode = [], 0, json.JSONDecoder().raw_decode
-    try:
-        while (between := _BETWEEN.match(text, at)) and between.end() < len(text):
-            document, at = decode(text, between.end())
-            documents.append(document)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{builder.path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    """Returns every JSON value in the text, since jq prints one after another."""
+    decoder = json.JSONDecoder()
+    documents = []
+    at = _past_comments(text, 0)
+    while at < len(text):
+        try:
+            document, end = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{builder.path}:{error.lineno}: not valid JSON: {error.msg}") from None
+        documents.append(document)
+        at = _past_comments(text, end)
+    return documents
+
+
+def _records_of_documents(builder: Builder, documents: list[Any]) -> list[Any]:
+    if len(documents) != 1:
+        return documents
+    [document] = documents
+    if records := _records(builder, document):
+        return records
+    if isinstance(document, dict):
+        # The blocks of a lone object are a report's sections, and no columns.
+        return [{key: value for key, value in document.items() if not isinstance(value, dict)}]
     return documents
 
 
 def read_json(builder: Builder, first: bytes, rest: Iterator[bytes]) -> None:
     builder.origin = "JSON"
     if _is_lines(first):
-        return _read_lines(builder, first, rest)
+        _read_lines(builder, first, rest)
+        return
     text = joined(builder.path, chain([first], rest), "one JSON document; save it as JSON Lines").decode()
     builder.unit = "record"
     try:
-        documents = _documents(builder, text)
-        records = (_records(builder, documents[0]) if len(documents) == 1 else []) or documents
-        if records is documents and len(records) == 1 and isinstance(lone := records[0], dict):
-            # The blocks of a lone object are a report's sections, and no columns.
-            records = [{key: value for key, value in lone.items() if not isinstance(value, dict)}]
+        records = _records_of_documents(builder, _documents(builder, text))
         lines = msgspec.json.Encoder().encode_lines(records)
     except RecursionError:
         raise InputError(f"{builder.path}: nested too deeply to be a table") from None
     except (TypeError, ValueError, AttributeError):
         raise InputError(f"{builder.path}: its values are not laid out as a table or as series over time") from None
-    return _read_lines(builder, lines, iter(()))
+    _read_lines(builder, lines, iter(()))

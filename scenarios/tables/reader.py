@@ -19,6 +19,9 @@ from tokenplan.scenarios.tables.skips import Skips
 
 __all__ = ["Columns", "Table", "plain_name", "read_table"]
 
+_PARQUET = b"PAR1\x15"
+_ZIP = b"PK\x03\x04"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -36,32 +39,47 @@ class Table:
         return list(self.cells[column].to_pylist())
 
     def error(self, row: int, column: str, problem: str) -> InputError:
-        where, cell = place(self.path, self.unit, self.lines[row]), self.cells[column][row].as_py()
+        where = place(self.path, self.unit, self.lines[row])
+        cell = self.cells[column][row].as_py()
         return InputError(f'{where}: {shown(self.headers[column])} is "{shown(cell[:40])}", {problem}')
 
     @property
     def warnings(self) -> list[str]:
-        """Complete once the cells have been read."""
+        """The list is complete only once the cells have been read."""
         return self.doubts + self.skips.notes(self.path.name, self.unit)
 
 
-def _fill(builder: Builder, sheet: str | None) -> None:
-    path, pieces = builder.path, read_pieces(builder.path)
-    first = next(pieces, b"")
-    if first.startswith((b"PAR1\x15", b"PK\x03\x04")):
-        from tokenplan.scenarios.tables import packed as table_packed
+def _is_unpacked_parquet(path: Path) -> bool:
+    """Whether Arrow can seek in the file itself, which it cannot in a pipe or a gzipped file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
 
-        if first.startswith(b"PK"):
-            return table_packed.read_workbook(builder, joined(path, chain([first], pieces), "a workbook"), sheet)
-        if path.is_file():
-            with path.open("rb") as file:
-                if file.read(4) == b"PAR1":
-                    return table_packed.read_parquet(builder, path)
-        return table_packed.read_parquet(builder, joined(path, chain([first], pieces), "gzipped Parquet; unpack it"))
+
+def _fill(builder: Builder, sheet: str | None) -> None:
+    """Hands the file to the reader that its first bytes call for."""
+    path = builder.path
+    pieces = read_pieces(path)
+    first = next(pieces, b"")
+    if first.startswith((_PARQUET, _ZIP)):
+        from tokenplan.scenarios.tables import packed  # its libraries are slow to load
+
+        if first.startswith(_ZIP):
+            packed.read_workbook(builder, joined(path, chain([first], pieces), "a workbook"), sheet)
+        elif _is_unpacked_parquet(path):
+            packed.read_parquet(builder, path)
+        else:
+            packed.read_parquet(builder, joined(path, chain([first], pieces), "gzipped Parquet; unpack it"))
+        return
     blocks = line_blocks(path, first, pieces)
-    if not (block := next(blocks, b"")).strip():
+    block = next(blocks, b"")
+    if not block.strip():
         raise InputError(f"{path}: is empty")
-    return (read_json if is_json(block) else read_csv)(builder, block, blocks)
+    if is_json(block):
+        read_json(builder, block, blocks)
+    else:
+        read_csv(builder, block, blocks)
 
 
 def read_table(
@@ -79,17 +97,18 @@ def read_table(
     A broken row is refused, or if `lenient` counted in `skips`. Of a bulky column that is `sampled`, a large file
     gives the first rows alone. `hint` ends the message for a missing column.
     """
-    _fill(builder := Builder(path, columns, optional or {}, lenient, sampled, hint), sheet)
+    builder = Builder(path, columns, optional or {}, lenient, sampled, hint)
+    _fill(builder, sheet)
     if not builder.lines:
         raise InputError(builder.skips.first_fault or f"{path}: has a header but no rows")
     return Table(
         path,
-        {column: builder.header[at] for column, at in builder.places.items()},
-        builder.lines,
-        {column: pa.chunked_array(chunks, pa.string()) for column, chunks in builder.chunks.items()},
-        [name for at, name in enumerate(builder.header) if name and at not in builder.places.values()],
-        builder.unit,
-        builder.origin,
-        builder.skips,
-        builder.notes,
+        headers={column: builder.header[at] for column, at in builder.places.items()},
+        lines=builder.lines,
+        cells={column: pa.chunked_array(chunks, pa.string()) for column, chunks in builder.chunks.items()},
+        others=[name for at, name in enumerate(builder.header) if name and at not in builder.places.values()],
+        unit=builder.unit,
+        origin=builder.origin,
+        skips=builder.skips,
+        doubts=builder.notes,
     )

@@ -24,13 +24,17 @@ class Skips:
         skipped = self.by_reason.setdefault(reason, SkippedRows(reason))
         skipped.count += len(lines)
         skipped.lines = sorted([*skipped.lines, *lines[:SHOWN]])[:SHOWN]
-        self.faulty += len(lines) * bool(fault)
+        if fault:
+            self.faulty += len(lines)
         self.first_fault = self.first_fault or fault
 
     def notes(self, name: str, unit: str) -> list[str]:
         notes = []
-        for one in self.by_reason.values():
-            more = f" and {one.count - len(one.lines):,} more" if one.count > len(one.lines) else ""
-            rows, units = ("1 row", unit) if one.count == 1 else (f"{one.count:,} rows", f"{unit}s")
-            notes.append(f"Skipped {rows} of {name} ({one.reason}): {units} {', '.join(map(str, one.lines))}{more}.")
+        for skipped in self.by_reason.values():
+            rows = "1 row" if skipped.count == 1 else f"{skipped.count:,} rows"
+            units = unit if skipped.count == 1 else f"{unit}s"
+            lines = ", ".join(map(str, skipped.lines))
+            if skipped.count > len(skipped.lines):
+                lines += f" and {skipped.count - len(skipped.lines):,} more"
+            notes.append(f"Skipped {rows} of {name} ({skipped.reason}): {units} {lines}.")
         return notes

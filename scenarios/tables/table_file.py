@@ -10,14 +10,21 @@ from pydantic import AfterValidator, BeforeValidator, SerializerFunctionWrapHand
 from tokenplan.scenarios import units
 from tokenplan.scenarios.files.settings import FilePath, Name, Settings
 
-_Word = BeforeValidator(lambda given: "-".join(str(given).lower().replace("_", " ").split()))
+
+def _hyphenated(given: object) -> str:
+    """Reads "Day first" and "day_first" as "day-first"."""
+    return "-".join(str(given).lower().replace("_", " ").split())
+
+
+_Word = BeforeValidator(_hyphenated)
 
 
 def _zone(name: str) -> str:
     known = {zone.lower(): zone for zone in available_timezones() - {"localtime", "Factory"}}
     if name.lower() not in known:
         close = difflib.get_close_matches(name.lower(), known, n=1)
-        raise ValueError(f'"{name}" is not a time zone; write it like {known[close[0]] if close else "Europe/Berlin"}')
+        example = known[close[0]] if close else "Europe/Berlin"
+        raise ValueError(f'"{name}" is not a time zone; write it like {example}')
     return known[name.lower()]
 
 
@@ -29,7 +36,7 @@ class Headers(Settings):
 
 
 class TableOptions(Settings):
-    """What is left out is found from the file, if it can be."""
+    """How to read a table. What is left out is found from the file, if it can be."""
 
     columns: Headers = Headers()
     time_unit: Annotated[Literal["ns", "us", "ms", "s", "min", "h", "d"], _Word] | None = None
@@ -60,6 +67,7 @@ class TableFile(TableOptions):
 
 
 def setting(key: str, *choices: str) -> str:
-    """How a message names the setting that decides a doubt."""
-    flag = "--" + (f"{key.partition('.')[2]}-column" if "." in key else key).replace("_", "-")
-    return f"{key}{': ' * bool(choices)}{' or '.join(choices)} ({flag} for `tokenplan trace`)"
+    """Returns how a message names the setting that decides a doubt, with its flag."""
+    flag = key.partition(".")[2] + "-column" if "." in key else key
+    written = f"{key}: {' or '.join(choices)}" if choices else key
+    return f"{written} (--{flag.replace('_', '-')} for `tokenplan trace`)"

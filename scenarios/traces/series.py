@@ -35,18 +35,21 @@ class Series:
 
 
 def binned(arrivals_s: Floats, step_s: float) -> tuple[Floats, Floats]:
-    """The edges of each slice, and its rate. A last partial slice joins its neighbour."""
+    """Returns the edges of each slice, and its rate. A last partial slice joins its neighbour."""
     edges_s = np.append(np.arange(max(arrivals_s[-1] // step_s, 1)) * step_s, arrivals_s[-1])
-    return edges_s, np.diff(np.searchsorted(arrivals_s, edges_s[:-1]), append=len(arrivals_s)) / np.diff(edges_s)
+    counts = np.diff(np.searchsorted(arrivals_s, edges_s[:-1]), append=len(arrivals_s))
+    return edges_s, counts / np.diff(edges_s)
 
 
 def silence(name: str, arrivals_s: Floats) -> list[str]:
-    """A long pause in a log that is busy on both sides may be a hole in it."""
+    """Warns of a long pause in a log that is busy on both sides, since that may be a hole in it."""
     if len(arrivals_s) < 3:
         return []
     at = int(np.diff(arrivals_s).argmax())
-    before, after = arrivals_s[max(at - 100, 0) : at + 1], arrivals_s[at + 1 : at + 102]
-    pause_s, around_s = after[0] - before[-1], np.ptp(before) + np.ptp(after)
+    before = arrivals_s[max(at - 100, 0) : at + 1]
+    after = arrivals_s[at + 1 : at + 102]
+    pause_s = after[0] - before[-1]
+    around_s = np.ptp(before) + np.ptp(after)
     if pause_s < max(300, 0.01 * arrivals_s[-1], around_s):
         return []
     return [
@@ -56,9 +59,10 @@ def silence(name: str, arrivals_s: Floats) -> list[str]:
 
 
 def _one_for_each_time(table: Table, source: TableFile, times_s: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """In order. A time that is NaN belongs to a skipped row."""
+    """Returns the times in order, and the sum of the values at each. A time that is NaN belongs to a skipped row."""
     order = np.argsort(times_s, kind="stable")[: np.count_nonzero(~np.isnan(times_s))]
-    times_s, values = times_s[order], values[order]
+    times_s = times_s[order]
+    values = values[order]
     again = np.diff(times_s, prepend=-1) == 0
     if again.any() and (source.columns.requests or "").lower() != "all":
         hint = f"write all for {setting('columns.requests')} to add them up, or if clocks went back set time_zone"
@@ -70,12 +74,12 @@ def _one_for_each_time(table: Table, source: TableFile, times_s: Floats, values:
 
 
 def _counted_over(table: Table, times_s: Floats, step_s: float) -> Floats:
-    """The seconds that each row's count is of. Months differ in length, and joined exports may differ in step."""
+    """Returns the seconds that each row's count is of. Months differ in length, and joined exports in step."""
     spans_s = np.round(np.diff(times_s), 3)
-    firsts = np.flatnonzero(np.diff(spans_s, prepend=-1))
-    lengths = np.diff(firsts, append=len(spans_s))
+    run_starts = np.flatnonzero(np.diff(spans_s, prepend=-1))  # of runs of equal spans
+    run_lengths = np.diff(run_starts, append=len(spans_s))
     is_near = np.abs(spans_s / step_s - 1) < _SAME_STEP
-    is_other = (np.repeat(lengths, lengths) >= _LEAST_RUN) & ~is_near & (spans_s > 0)
+    is_other = (np.repeat(run_lengths, run_lengths) >= _LEAST_RUN) & ~is_near & (spans_s > 0)
     if is_other.any():
         table.doubts.append(
             f"{table.path.name} has steps of {write_duration(step_s)} and of {write_duration(spans_s[is_other][0])}. "
@@ -85,32 +89,46 @@ def _counted_over(table: Table, times_s: Floats, step_s: float) -> Floats:
     return np.append(own_s, own_s[-1])
 
 
+def _gap_note(name: str, source: TableFile, count: int, first_s: float, total_s: float) -> str:
+    gaps = "1 gap" if count == 1 else f"{count:,} gaps"
+    if source.gaps == "zero":
+        taken = "that is taken as no traffic"
+    else:
+        taken = f"the last known one is used, and {setting('gaps', 'zero')} would mean no traffic"
+    where = f"in {gaps}, the first {write_duration(first_s)} in"
+    return f"{name} has no rate for {write_duration(total_s)} in all, {where}; {taken}."
+
+
 def _across_gaps(
     table: Table, source: TableFile, edges_s: Floats, rates: Floats, own_s: Floats, step_s: float
 ) -> Series:
-    """The rates are known ones, so a blank or a missing row shows as a long step."""
-    spans_s, name, notes = np.diff(edges_s), table.path.name, []
+    """The rates are known ones, so a blank or a missing row shows as a span longer than the row's own step."""
+    name = table.path.name
+    spans_s = np.diff(edges_s)
     gaps = np.flatnonzero(spans_s > _GAP_ABOVE * own_s)
+    gap_starts_s = edges_s[gaps] + own_s[gaps]
+    notes = []
     if len(gaps):
-        first = write_duration(edges_s[gaps[0]] + own_s[gaps[0]])
-        where = f"in {len(gaps):,} gap{'s' * (len(gaps) > 1)}, the first {first} in"
-        taken = f"the last known one is used, and {setting('gaps', 'zero')} would mean no traffic"
-        taken = "that is taken as no traffic" if source.gaps == "zero" else taken
-        notes.append(
-            f"{name} has no rate for {write_duration((spans_s - own_s)[gaps].sum())} in all, {where}; {taken}."
-        )
+        notes.append(_gap_note(name, source, len(gaps), gap_starts_s[0], (spans_s - own_s)[gaps].sum()))
     if zeros := int((rates == 0).sum()):
         notes.append(
             f"{zeros:,} rates in {name} are zero and are taken as no traffic. "
             "If they are gaps in monitoring, leave them blank."
         )
     if source.gaps == "zero":
-        edges_s, rates = np.insert(edges_s, gaps + 1, edges_s[gaps] + own_s[gaps]), np.insert(rates, gaps + 1, 0)
+        edges_s = np.insert(edges_s, gaps + 1, gap_starts_s)
+        rates = np.insert(rates, gaps + 1, 0)
     return Series(edges_s, rates, step_s, (*notes, *table.warnings))
 
 
+def _of_counter(table: Table, times_s: Floats, totals: Floats, step_s: float) -> Series:
+    rises = np.diff(totals)
+    requests = np.where(rises < 0, totals[1:], rises)  # a fall is a restart from zero
+    return Series(times_s, requests / np.diff(times_s), step_s, tuple(table.warnings))
+
+
 def _of_rates(first_look: Table, source: TableFile) -> tuple[Series, Table]:
-    """Each rate holds until the next that is known."""
+    """Reads a rate series, in which each rate holds until the next that is known."""
     if len(first_look.lines) > MAX_POINTS:
         rows = f"if each row is one request, set {setting('values', 'rows')}"
         raise InputError(f"{source.file}: a rate series takes at most {MAX_POINTS:,} rows; {rows}")
@@ -118,31 +136,35 @@ def _of_rates(first_look: Table, source: TableFile) -> tuple[Series, Table]:
     moments = read_moments(table, source)
     skip_unread(table, source, "start_s", moments.seconds, np.ones(len(values), bool), moments.expected)
     times_s, values = _one_for_each_time(table, source, moments.seconds, values)
-    if len(times_s) < 2 or not (values > 0).any():
-        raise InputError(
-            f"{table.path}: " + ("a series needs two rows" if len(times_s) < 2 else "every rate is zero or blank")
-        )
+    if len(times_s) < 2:
+        raise InputError(f"{table.path}: a series needs two rows")
+    if not (values > 0).any():
+        raise InputError(f"{table.path}: every rate is zero or blank")
+
     step_s = round(float(np.quantile(np.diff(times_s), 0.5, method="lower")), 6)
     known = ~np.isnan(values)
-    kind = meaning(table, source, name, values := values[known], step_s)
+    values = values[known]
+    kind = meaning(table, source, name, values, step_s)
     own_s = _counted_over(table, times_s, step_s) if kind == "count" else np.full(len(times_s), step_s)
-    edges_s, own_s = np.append(times_s[known], times_s[-1] + own_s[-1]), own_s[known]
+    edges_s = np.append(times_s[known], times_s[-1] + own_s[-1])
+    own_s = own_s[known]
     if late_s := edges_s[0] - times_s[0]:
         table.doubts.append(f"{table.path.name} has no rate for its first {write_duration(late_s)}, which is left out.")
-    first_s, edges_s = float(edges_s[0]), from_zero(edges_s)
-    if kind == "counter":  # a fall is a restart from zero
-        edges_s, rises = edges_s[:-1], np.diff(values)
-        rates = np.where(rises < 0, values[1:], rises) / np.diff(edges_s)
-        series = Series(edges_s, rates, step_s, tuple(table.warnings))
+    first_s = float(edges_s[0]) if moments.is_dated else None
+    edges_s = from_zero(edges_s)
+
+    if kind == "counter":
+        series = _of_counter(table, edges_s[:-1], values, step_s)
     else:
-        series = _across_gaps(table, source, edges_s, values / (own_s if kind == "count" else kind), own_s, step_s)
+        period_s = own_s if kind == "count" else kind
+        series = _across_gaps(table, source, edges_s, values / period_s, own_s, step_s)
     if not 0 < series.rates.max(initial=0) <= _MOST_RATE:
         raise InputError(f"{table.path}: its highest rate must be above 0 and at most {_MOST_RATE:,.0f}/s")
-    return replace(series, first_s=first_s if moments.is_dated else None), table
+    return replace(series, first_s=first_s), table
 
 
 def read_traffic(source: TableFile, *more: str) -> tuple[Log | Series, Table]:
-    """A log or a rate series, whichever the file is. `more` are other columns to read."""
+    """Returns a log or a rate series, whichever the file is. `more` are other columns to read."""
     table = open_traffic(source, ["start_s"], ["date", "rate", "count", *LENGTHS, *more])
     # Without lengths, a table of counts or of rates would pass for one request a row.
     has_lengths = LENGTHS.keys() <= table.cells.keys() and not holds_totals(table, source)
@@ -153,11 +175,14 @@ def read_traffic(source: TableFile, *more: str) -> tuple[Log | Series, Table]:
 
 
 def read_series(source: TableFile) -> Series:
-    read, table = read_traffic(source)
-    span_s = float((read.starts_s if isinstance(read, Log) else read.edges_s)[-1])
+    """Returns the rates of a series, or of a log cut into slices of whole minutes."""
+    traffic, table = read_traffic(source)
+    times_s = traffic.starts_s if isinstance(traffic, Log) else traffic.edges_s
+    span_s = float(times_s[-1])
     if not MIN_SPAN_S <= span_s <= MAX_SPAN_DAYS * DAY_S:
         raise InputError(f"{table.path}: spans {span_s:,.0f} s; a shape needs {MIN_SPAN_S} s to {MAX_SPAN_DAYS} days")
-    if isinstance(read, Series):
-        return read
-    step_s = min(60 * math.ceil(LEAST_PER_BIN * span_s / 60 / len(read.starts_s)), span_s)
-    return Series(*binned(read.starts_s, step_s), step_s, (*table.warnings, *silence(source.name, read.starts_s)))
+    if isinstance(traffic, Series):
+        return traffic
+    step_s = min(60 * math.ceil(LEAST_PER_BIN * span_s / 60 / len(times_s)), span_s)
+    edges_s, rates = binned(times_s, step_s)
+    return Series(edges_s, rates, step_s, (*table.warnings, *silence(source.name, times_s)))

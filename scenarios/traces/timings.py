@@ -19,14 +19,19 @@ NEITHER_TABLE = "expected a column named start_s (a request table), or concurren
 TIMED: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
 _STATISTICS = ("mean", "p50", "p90", "p95", "p99")
 MOST_MS = 1e9
+
+
+def _latency_headers(metric: str, statistic: str) -> tuple[str, ...]:
+    usual = (f"{metric}_{statistic}_ms", f"{statistic}_{metric}_ms")
+    if statistic == "mean":
+        return f"{metric}_ms", *usual
+    if statistic == "p50":
+        return f"{metric}_median_ms", f"median_{metric}_ms", *usual
+    return usual
+
+
 LATENCIES = {
-    f"{metric}_{statistic}": (
-        *{"mean": [f"{metric}_ms"], "p50": [f"{metric}_median_ms", f"median_{metric}_ms"]}.get(statistic, []),
-        f"{metric}_{statistic}_ms",
-        f"{statistic}_{metric}_ms",
-    )
-    for metric in METRICS
-    for statistic in _STATISTICS
+    f"{metric}_{statistic}": _latency_headers(metric, statistic) for metric in METRICS for statistic in _STATISTICS
 }
 _LOADS = {"concurrency": ("concurrency",), "rate": ("rate", "requests_per_s")}
 OUTCOMES = ("ok", "failed", "unfinished")
@@ -37,7 +42,7 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True, eq=False)
 class RequestTable:
-    """In order of start, without the failed requests. A latency that is not known is NaN."""
+    """A run's requests in order of start, without the failed ones. A latency that is not known is NaN."""
 
     path: Path
     starts_s: Floats
@@ -65,17 +70,22 @@ class Timings:
     def each_s(self, metric: str) -> Floats:
         if metric != "tpot":
             return {"ttft": self.ttft_s, "e2e": self.e2e_s}[metric]
-        steps, spans_s = self.output_tokens - 1, self.e2e_s - self.ttft_s
+        steps = self.output_tokens - 1
+        spans_s = self.e2e_s - self.ttft_s
         return np.where((steps > 0) & (spans_s > 0), spans_s / np.fmax(steps, 1), np.nan)
 
     def to_replay(self, path: Path) -> RequestTable | None:
-        """None unless it is known when each request started, and how long it was."""
+        """Returns None unless it is known when each request started, and how long it was."""
         kept = self[self.outcomes != FAILED]
         if np.isnan([kept.starts_s, kept.input_tokens, kept.output_tokens]).any():
             return None
-        cut_off_s = np.max(kept.starts_s - np.fmax.reduce(kept.e2e_s, initial=0), where=kept.e2e_s > 0, initial=0)
+        # A request that began before this had longer than the slowest took, so the run's end did not cut it off.
+        longest_s = np.fmax.reduce(kept.e2e_s, initial=0)
+        cut_off_s = np.max(kept.starts_s - longest_s, where=kept.e2e_s > 0, initial=0)
         abandoned = int(((kept.outcomes == UNFINISHED) & (kept.starts_s < cut_off_s)).sum())
-        lengths = Lengths(*(np.maximum(n, 1).astype(np.int64) for n in (kept.input_tokens, kept.output_tokens)))
+        lengths = Lengths(
+            np.maximum(kept.input_tokens, 1).astype(np.int64), np.maximum(kept.output_tokens, 1).astype(np.int64)
+        )
         failed = len(self.outcomes) - len(lengths)
         return RequestTable(path, kept.starts_s, lengths, kept.ttft_s, kept.e2e_s, failed, abandoned)
 
@@ -106,7 +116,7 @@ def texts(table: Table, column: str) -> list[str]:
 def amounts(
     table: Table, column: str, expected: str, most: float, *, whole: bool = False, ignore: Mask | None = None
 ) -> Floats:
-    """NaN where blank or to `ignore`, and throughout if the table lacks the column."""
+    """Returns NaN where a cell is blank or to `ignore`, and throughout if the table lacks the column."""
     if column not in table.cells:
         return np.full(len(table.lines), np.nan)
     return numbers(table, column, expected, most=most, whole=whole, blanks=True, ignore=ignore)
@@ -122,7 +132,7 @@ def positive(
 
 
 def is_request_table(table: Table) -> bool:
-    """A point table may say when each point was measured."""
+    """A time does not settle it, since a point table may say when each point was measured."""
     has_load = any(column in table.cells for column in _LOADS)
     return "start_s" in table.cells and not (has_load and "timestamp" in table.headers["start_s"].lower())
 
@@ -132,7 +142,8 @@ def _points(table: Table) -> PointTable:
         raise InputError(f"{table.path}: has {len(table.lines):,} rows, and a point table takes {MAX_POINTS:,}")
     users = positive(table, "concurrency", f"a whole number from 1 to {MAX_USERS:,}", MAX_USERS, whole=True)
     rates = positive(table, "rate", "a number of requests a second above zero", 1e6)
-    if (unclear := np.isnan(users) == np.isnan(rates)).any():
+    unclear = np.isnan(users) == np.isnan(rates)
+    if unclear.any():
         raise InputError(f"{table.path}:{table.lines[int(unclear.argmax())]}: give either a concurrency or a rate")
     lengths = lengths_in(table)
     named = [name for name in LATENCIES if name in table.cells and name.startswith(TIMED)]
@@ -142,9 +153,9 @@ def _points(table: Table) -> PointTable:
     points = [
         Point(
             *lengths.pair(row),
-            None if math.isnan(users[row]) else int(users[row]),
-            None if math.isnan(rates[row]) else float(rates[row]),
-            {name: values[row] for name, values in latencies_s.items() if not math.isnan(values[row])},
+            concurrency=None if math.isnan(users[row]) else int(users[row]),
+            rate=None if math.isnan(rates[row]) else float(rates[row]),
+            latencies_s={name: values[row] for name, values in latencies_s.items() if not math.isnan(values[row])},
         )
         for row in range(len(lengths))
     ]
@@ -152,7 +163,7 @@ def _points(table: Table) -> PointTable:
 
 
 def read_timings(path: Path) -> PointTable | None:
-    """The loads of a point table, for predicting. None for a request table."""
+    """Returns the loads of a point table, for predicting, or None for a request table."""
     table = read_table(path, LENGTHS, TIME | _LOADS | LATENCIES)
     if is_request_table(table):
         return None

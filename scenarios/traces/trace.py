@@ -19,9 +19,9 @@ from tokenplan.scenarios.tables.cells import (
     Mask,
     from_zero,
     read_moments,
-    read_numbers,
     tokens,
 )
+from tokenplan.scenarios.tables.decimals import read_numbers
 from tokenplan.scenarios.tables.reader import Table, plain_name, read_table
 from tokenplan.scenarios.tables.table_file import TableFile, setting
 from tokenplan.scenarios.traces import column_names
@@ -56,11 +56,12 @@ class Lengths:
         return len(self.input_tokens)
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Lengths":
-        optional = (None if column is None else column[rows] for column in (self.kinds, self.shared_tokens))
-        return Lengths(self.input_tokens[rows], self.output_tokens[rows], *optional)
+        kinds = None if self.kinds is None else self.kinds[rows]
+        shared_tokens = None if self.shared_tokens is None else self.shared_tokens[rows]
+        return Lengths(self.input_tokens[rows], self.output_tokens[rows], kinds, shared_tokens)
 
     def without_history(self, prefix_tokens: Sequence[int]) -> "Lengths":
-        """As a replica sees them that did not serve a conversation's earlier turns. Each class has its own prefix."""
+        """Returns the lengths as a replica sees them that served no earlier turn: only a class's prefix is shared."""
         if self.shared_tokens is None:
             return self
         prefixes = np.array(prefix_tokens)[0 if self.kinds is None else self.kinds]
@@ -77,8 +78,9 @@ class Lengths:
 
 
 def shuffled_rows(size: int, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """`count` rows in random order, using each once before any is used again."""
-    return rng.permuted(np.tile(np.arange(size), (count // size + 1, 1)), axis=1).ravel()[:count]
+    """Returns `count` rows in random order, using each once before any is used again."""
+    passes = np.tile(np.arange(size), (count // size + 1, 1))
+    return rng.permuted(passes, axis=1).ravel()[:count]
 
 
 def lengths_in(table: Table) -> Lengths:
@@ -87,7 +89,7 @@ def lengths_in(table: Table) -> Lengths:
 
 
 def open_traffic(source: TableFile, needs: Sequence[str], may_have: Sequence[str]) -> Table:
-    """Columns that the user has named must be there."""
+    """Reads a log or a series. A column that the user has named is needed, even if it is in `may_have`."""
     given = source.columns.model_dump(exclude_none=True)
     named = {"start_s" if key == "time" else key: (name,) for key, name in given.items()}
     named.pop("requests", None)  # a series may have any name, so it is looked for later
@@ -95,24 +97,32 @@ def open_traffic(source: TableFile, needs: Sequence[str], may_have: Sequence[str
     needed = {column: names for column, names in columns.items() if column in needs or column in named}
     hint = ". Name yours under columns in the study, or with --time-column and its like for `tokenplan trace`"
     read = partial(read_table, source.file, needed, sheet=source.sheet, lenient=True, sampled=["blocks"], hint=hint)
-    cached = _cache_columns(table := read(columns))
+    table = read(columns)
+    cached = _cache_columns(table)
     return read(columns | cached) if cached else table
 
 
 def _cache_columns(table: Table) -> dict[str, tuple[str]]:
-    """Anthropic and Bedrock count a prompt's cached tokens beside its input tokens."""
-    block, _, own = table.headers.get("input_tokens", "").rpartition(".")
-    beside = [name for name in table.others if name.rpartition(".")[0] == block]
-    names = [name for name in beside if _CACHED(plain_name(name.rpartition(".")[2]))]
-    return {f"cached {name}": (name,) for name in names if plain_name(own).startswith("inputtoken")}
+    """Returns the columns in which Anthropic and Bedrock count a prompt's cached tokens beside its input tokens."""
+    block, _, input_header = table.headers.get("input_tokens", "").rpartition(".")
+    if not plain_name(input_header).startswith("inputtoken"):
+        return {}
+    columns = {}
+    for header in table.others:
+        its_block, _, name = header.rpartition(".")
+        if its_block == block and _CACHED(plain_name(name)):
+            columns[f"cached {header}"] = (header,)
+    return columns
 
 
 def _with_cached(table: Table, source: TableFile, inputs: Floats) -> Floats:
-    """Some gateways have added them already, and then no row has more of them than of input tokens."""
+    """Adds the cached tokens. Some gateways have done so, and then no row has more of them than of input tokens."""
     columns = [column for column in table.cells if column.startswith("cached ")]
-    each = (read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal) for column in columns)
-    cached = sum(map(np.nan_to_num, each))
-    if not columns or not (cached > inputs).any():
+    if not columns:
+        return inputs
+    counts = (read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal) for column in columns)
+    cached = sum(map(np.nan_to_num, counts))
+    if not (cached > inputs).any():
         return inputs
     names = listed([table.headers[column] for column in columns])
     table.doubts.append(f"The input tokens of {table.path.name} leave out {names}, so those are added to each prompt.")
@@ -121,17 +131,21 @@ def _with_cached(table: Table, source: TableFile, inputs: Floats) -> Floats:
 
 def skip_unread(table: Table, source: TableFile, column: str, values: Floats, kept: Mask, expected: str) -> None:
     """Takes the rows whose value is NaN out of `kept`, and refuses a file that has too many."""
-    if len(rows := np.flatnonzero(np.isnan(values) & kept)):
+    rows = np.flatnonzero(np.isnan(values) & kept)
+    if len(rows):
         first = str(table.error(int(rows[0]), column, f"not {expected}"))
         reason = f"{shown(table.headers[column])} is not {expected.partition(';')[0]}"
         table.skips.add(reason, np.asarray(table.lines)[rows].tolist(), first)
         kept[rows] = False
+    if not kept.any():
+        raise InputError(table.skips.first_fault)
     faulty = table.skips.faulty
-    if not kept.any() or faulty > source.max_skipped * (total := faulty + int(kept.sum())):
-        share = (
-            f"; {faulty:,} of {total:,} rows cannot be read, and {setting('max_skipped')} allows" if kept.any() else ""
+    total = faulty + int(kept.sum())
+    if faulty > source.max_skipped * total:
+        raise InputError(
+            f"{table.skips.first_fault}; {faulty:,} of {total:,} rows cannot be read, "
+            f"and {setting('max_skipped')} allows {source.max_skipped:.0%}"
         )
-        raise InputError(table.skips.first_fault + (share and f"{share} {source.max_skipped:.0%}"))
 
 
 def holds_totals(table: Table, source: TableFile) -> bool:
@@ -142,20 +156,24 @@ def holds_totals(table: Table, source: TableFile) -> bool:
 
 
 def _token_counts(table: Table, source: TableFile, kept: Mask) -> list[NDArray[np.int32]]:
+    """Returns every row's input and output tokens, and takes the rows that have none out of `kept`."""
     if holds_totals(table, source):
         raise InputError(
             f'{table.path}: "{shown(table.headers["count"])}" shows that a row stands for many requests, so its tokens '
             f"are totals; if each row is one request, set {setting('values', 'rows')}"
         )
-    counts, is_total = [], len(kept) > 3 and kept[-1]
+    counts = []
+    ends_in_a_total = len(kept) > 3 and bool(kept[-1])
     for column in LENGTHS:
         values = read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal)
-        is_total = is_total and 0 < values[-1] == np.nansum(values[:-1])
-        values = _with_cached(table, source, values) if column == "input_tokens" else values
+        if ends_in_a_total:
+            ends_in_a_total = values[-1] > 0 and values[-1] == np.nansum(values[:-1])
+        if column == "input_tokens":
+            values = _with_cached(table, source, values)
         skip_unread(table, source, column, values, kept, EXPECTED_TOKENS)
         counts.append(np.nan_to_num(values, copy=False).astype(np.int32))
         del table.cells[column]  # the text of a large log takes more room than its numbers
-    if is_total:
+    if ends_in_a_total:
         kept[-1] = False
         table.skips.add("a total", [table.lines[-1]])
     return counts
@@ -170,48 +188,68 @@ class Log:
     first_s: float | None  # since 1970, if the file has dates
 
 
-def _check_rows_are_requests(table: Table, source: TableFile, log: Log) -> None:
-    name, starts_s, lengths = table.path.name, log.starts_s, log.lengths
-    if len(starts_s) < _LEAST_TO_TELL:
-        return
-    some_s = starts_s[:: len(starts_s) // 100_000 + 1]
-    if not (some_s % 1).any() and (tick_s := int(np.gcd.reduce(some_s.astype(np.int64)))) >= _COARSE_S:
-        tick, is_said = write_duration(tick_s), source.values == "rows"
-        if lengths and not is_said and (middle := np.median(lengths.input_tokens)) > _TOTALS_ABOVE:
+def _doubt_coarse_times(table: Table, source: TableFile, log: Log, tick_s: int) -> None:
+    tick = write_duration(tick_s)
+    if log.lengths and source.values != "rows":
+        median = np.median(log.lengths.input_tokens)
+        if median > _TOTALS_ABOVE:
             raise InputError(
-                f"{table.path}: its rows come every {tick} and have about {middle:,.0f} input tokens, like "
+                f"{table.path}: its rows come every {tick} and have about {median:,.0f} input tokens, like "
                 f"totals. Name a count of requests with {setting('columns.requests')}, or if each row is one request "
                 f"set {setting('values', 'rows')}"
             )
+    table.doubts.append(
+        f"The times in {table.path.name} are {tick} apart, or a multiple. If they were rounded, as a spreadsheet does, "
+        "its bursts are made up and oversize a fleet. If a row is a total of several requests, so are its lengths."
+    )
+
+
+def _doubt_repeats(table: Table, starts_s: Floats, lengths: Lengths) -> None:
+    repeats = starts_s[1:] == starts_s[:-1]
+    for column in (lengths.input_tokens, lengths.output_tokens):
+        repeats &= column[1:] == column[:-1]
+    count = int(repeats.sum())
+    if count > _TWICE_ABOVE * len(starts_s):
         table.doubts.append(
-            f"The times in {name} are {tick} apart, or a multiple. If they were rounded, as a spreadsheet does, its "
-            "bursts are made up and oversize a fleet. If a row is a total of several requests, so are its lengths."
+            f"{count:,} rows of {table.path.name} repeat another's time and lengths, and are counted. If exports that "
+            "overlap were joined, the rate is too high; remove the repeats."
         )
-    elif lengths and log.first_s and (some_s % 1).any():
-        again = starts_s[1:] == starts_s[:-1]
-        for tokens_each in (lengths.input_tokens, lengths.output_tokens):
-            again &= tokens_each[1:] == tokens_each[:-1]
-        if (count := int(again.sum())) > _TWICE_ABOVE * len(starts_s):
-            table.doubts.append(
-                f"{count:,} rows of {name} repeat another's time and lengths, and are counted. If exports that overlap "
-                "were joined, the rate is too high; remove the repeats."
-            )
+
+
+def _check_rows_are_requests(table: Table, source: TableFile, log: Log) -> None:
+    if len(log.starts_s) < _LEAST_TO_TELL:
+        return
+    sample_s = log.starts_s[:: len(log.starts_s) // 100_000 + 1]
+    has_fractions = (sample_s % 1).any()
+    if not has_fractions:
+        tick_s = int(np.gcd.reduce(sample_s.astype(np.int64)))
+        if tick_s >= _COARSE_S:
+            _doubt_coarse_times(table, source, log, tick_s)
+    elif log.lengths and log.first_s:
+        _doubt_repeats(table, log.starts_s, log.lengths)
 
 
 def log_in(table: Table, source: TableFile) -> Log:
-    """Uses up the table's cells."""
-    moments, kept = read_moments(table, source), np.ones(len(table.lines), bool)
+    """Returns the table's requests. It uses up the table's cells, freeing each column as soon as it is read."""
+    moments = read_moments(table, source)
+    kept = np.ones(len(table.lines), bool)
     skip_unread(table, source, "start_s", moments.seconds, kept, moments.expected)
     del table.cells["start_s"]
     pa.default_memory_pool().release_unused()
     counts = _token_counts(table, source, kept) if LENGTHS.keys() <= table.cells.keys() else []
     pa.default_memory_pool().release_unused()
-    seconds, is_dated = moments.seconds if kept.all() else moments.seconds[kept], moments.is_dated
+    seconds = moments.seconds if kept.all() else moments.seconds[kept]
+    first_s = float(seconds.min()) if moments.is_dated else None
     del moments
-    order = np.argsort(seconds, kind="stable") if (seconds[1:] < seconds[:-1]).any() else slice(None)
-    first_s, seconds = float(seconds.min()), from_zero(seconds[order])
-    lengths = Lengths(*(each[kept][order].astype(np.int64) for each in counts)) if counts else None
-    _check_rows_are_requests(table, source, log := Log(seconds, lengths, first_s if is_dated else None))
+    is_unsorted = (seconds[1:] < seconds[:-1]).any()
+    order = np.argsort(seconds, kind="stable") if is_unsorted else slice(None)
+    seconds = from_zero(seconds[order])
+    lengths = None
+    if counts:
+        inputs, outputs = (column[kept][order].astype(np.int64) for column in counts)
+        lengths = Lengths(inputs, outputs)
+    log = Log(seconds, lengths, first_s)
+    _check_rows_are_requests(table, source, log)
     return log
 
 
@@ -220,17 +258,20 @@ def as_source(source: TableFile | Path) -> TableFile:
 
 
 def read_lengths(source: TableFile | Path, notes: list[str] | None = None) -> Lengths:
-    """What was skipped or in doubt is added to `notes`."""
-    table = open_traffic(source := as_source(source), list(LENGTHS), ["count"])
-    counts = _token_counts(table, source, kept := np.ones(len(table.lines), bool))
+    """Returns the lengths in the file's order. What was skipped or in doubt is added to `notes`."""
+    source = as_source(source)
+    table = open_traffic(source, list(LENGTHS), ["count"])
+    kept = np.ones(len(table.lines), bool)
+    inputs, outputs = _token_counts(table, source, kept)
     if notes is not None:
         notes += table.warnings
-    return Lengths(*(each[kept].astype(np.int64) for each in counts))
+    return Lengths(inputs[kept].astype(np.int64), outputs[kept].astype(np.int64))
 
 
 def read_requests(source: TableFile | Path, notes: list[str] | None = None) -> tuple[Floats, Lengths]:
-    """Every request's time and lengths, in order of time. A length of 0 becomes 1."""
-    table = open_traffic(source := as_source(source), ["start_s", *LENGTHS], ["date", "count"])
+    """Returns every request's time and lengths, in order of time. A length of 0 becomes 1."""
+    source = as_source(source)
+    table = open_traffic(source, ["start_s", *LENGTHS], ["date", "count"])
     log = log_in(table, source)
     assert log.lengths is not None
     if notes is not None:
