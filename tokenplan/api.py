@@ -1,34 +1,289 @@
-"""The Python API. Each function imports what it needs when it is called, so that `import tokenplan` is instant."""
+"""The Python API. Each function turns its arguments into the values of flags, and calls what its command calls.
 
-from collections.abc import Iterable
+It imports that code only when it is called, so that `import tokenplan` is instant.
+"""
+
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from tokenplan.commands.flags import bounds
+from tokenplan.commands.flags.python_values import (
+    named_texts,
+    number,
+    one_or_more,
+    optional_list,
+    optional_number,
+    optional_path,
+    optional_text,
+    optional_whole,
+    whole,
+)
+
 if TYPE_CHECKING:
     import pandas as pd
 
+StrPath = str | PathLike[str]
 
-def run(study: str | PathLike[str], out: str | PathLike[str], *, only: Iterable[str] | None = None) -> dict[str, Any]:
-    """`tokenplan run`: measure the study's candidates into the folder `out`, and return its plan.json."""
+
+def _as_dict(document: object) -> dict[str, Any]:
+    """Goes by way of JSON, so that the result equals what --json prints."""
     import msgspec
 
+    return msgspec.json.decode(msgspec.json.encode(document), type=dict[str, Any])
+
+
+def run(study: StrPath, out: StrPath, *, only: Iterable[str] | None = None) -> dict[str, Any]:
+    """`tokenplan run`: measure the study's candidates into the folder `out`, and return its plan.json."""
     from tokenplan.loadgen.progress import Progress
     from tokenplan.pipeline import run_study
 
-    if isinstance(only, str):
-        only = [only]
-    result = run_study(Path(study), Path(out), Progress(), None if only is None else list(only))
-    return msgspec.json.decode(msgspec.json.encode(result), type=dict[str, Any])
+    return _as_dict(run_study(Path(study), Path(out), Progress(), None if only is None else one_or_more(only)))
 
 
-def plan(study: str | PathLike[str], out: str | PathLike[str]) -> dict[str, Any]:
+def plan(study: StrPath, out: StrPath) -> dict[str, Any]:
     """`tokenplan plan`: `run` without sending a request."""
     return run(study, out, only=())
 
 
-def frame(run: str | PathLike[str], table: Literal["stages", "requests"] = "stages") -> "pd.DataFrame":
-    """`tokenplan export`: one of its two tables of the folder `run`, as a pandas data frame."""
-    from tokenplan.commands import export
+def simulate(
+    profile: StrPath,
+    *,
+    replicas: int = 1,
+    concurrency: int | Iterable[int] | None = None,
+    rate: str | Iterable[str] | None = None,
+    trace: StrPath | None = None,
+    traffic: StrPath | None = None,
+    points: StrPath | None = None,
+    requests: int | None = None,
+    duration: str | None = None,
+    gap_cv: float | None = None,
+    speed: float | None = None,
+    input_tokens: int | None = None,
+    output_tokens: int | None = None,
+    workload: StrPath | None = None,
+    sla: str | Iterable[str] | None = None,
+    routing: str | None = None,
+    max_queue: int | None = None,
+    timeout: str | None = None,
+    fleet: StrPath | None = None,
+    replicas_per_node: int = 1,
+    requests_out: StrPath | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Simulates a fleet of one profile under a load, as `tokenplan simulate` does.
 
-    return export.frame(run, table)
+    Give exactly one of `concurrency`, `rate`, `trace`, `traffic` and `points`. A list of concurrencies or rates gives
+    one stage for each.
+
+        result = tokenplan.simulate("h100.yaml", replicas=4, rate=["20/s", "40/s"], sla="ttft p99 <= 500ms")
+        for stage in result["stages"]:
+            print(stage["rate"], stage["ttft_ms"]["p99"], stage["verdict"])
+    """
+    from tokenplan.commands.flags.offers import SimulatedLoadFlags
+    from tokenplan.commands.simulate import SimulateFlags, simulate_fleet
+
+    load = SimulatedLoadFlags(
+        concurrency=optional_list(concurrency),
+        rate=optional_list(rate),
+        trace=optional_path(trace),
+        traffic=optional_path(traffic),
+        points=optional_path(points),
+        requests=optional_whole("--requests", requests, bounds.SIMULATED_REQUESTS),
+        duration=optional_text(duration),
+        gap_cv=optional_number("--gap-cv", gap_cv),
+        speed=optional_number("--speed", speed),
+    )
+    flags = SimulateFlags(
+        profile=Path(profile),
+        load=load,
+        replicas=whole("--replicas", replicas, bounds.SIMULATED_REPLICAS),
+        replicas_per_node=whole("--replicas-per-node", replicas_per_node, bounds.SIMULATED_REPLICAS),
+        input_tokens=optional_text(input_tokens),
+        output_tokens=optional_text(output_tokens),
+        workload=optional_path(workload),
+        sla=None if sla is None else [str(rule) for rule in one_or_more(sla)],
+        routing=routing,
+        max_queue=max_queue,
+        timeout=optional_text(timeout),
+        fleet=optional_path(fleet),
+        requests_out=optional_path(requests_out),
+        seed=whole("--seed", seed, bounds.SEED),
+    )
+    return _as_dict(simulate_fleet(flags))
+
+
+def fit(
+    files: StrPath | Iterable[StrPath],
+    out: StrPath,
+    *,
+    max_batch: int | None = None,
+    token_budget: int | None = None,
+    kv_tokens: int | None = None,
+    engines: int | None = None,
+    candidate: str | None = None,
+    model: str | None = None,
+    engine_version: str | None = None,
+    column: Mapping[str, str] | None = None,
+    unit: Mapping[str, str] | None = None,
+    where: Mapping[str, str | int] | None = None,
+    input_tokens: float | None = None,
+    output_tokens: float | None = None,
+) -> dict[str, Any]:
+    """Fits a replica's profile to measured latencies and writes it to the file `out`, as `tokenplan fit` does.
+
+    `files` are run folders, tables or other tools' results. The flags that take NAME=VALUE take a dict here.
+
+        result = tokenplan.fit("sweep.csv", "h100.yaml", max_batch=256, where={"gpu": "h100"})
+        print(result["usable"], result["held_out_error"])
+    """
+    from tokenplan.commands.fit import fit_files
+    from tokenplan.commands.flags.shared import result_columns_of
+
+    columns = result_columns_of(
+        column=named_texts("--column", column),
+        unit=named_texts("--unit", unit),
+        where=named_texts("--where", where),
+        input_tokens=optional_number("--input-tokens", input_tokens),
+        output_tokens=optional_number("--output-tokens", output_tokens),
+    )
+    result = fit_files(
+        [Path(file) for file in one_or_more(files)],
+        Path(out),
+        max_batch=optional_whole("--max-batch", max_batch, bounds.ENGINE_LIMIT),
+        token_budget=optional_whole("--token-budget", token_budget, bounds.ENGINE_LIMIT),
+        kv_tokens=optional_whole("--kv-tokens", kv_tokens, bounds.ENGINE_LIMIT),
+        engines=optional_whole("--engines", engines, bounds.ENGINES),
+        candidate=optional_text(candidate),
+        model=optional_text(model),
+        engine_version=optional_text(engine_version),
+        columns=columns,
+    )
+    return _as_dict(result)
+
+
+def trace(
+    file: StrPath,
+    out: StrPath | None = None,
+    *,
+    time_column: str | None = None,
+    input_tokens_column: str | None = None,
+    output_tokens_column: str | None = None,
+    requests_column: str | None = None,
+    time_unit: str | None = None,
+    dates: str | None = None,
+    time_zone: str | None = None,
+    values: str | None = None,
+    decimal: str | None = None,
+    gaps: str | None = None,
+    sheet: str | None = None,
+    max_skipped: float | str | None = None,
+) -> dict[str, Any]:
+    """Describes a request log or a rate series, as `tokenplan trace` does, and writes charts to the HTML file `out`.
+
+    The other arguments say how to read the file, where that cannot be told from it.
+
+        traffic = tokenplan.trace("requests.csv", time_zone="Europe/Berlin")
+        print(traffic["mean_rate"], traffic["busiest_minute_to_mean"])
+        blocks = yaml.safe_load(traffic["study_block"])  # the workload and traffic of a study
+    """
+    from tokenplan.commands.trace import trace_file
+
+    summary = trace_file(
+        Path(file),
+        optional_path(out),
+        time_column=time_column,
+        input_tokens_column=input_tokens_column,
+        output_tokens_column=output_tokens_column,
+        requests_column=requests_column,
+        time_unit=time_unit,
+        dates=dates,
+        time_zone=time_zone,
+        values=values,
+        decimal=decimal,
+        gaps=gaps,
+        sheet=sheet,
+        max_skipped=optional_text(max_skipped),
+    )
+    return _as_dict(summary)
+
+
+def cost(
+    *,
+    tokens_per_second: float,
+    hourly: float | None = None,
+    price: StrPath | None = None,
+    devices_per_replica: int = 1,
+    replicas: int = 1,
+    spares: int = 0,
+    zones: int = 1,
+    utilization: float | str | None = None,
+    input_tokens_per_second: float | None = None,
+) -> dict[str, Any]:
+    """Prices a fleet from the output of one replica, as `tokenplan cost` does.
+
+    Give either `hourly`, the price of one replica for an hour, or `price`, a file with a price block.
+
+        result = tokenplan.cost(hourly=3.20, tokens_per_second=2500, replicas=12, spares=2, utilization=0.6)
+        print(result["cost_per_month"], result["cost_per_m_output_tokens"])
+    """
+    from tokenplan.commands.cost import price_fleet
+
+    result = price_fleet(
+        tokens_per_second=number("--tokens-per-second", tokens_per_second),
+        hourly=optional_number("--hourly", hourly),
+        price=optional_path(price),
+        devices_per_replica=whole("--devices-per-replica", devices_per_replica, bounds.DEVICES),
+        replicas=whole("--replicas", replicas, bounds.PRICED_REPLICAS),
+        spares=whole("--spares", spares, bounds.SPARES),
+        zones=whole("--zones", zones, bounds.ZONES),
+        utilization=optional_text(utilization),
+        input_tokens_per_second=optional_number("--input-tokens-per-second", input_tokens_per_second),
+    )
+    return _as_dict(result)
+
+
+def compare(
+    a: StrPath,
+    b: StrPath,
+    *,
+    candidate: str | None = None,
+    tolerance: float | str = "5%",
+    same_model: bool = False,
+    markdown: StrPath | None = None,
+    junit: StrPath | None = None,
+) -> dict[str, Any]:
+    """Judges whether `b` is worse than the baseline `a` beyond noise, as `tokenplan compare` does.
+
+    Each is a run folder, or a folder of repeated runs. `candidate` is a name, or "OLD=NEW" for one from each side.
+
+        result = tokenplan.compare("runs/before", "runs/after", tolerance=0.02)
+        if result["outcome"] == "regression":
+            print([candidate["reason"] for candidate in result["candidates"]])
+    """
+    from tokenplan.commands.compare.command import compare_folders
+
+    result = compare_folders(
+        Path(a),
+        Path(b),
+        candidate=optional_text(candidate),
+        tolerance=str(tolerance),
+        same_model=same_model,
+        markdown=optional_path(markdown),
+        junit=optional_path(junit),
+    )
+    return _as_dict(result)
+
+
+def frame(run: StrPath, table: Literal["stages", "requests"] = "stages") -> "pd.DataFrame":
+    """Returns one of the two tables that `tokenplan export` writes of the folder `run`, as a pandas data frame.
+
+    A request that failed has no `e2e_ms`. docs/results.md describes the columns.
+
+        requests = tokenplan.frame("runs/today", "requests")
+        print(requests.groupby("stage")["ttft_ms"].quantile(0.99))
+    """
+    from tokenplan.commands.export import table_as_frame
+
+    return table_as_frame(Path(run), table)

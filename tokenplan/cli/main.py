@@ -9,15 +9,7 @@ from typing import Annotated
 import typer
 
 from tokenplan import __version__
-from tokenplan.cli import (
-    compare_command,
-    endpoint_commands,
-    model_commands,
-    result_commands,
-    study_commands,
-    tool_commands,
-    trace_command,
-)
+from tokenplan.cli import compare, cost, load_tests, profiles, results, study_commands, trace
 from tokenplan.scenarios.errors import Exit, TokenplanError
 from tokenplan.scenarios.secrets import redact, with_public_urls
 
@@ -36,20 +28,20 @@ for command in (
     study_commands.plan,
     study_commands.drill,
     study_commands.report,
-    compare_command.compare,
-    endpoint_commands.bench,
-    endpoint_commands.search,
-    endpoint_commands.worker,
-    trace_command.trace,
-    model_commands.fit,
-    model_commands.simulate,
-    result_commands.export,
-    tool_commands.cost,
-    tool_commands.emulate,
+    compare.compare,
+    load_tests.bench,
+    load_tests.search,
+    load_tests.worker,
+    trace.trace,
+    profiles.fit,
+    profiles.simulate,
+    results.export,
+    cost.cost,
+    profiles.emulate,
     study_commands.demo,
 ):
     app.command()(command)
-app.command("import")(result_commands.import_)
+app.command("import")(results.import_)
 app.command("demo-offline")(study_commands.demo_offline)
 
 
@@ -75,6 +67,7 @@ def _fail(message: str, status: int, arguments: list[str]) -> int:
 
 
 def execute(arguments: list[str]) -> int:
+    """Runs one command, and returns its exit status."""
     try:
         status: int = app(arguments or ["--help"], prog_name="tokenplan", standalone_mode=False)
     except TokenplanError as error:
@@ -90,9 +83,9 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) != signal.SIG_IGN:  # nohup's wish stands
-            signal.signal(stop, signal.default_int_handler)
+    for stop_signal in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop_signal) != signal.SIG_IGN:  # nohup's wish stands
+            signal.signal(stop_signal, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     sys.exit(execute(sys.argv[1:]))

@@ -24,8 +24,8 @@ from tokenplan.loadgen.search.history import History, run_load, search, settled
 from tokenplan.loadgen.swarm import Swarm
 from tokenplan.measure.estimates import bench_estimate, describe_estimate, search_estimate
 from tokenplan.scenarios.errors import Exit, InputError
-from tokenplan.scenarios.records.stages import StageSummary
-from tokenplan.scenarios.sla import Rule
+from tokenplan.scenarios.records.stages import Stage, StageSummary
+from tokenplan.scenarios.sla import Rule, Verdict
 from tokenplan.scenarios.study.candidate import Limits
 from tokenplan.scenarios.study.study import Search
 from tokenplan.scenarios.workload.workload import DEFAULT_LENGTHS, Workload
@@ -50,39 +50,44 @@ class Subject:
 
 
 def replayed(workload: Workload, trace: Path, load: Load) -> Workload:
-    """The workload of a replay, which is the part of the trace that is played."""
+    """Returns the workload of a replay, which is the part of the trace that is played."""
     assert load.lengths
     if str(workload) != str(Workload.model_validate(DEFAULT_LENGTHS)):
         raise InputError("--trace gives the lengths, so it takes no other workload")
     return Workload.of_trace(trace, load.lengths, workload.tokenizer)
 
 
+def _check_affordable(size: Estimate, allowance: Allowance) -> None:
+    if size.requests and size.input_tokens and size.output_tokens:
+        least_tokens = size.input_tokens[0] + size.output_tokens[0]
+        allowance.require(size.requests[0], least_tokens, "this load")
+
+
 @contextmanager
-def _rigged(
+def _new_measurement(
     subject: Subject, progress: Progress, estimate: Callable[[float], Estimate], *, exact: bool
 ) -> Iterator[tuple[Rig, History]]:
-    """Always a new measurement: the point of these commands is to see the server as it is now.
+    """Probes the server and starts the workers. Nothing stored is used: the point is to see the server as it is.
 
-    A load of an `exact` size that the limits would cut short is refused.
+    `estimate` sizes the load from the time that one request takes alone. A load of an `exact` size that the limits
+    would cut short is refused.
     """
-    workload, allowance, timeout_s = (
-        subject.workload,
-        Allowance(subject.limits),
-        subject.settings.timeout_s(subject.rules),
-    )
-
-    def check_size(size: Estimate) -> None:
-        if exact and size.requests and size.input_tokens and size.output_tokens:
-            allowance.require(size.requests[0], size.input_tokens[0] + size.output_tokens[0], "this load")
-
-    check_size(estimate(0))
+    workload = subject.workload
+    allowance = Allowance(subject.limits)
+    timeout_s = subject.settings.timeout_s(subject.rules)
+    size = estimate(0)
+    if exact:
+        _check_affordable(size, allowance)
     with ExitStack() as stack:
-        folder = stack.enter_context(open_run(subject.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+        out = subject.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = stack.enter_context(open_run(out))
         progress.tick("probing")
         target = probe(
             subject.endpoint, workload, force_length=subject.force_length, timeout_s=timeout_s, allowance=allowance
         )
-        check_size(size := estimate(target.e2e_s))
+        size = estimate(target.e2e_s)
+        if exact:
+            _check_affordable(size, allowance)  # again, since the probe has used some of it
         progress.say(describe_estimate(size, allowance))
         name = urlsplit(repr(target.endpoint)).netloc
         measurement = folder.measurement(name, str(time.time_ns()))
@@ -102,84 +107,116 @@ def _rigged(
         yield rig, History((), subject.rules, subject.settings, target.evidence, workload.lengths)
 
 
-def _bench_of(subject: Subject, rig: Rig, stages: list[StageSummary]) -> Bench:
-    verdict = overall([rule for stage in stages for rule in stage.rules if stage.valid])
-    status = EXIT_OF[verdict]
-    if verdict != "fail" and (rig.allowance.is_spent or not all(stage.valid for stage in stages)):
-        verdict, status = "unproven" if subject.rules else None, Exit.UNPROVEN
-    elif verdict is None and not any(stage.requests.ok for stage in stages):
-        status = Exit.SERVER_UNUSABLE if any(stage.requests.failed for stage in stages) else Exit.UNPROVEN
+def _verdict_and_status(rig: Rig, stages: Sequence[StageSummary]) -> tuple[Verdict | None, int]:
+    """Without an SLA there is no verdict, and the status says only whether anything was measured."""
+    verdict = overall([result for stage in stages if stage.valid for result in stage.rules])
+    is_incomplete = rig.allowance.is_spent or not all(stage.valid for stage in stages)
+    if verdict != "fail" and is_incomplete:
+        return ("unproven" if rig.rules else None), Exit.UNPROVEN
+    if verdict is None and not any(stage.requests.ok for stage in stages):
+        some_failed = any(stage.requests.failed for stage in stages)
+        return None, (Exit.SERVER_UNUSABLE if some_failed else Exit.UNPROVEN)
+    return verdict, EXIT_OF[verdict]
+
+
+def _bench_document(rig: Rig, stages: list[StageSummary]) -> Bench:
+    verdict, status = _verdict_and_status(rig, stages)
     return Bench(
         url=repr(rig.target.endpoint),
         model=rig.target.endpoint.model,
         engine=rig.target.engine,
         evidence=rig.target.evidence,
-        workload=str(subject.workload),
-        sla=list(map(str, subject.rules)),
+        workload=str(rig.workload),
+        sla=[str(rule) for rule in rig.rules],
         verdict=verdict,
         exit_status=status,
         cold_start=rig.target.cold_start,
-        warnings=[*rig.allowance.warnings, *rig.target.warnings, *subject.workload.warnings],
+        warnings=[*rig.allowance.warnings, *rig.target.warnings, *rig.workload.warnings],
         stages=stages,
     )
 
 
-def _slices(rig: Rig, whole: Recorded, duration_s: float) -> Iterator[StageSummary]:
+def _ramp_slices(rig: Rig, ramp: Stage, duration_s: float) -> Iterator[StageSummary]:
     """A ramp has no one level, so it is reported in parts, each at the level of its middle."""
-    stage, log = whole.stage, rig.measurement.stage_logs()[-1]
-    first, last = stage.ramp_from or 0, stage.rate or (stage.concurrency or 0) + 1
+    log = rig.measurement.stage_logs()[-1]
+    first_level = ramp.ramp_from or 0
+    last_level = ramp.rate or (ramp.concurrency or 0) + 1
     for part in range(_RAMP_SLICES):
-        opens_s, closes_s = (
-            duration_s * part / _RAMP_SLICES,
-            min(duration_s * (part + 1) / _RAMP_SLICES, stage.closes_s),
+        opens_s = duration_s * part / _RAMP_SLICES
+        closes_s = min(duration_s * (part + 1) / _RAMP_SLICES, ramp.closes_s)
+        if closes_s <= opens_s:
+            continue  # the ramp was cut short before this part
+        level = first_level + (last_level - first_level) * (part + 0.5) / _RAMP_SLICES
+        stage = replace(
+            ramp,
+            opens_s=opens_s,
+            closes_s=closes_s,
+            rate=level if ramp.rate else None,
+            concurrency=None if ramp.rate else int(level),
         )
-        middle = first + (last - first) * (part + 0.5) / _RAMP_SLICES
-        rate, users = (middle, None) if stage.rate else (None, int(middle))
-        if closes_s > opens_s:
-            sliced = replace(stage, opens_s=opens_s, closes_s=closes_s, rate=rate, concurrency=users)
-            yield summarize(Recorded.of(sliced, log.batches(), rig.rules), rig.rules, rig.target.evidence)
+        yield summarize(Recorded.of(stage, log.batches(), rig.rules), rig.rules, rig.target.evidence)
+
+
+def _hold(rig: Rig, history: History, asked: Load) -> list[StageSummary]:
+    """Holds one load, and returns its last attempt: one stage, or the slices of a ramp."""
+    load = settled(rig, history, asked)
+    time_limit_s = math.inf
+    if load.duration_s:
+        # The warm-up and the drain each end with their slowest request.
+        time_limit_s = load.settle_s + load.duration_s + 2 * rig.timeout_s
+    trials_before = len(history.trials)
+    run_load(rig, history, dataclasses.replace(load, time_limit_s=time_limit_s))
+    *earlier, last = [trial.summary for trial in history.trials[trials_before:]]
+    for attempt in earlier:
+        last.warnings.append(f"An earlier attempt is left out. {attempt.warnings[0]}")
+    if load.purpose == "ramp":
+        return list(_ramp_slices(rig, history.stages[-1].stage, load.duration_s or 0))
+    return [last]
 
 
 def bench(subject: Subject, loads: Sequence[Load], progress: Progress) -> Bench:
     estimate = partial(bench_estimate, subject.workload, loads)
-    stages: list[StageSummary] = []
-    with _rigged(subject, progress, estimate, exact=all(load.requests for load in loads)) as (rig, history):
-        for asked in loads:
+    is_exact = all(load.requests for load in loads)
+    with _new_measurement(subject, progress, estimate, exact=is_exact) as (rig, history):
+        stages: list[StageSummary] = []
+        for load in loads:
             if rig.allowance.is_spent:
                 break
-            load, before = settled(rig, history, asked), len(history.trials)
-            # The warm-up and the drain each end with their slowest request.
-            limit_s = load.settle_s + load.duration_s + 2 * rig.timeout_s if load.duration_s else math.inf
-            run_load(rig, history, dataclasses.replace(load, time_limit_s=limit_s))
-            *earlier, last = (trial.summary for trial in history.trials[before:])
-            last.warnings.extend(f"An earlier attempt is left out. {summary.warnings[0]}" for summary in earlier)
-            stages += [last] if load.purpose != "ramp" else _slices(rig, history.stages[-1], load.duration_s or 0)
-        result = _bench_of(subject, rig, stages)
+            stages += _hold(rig, history, load)
+        result = _bench_document(rig, stages)
         if subject.out:
             write_json(subject.out / "bench.json", result)
     return result
 
 
+def _search_document(rig: Rig, history: History, *, wants_rate: bool) -> SearchResult:
+    limit = history.limit
+    rate = history.rate_limit
+    status = EXIT_OF[limit.verdict]
+    rate_is_proven = rate is not None and rate.verdict == "pass"
+    if limit.verdict == "pass" and wants_rate and not rate_is_proven:
+        status = Exit.UNPROVEN
+    common = _bench_document(rig, history.summaries)
+    warnings = common.warnings + history.warnings("--time-budget", "--max-concurrency")
+    common = replace(common, verdict=limit.verdict, exit_status=status, warnings=warnings)
+    return SearchResult(
+        **asdict(common),
+        reason=limit.reason,
+        max_concurrency=limit.max_concurrency,
+        max_observed_concurrency=limit.max_observed_concurrency,
+        engine_batch=limit.operating.engine_batch if limit.operating else None,
+        limit_found=limit.limit_found,
+        max_rate=rate.rate if rate and rate.stage else None,
+        rate_verdict=rate.verdict if rate else None,
+        rate_reason=rate.reason if rate else None,
+    )
+
+
 def search_endpoint(subject: Subject, progress: Progress) -> SearchResult:
     estimate = partial(search_estimate, subject.workload, subject.rules, subject.settings)
-    with _rigged(subject, progress, estimate, exact=False) as (rig, history):
+    with _new_measurement(subject, progress, estimate, exact=False) as (rig, history):
         search(rig, history)
-        limit, rate, common = history.limit, history.rate_limit, asdict(_bench_of(subject, rig, history.summaries))
-        common["warnings"] += history.warnings("--time-budget", "--max-concurrency")
-        common.update(verdict=limit.verdict, exit_status=EXIT_OF[limit.verdict])
-        if subject.settings.arrival_rate and limit.verdict == "pass" and not (rate and rate.verdict == "pass"):
-            common.update(exit_status=Exit.UNPROVEN)
-        result = SearchResult(
-            **common,
-            reason=limit.reason,
-            max_concurrency=limit.max_concurrency,
-            max_observed_concurrency=limit.max_observed_concurrency,
-            engine_batch=limit.operating.engine_batch if limit.operating else None,
-            limit_found=limit.limit_found,
-            max_rate=rate.rate if rate and rate.stage else None,
-            rate_verdict=rate.verdict if rate else None,
-            rate_reason=rate.reason if rate else None,
-        )
+        result = _search_document(rig, history, wants_rate=subject.settings.arrival_rate)
         if subject.out:
             write_json(subject.out / "search.json", result)
     return result

@@ -4,9 +4,8 @@ import csv
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -31,14 +30,23 @@ Row = dict[str, Any]
 
 _GROUP_ROWS = 20_000
 _BETWEEN_STAGES_S = 60
-_LATENCIES = {f"{m}_{name}_ms": (f"{m}_ms", name) for m in METRICS for name in Latency.__struct_fields__}
+# Each latency column, like ttft_p99_ms, with the field of a stage and the statistic that it holds.
+_LATENCIES = {
+    f"{metric}_{statistic}_ms": (f"{metric}_ms", statistic)
+    for metric in METRICS
+    for statistic in Latency.__struct_fields__
+}
+_TEXT = pa.string()
+_WHOLE = pa.int64()
+_REAL = pa.float64()
+_FLAG = pa.bool_()
 
 
-def _schema(*runs: tuple[Any, str]) -> Any:
-    return pa.schema([(name, kind) for kind, names in runs for name in names.split()])
+def _schema(*groups: tuple[Any, str]) -> Any:
+    """Each group is a type, and the names of the next columns, which have it."""
+    return pa.schema([(name, column_type) for column_type, names in groups for name in names.split()])
 
 
-_TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _SCHEMAS = {
     "stages": _schema(
         (_TEXT, "candidate stage model engine evidence purpose"),
@@ -70,54 +78,67 @@ class Exported(Versioned, frozen=True, kw_only=True):
     files: list[str]
 
 
-class _Candidate(msgspec.Struct):
+class _CandidateImports(msgspec.Struct):
     name: str
     imported: list[ImportedStage] = []
 
 
-class _Summary(msgspec.Struct):
-    """What we need of plan.json, search.json or bench.json."""
+class _RunResult(msgspec.Struct):
+    """What an export needs of plan.json, search.json or bench.json."""
 
     sla: list[str] = []
-    candidates: list[_Candidate] = []
+    candidates: list[_CandidateImports] = []
 
 
-def _summary(run: Path) -> _Summary:
-    paths = (run / f"{name}.json" for name in ("plan", "search", "bench"))
-    return next((read_json(path, _Summary) for path in paths if path.is_file()), _Summary())
+class _NamedLog(NamedTuple):
+    name: str  # like the path of the stage below measurements/
+    log: StageLog
+    facts: Facts
 
 
-def _logs(run: Path) -> Iterator[tuple[Facts, str, StageLog]]:
+def _result_of(run: Path) -> _RunResult:
+    for name in ("plan.json", "search.json", "bench.json"):
+        if (run / name).is_file():
+            return read_json(run / name, _RunResult)
+    return _RunResult()
+
+
+def _stage_logs(run: Path) -> Iterator[_NamedLog]:
     for measurement in measurements_at(run):
         if facts := measurement.facts():
-            yield from (
-                (facts, f"{measurement.path.resolve().name}/{log.path.stem}", log) for log in measurement.stage_logs()
-            )
+            for log in measurement.stage_logs():
+                yield _NamedLog(f"{measurement.path.resolve().name}/{log.path.stem}", log, facts)
 
 
 def _figures(stage: StageSummary | ImportedStage) -> Row:
-    lengths = {"input_tokens": stage.mean_input_tokens, "output_tokens": stage.mean_output_tokens}
-    latencies = {column: getattr(getattr(stage, metric), name) for column, (metric, name) in _LATENCIES.items()}
-    return asdict(stage) | asdict(stage.requests) | lengths | latencies | {"warnings": " ".join(stage.warnings) or None}
+    """Returns more keys than the table has columns. The schema chooses among them."""
+    row = asdict(stage) | asdict(stage.requests)
+    row["input_tokens"] = stage.mean_input_tokens
+    row["output_tokens"] = stage.mean_output_tokens
+    for column, (metric, statistic) in _LATENCIES.items():
+        row[column] = getattr(getattr(stage, metric), statistic)
+    row["warnings"] = " ".join(stage.warnings) or None
+    return row
 
 
-def _stages(run: Path) -> Iterator[Row]:
-    summary = _summary(run)
-    for facts, name, log in _logs(run):
+def _stage_rows(run: Path) -> Iterator[Row]:
+    result = _result_of(run)
+    for name, log, facts in _stage_logs(run):
         stage, _ = log.described()
-        rules = [rule for rule in map(parse_rule, summary.sla or stage.sla) if rule.scope in (None, *stage.kinds)]
+        rules = [rule for rule in map(parse_rule, result.sla or stage.sla) if rule.scope in (None, *stage.kinds)]
         figures = _figures(summarize(log.read(rules), rules, facts.evidence))
         yield figures | {"candidate": facts.candidate, "stage": name, "model": facts.model, "engine": facts.engine}
-    for candidate in summary.candidates:
-        for one in candidate.imported:
-            yield _figures(one) | asdict(one.source) | {"candidate": candidate.name, "stage": one.source.file}
+    for candidate in result.candidates:
+        for imported in candidate.imported:
+            labels = asdict(imported.source) | {"candidate": candidate.name, "stage": imported.source.file}
+            yield _figures(imported) | labels
 
 
 def _ms(seconds: float | None) -> float | None:
     return None if seconds is None else round(1000 * seconds, 3)
 
 
-def _request(record: RequestRecord, stage: Stage, offset_s: float) -> Row:
+def _request_row(record: RequestRecord, stage: Stage, offset_s: float) -> Row:
     ok = record.outcome == "ok"
     return {
         "start_s": round(offset_s + record.start_s, 6),
@@ -138,36 +159,44 @@ def _request(record: RequestRecord, stage: Stage, offset_s: float) -> Row:
     }
 
 
-def _requests(run: Path) -> Iterator[Row]:
+def _request_rows(run: Path) -> Iterator[Row]:
     """Stages are laid end to end, so that the whole reads as one request table."""
     offset_s = 0.0
-    for facts, name, log in _logs(run):
-        (stage, count), end_s = log.described(), 0.0
+    for name, log, facts in _stage_logs(run):
+        stage, count = log.described()
+        end_s = 0.0
         for record in itertools.chain.from_iterable(log.batches(torn=count is None)):
             end_s = max(end_s, record.start_s + record.ended_s)
-            yield {"candidate": facts.candidate, "stage": name} | _request(record, stage, offset_s)
+            yield {"candidate": facts.candidate, "stage": name} | _request_row(record, stage, offset_s)
         offset_s += round(end_s) + _BETWEEN_STAGES_S
 
 
-def _groups(run: Path, table: str) -> Iterator[list[Row]]:
-    rows = _stages(run) if table == "stages" else _requests(run)
-    return iter(lambda: list(itertools.islice(rows, _GROUP_ROWS)), [])
+def _row_groups(run: Path, table: str) -> Iterator[list[Row]]:
+    rows = _stage_rows(run) if table == "stages" else _request_rows(run)
+    while group := list(itertools.islice(rows, _GROUP_ROWS)):
+        yield group
 
 
-def _write(groups: Iterable[list[Row]], schema: Any, csv_path: Path, parquet_path: Path) -> int:
+def _write_table(groups: Iterable[list[Row]], schema: Any, csv_path: Path, parquet_path: Path) -> int:
+    """Returns the number of rows written."""
     count = 0
-    # With a byte-order mark, or Excel reads it in a local code page.
-    with csv_path.open("w", encoding="utf-8-sig", newline="") as text, pq.ParquetWriter(parquet_path, schema) as packed:
-        writer, names = csv.writer(text), schema.names
-        writer.writerow(names)
+    names = schema.names
+    with (
+        # With a byte-order mark, or Excel reads it in a local code page.
+        csv_path.open("w", encoding="utf-8-sig", newline="") as csv_file,
+        pq.ParquetWriter(parquet_path, schema) as parquet_writer,
+    ):
+        csv_writer = csv.writer(csv_file)
+        csv_writer.writerow(names)
         for rows in groups:
-            packed.write_table(pa.Table.from_pylist(rows, schema))
-            writer.writerows([as_text(row.get(name)) for name in names] for row in rows)
+            parquet_writer.write_table(pa.Table.from_pylist(rows, schema))
+            csv_writer.writerows([as_text(row.get(name)) for name in names] for row in rows)
             count += len(rows)
     return count
 
 
-def _check_ours(path: Path, schema: Any) -> None:
+def _check_overwritable(path: Path, schema: Any) -> None:
+    """Only an earlier export is overwritten. It is known by its first three columns."""
     if not path.exists():
         return
     with suppress(ValueError), path.open("rb") as file:
@@ -180,29 +209,43 @@ def _check_ours(path: Path, schema: Any) -> None:
     raise InputError(f"{path}: is not an earlier export, and would be overwritten; choose another folder")
 
 
+def _has_stages(run: Path) -> bool:
+    if next(_stage_logs(run), None):
+        return True
+    return any(candidate.imported for candidate in _result_of(run).candidates)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.draft")
+
+
 def export_run(run: Path, out: Path) -> Exported:
-    if next(_logs(run), None) is None and not any(candidate.imported for candidate in _summary(run).candidates):
+    """Writes all four files as drafts first, so that a failure leaves an earlier export whole."""
+    if not _has_stages(run):
         raise InputError(f"{run}: holds no stages to export; `run`, `bench` and `search` measure them")
-    files = {table: [out / f"{table}.{suffix}" for suffix in ("csv", "parquet")] for table in _SCHEMAS}
-    drafts = {path: path.with_name(f".{path.name}.draft") for paths in files.values() for path in paths}
+    files = [out / f"{table}.{suffix}" for table in _SCHEMAS for suffix in ("csv", "parquet")]
+    counts = {}
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
-        for path in drafts:
-            _check_ours(path, _SCHEMAS[path.stem])
+        for path in files:
+            _check_overwritable(path, _SCHEMAS[path.stem])
         try:
-            counts = {t: _write(_groups(run, t), _SCHEMAS[t], drafts[a], drafts[b]) for t, (a, b) in files.items()}
-            for path, draft in drafts.items():
-                draft.replace(path)
+            for table, schema in _SCHEMAS.items():
+                csv_draft = _draft_of(out / f"{table}.csv")
+                parquet_draft = _draft_of(out / f"{table}.parquet")
+                counts[table] = _write_table(_row_groups(run, table), schema, csv_draft, parquet_draft)
+            for path in files:
+                _draft_of(path).replace(path)
         finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
-    return Exported(stages=counts["stages"], requests=counts["requests"], files=list(map(str, drafts)))
+            for path in files:
+                _draft_of(path).unlink(missing_ok=True)
+    return Exported(stages=counts["stages"], requests=counts["requests"], files=[str(path) for path in files])
 
 
-def frame(run: str | PathLike[str], table: Literal["stages", "requests"] = "stages") -> "pd.DataFrame":
-    """`tokenplan export`: one of its two tables of the folder `run`, as a pandas data frame."""
+def table_as_frame(run: Path, table: str) -> "pd.DataFrame":
     if table not in _SCHEMAS:
         raise InputError(f'table is "{table}"; choose stages or requests')
-    parts = [pa.Table.from_pylist(rows, _SCHEMAS[table]) for rows in _groups(Path(run), table)]
-    result: pd.DataFrame = pa.concat_tables(parts or [_SCHEMAS[table].empty_table()]).to_pandas()
-    return result
+    schema = _SCHEMAS[table]
+    parts = [pa.Table.from_pylist(rows, schema) for rows in _row_groups(run, table)]
+    frame: pd.DataFrame = pa.concat_tables(parts or [schema.empty_table()]).to_pandas()
+    return frame

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenplan.inputs.imports import Imports, read_imports
 from tokenplan.inputs.stored import measurements_at
@@ -25,15 +25,24 @@ from tokenplan.simulator.fit.structure import Known
 from tokenplan.simulator.fit.tail import with_tail_gap
 
 MAX_FITTED_POINTS = 200
-_PLAIN = ResultColumns()
 _OVERFULL = 1.1  # times a limit, which the client's clock alone cannot explain
 
 
+class _StoredMeasurement(NamedTuple):
+    measurement: Measurement
+    facts: Facts
+
+
 @dataclass
-class _Gathered:
+class _FitInputs:
+    """All that a profile is fitted to, gathered from one source after another."""
+
+    known: Known
     replays: list[Replay] = field(default_factory=list)
     points: list[PointLoad] = field(default_factory=list)
-    measurements: list[tuple[Measurement, Facts]] = field(default_factory=list)
+    stages: list[Recorded] = field(default_factory=list)  # of the run folders
+    replicas: int = 1  # that were measured together
+    origin: dict[str, Any] = field(default_factory=dict)  # what the profile records of its sources
     warnings: list[str] = field(default_factory=list)
 
     def add_imports(self, imports: Imports) -> None:
@@ -48,55 +57,102 @@ class _Gathered:
             self.warnings.append(f"{failed:,} failed requests are left out.")
         if any(replay.judged[-1] - replay.judged[0] + 1 >= MOST_TABLE_ROWS for replay in self.replays):
             self.warnings.append(f"At most the first {MOST_TABLE_ROWS:,} latencies of each run are used.")
-
-    def add_run(self, path: Path, candidate: str | None) -> None:
-        found = [(measurement, facts) for measurement in measurements_at(path) if (facts := measurement.facts())]
-        if not (own := [pair for pair in found if candidate in (None, pair[1].candidate)]):
-            held = ", ".join(sorted({facts.candidate for _, facts in found})) or "none"
-            raise InputError(f"{path}: holds no measurement{f' of {candidate}' if candidate else ''}; it has {held}")
-        if len(names := sorted({facts.candidate for _, facts in own})) > 1:
-            raise InputError(f"{path}: holds several candidates; choose one with --candidate: {', '.join(names)}")
-        self.measurements += own
+        self.origin |= imports.origin
 
 
-def _one_deployment(measurements: Sequence[tuple[Measurement, Facts]]) -> Facts:
-    each = sorted((facts for _, facts in measurements), key=lambda facts: facts.started)
-    for what, values in {
-        "models": {facts.model for facts in each},
-        "engines": {f"{facts.engine or 'unknown'} ({facts.evidence})" for facts in each},
-    }.items():
-        if len(values) > 1:
-            raise InputError(
-                f"a profile describes one deployment, and these runs hold several {what}: {', '.join(sorted(values))}"
-            )
-    if any((facts.launch, facts.replicas) != (each[0].launch, each[0].replicas) for facts in each):
-        folders = ", ".join(str(measurement.path) for measurement, _ in measurements)
-        raise InputError(f"these runs have different launch settings; name the measurements to use: {folders}")
-    return each[0]
+def _measurements_in(run: Path, candidate: str | None) -> list[_StoredMeasurement]:
+    """Returns the measurements of the named candidate, or of the only one."""
+    in_run = []
+    for measurement in measurements_at(run):
+        if facts := measurement.facts():
+            in_run.append(_StoredMeasurement(measurement, facts))
+    chosen = [stored for stored in in_run if candidate in (None, stored.facts.candidate)]
+    names = ", ".join(sorted({stored.facts.candidate for stored in in_run}))
+    if not chosen:
+        wanted = f"measurement of {candidate}" if candidate else "measurement"
+        raise InputError(f"{run}: holds no {wanted}; it has {names or 'none'}")
+    if len({stored.facts.candidate for stored in chosen}) > 1:
+        raise InputError(f"{run}: holds several candidates; choose one with --candidate: {names}")
+    return chosen
 
 
-def _with_searched_tail(profile: Profile, stages: Sequence[Recorded]) -> Profile:
-    """At the level that a search spent the most on, under that search's rules."""
-    proofs = [recorded for recorded in stages if recorded.stage.purpose == "confirm" and recorded.stage.concurrency]
-    longest = max(proofs, key=lambda recorded: len(recorded.judged), default=None)
-    return with_tail_gap(profile, longest, list(map(parse_rule, longest.stage.sla))) if longest else profile
-
-
-def _check_limits(gathered: _Gathered, known: Known) -> None:
-    each = [replay.typical for replay in gathered.replays] + [point.typical for point in gathered.points]
-    if known.kv_tokens and (longest := max(typical.longest for typical in each)) > known.kv_tokens:
+def _check_alike(kind: str, values: set[str]) -> None:
+    if len(values) > 1:
         raise InputError(
-            f"--kv-tokens: {known.kv_tokens:,} cannot hold a request of about {longest:,} tokens in the data"
+            f"a profile describes one deployment, and these runs hold several {kind}: {', '.join(sorted(values))}"
         )
+
+
+def _deployment_facts(measurements: Sequence[_StoredMeasurement]) -> Facts:
+    """Returns the facts of the earliest measurement, and refuses measurements of different deployments."""
+    all_facts = [stored.facts for stored in measurements]
+    _check_alike("models", {facts.model for facts in all_facts})
+    _check_alike("engines", {f"{facts.engine or 'unknown'} ({facts.evidence})" for facts in all_facts})
+    earliest = min(all_facts, key=lambda facts: facts.started)
+    if any(facts.launch != earliest.launch or facts.replicas != earliest.replicas for facts in all_facts):
+        folders = ", ".join(str(stored.measurement.path) for stored in measurements)
+        raise InputError(f"these runs have different launch settings; name the measurements to use: {folders}")
+    return earliest
+
+
+def _gather(paths: Sequence[Path], known: Known, candidate: str | None, columns: ResultColumns) -> _FitInputs:
+    inputs = _FitInputs(known)
+    files = [(path, columns) for path in paths if not is_run(path)]
+    if files:
+        inputs.add_imports(read_imports(files))
+
+    runs = {path.resolve(): path for path in paths if is_run(path)}  # a folder that is named twice counts once
+    if not runs:
+        return inputs
+    measurements = [stored for run in runs.values() for stored in _measurements_in(run, candidate)]
+    facts = _deployment_facts(measurements)
+    inputs.stages = [stage for stored in measurements for stage in stored.measurement.stages(())]
+    replays = replays_of(inputs.stages)
+    if not replays:
+        raise InputError(f"{paths[0]}: no valid stage has enough successful requests to fit a profile")
+    inputs.replays += replays
+    inputs.known = known_from(inputs.stages, facts, known)
+    inputs.replicas = facts.replicas
+    inputs.origin["sources"] = (*inputs.origin.get("sources", ()), *(folder.name for folder in runs))
+    inputs.origin |= origin_of(facts)
+    if files and facts.evidence == "measured":
+        inputs.origin["evidence"] = "imported"  # the weaker of the two
+    return inputs
+
+
+def _check_limits(inputs: _FitInputs) -> None:
+    known = inputs.known
+    typical_loads = [replay.typical for replay in inputs.replays] + [point.typical for point in inputs.points]
+    if known.kv_tokens:
+        longest = max(typical.longest for typical in typical_loads)
+        if longest > known.kv_tokens:
+            raise InputError(
+                f"--kv-tokens: {known.kv_tokens:,} cannot hold a request of about {longest:,} tokens in the data"
+            )
     if known.max_batch and known.token_budget and known.token_budget < known.max_batch:
         raise InputError("--token-budget: must be at least the batch limit, since each sequence takes a token a step")
 
 
-def _doubts(gathered: _Gathered, profile: Profile) -> list[str]:
-    streams = max((replay.typical.streams for replay in gathered.replays), default=0)
+def _with_searched_tail(profile: Profile, stages: Sequence[Recorded]) -> Profile:
+    """Corrects the profile's tail at the level that a search spent the most on, under that search's rules."""
+    proofs = [recorded for recorded in stages if recorded.stage.purpose == "confirm" and recorded.stage.concurrency]
+    longest = max(proofs, key=lambda recorded: len(recorded.judged), default=None)
+    if not longest:
+        return profile
+    return with_tail_gap(profile, longest, [parse_rule(text) for text in longest.stage.sla])
+
+
+def _warnings(inputs: _FitInputs, profile: Profile) -> list[str]:
+    warnings = list(profile.warnings)
+    if profile.fit and not profile.fit.flaw:
+        doubts = dict.fromkeys(profile.fit.doubt(Rule(metric, 99, 1)) for metric in TIMED)
+        warnings += [f"The profile cannot vouch for every rule: {doubt}." for doubt in doubts if doubt]
+    streams = max((replay.typical.streams for replay in inputs.replays), default=0)
     if profile.max_batch and streams > _OVERFULL * profile.max_batch * profile.engines:
-        return [f"{streams:,} answers streamed at once, more than the batch limit allows; is it several --engines?"]
-    return []
+        warnings.append(
+            f"{streams:,} answers streamed at once, more than the batch limit allows; is it several --engines?"
+        )
+    return warnings + inputs.warnings
 
 
 def _check_output(out: Path) -> None:
@@ -112,47 +168,41 @@ def _check_output(out: Path) -> None:
 def fit_files(
     paths: Sequence[Path],
     out: Path,
-    given: Known,
+    *,
+    max_batch: int | None,
+    token_budget: int | None,
+    kv_tokens: int | None,
+    engines: int | None,
     candidate: str | None,
-    labels: dict[str, str],
-    layout: ResultColumns = _PLAIN,
+    model: str | None,
+    engine_version: str | None,
+    columns: ResultColumns,
 ) -> Fitted:
+    if not paths:
+        raise InputError("name a run folder or a file to fit")
     _check_output(out)
-    gathered, known, stages = _Gathered(), given, []
-    origin: dict[str, Any] = {}
-    if files := [(path, layout) for path in paths if not is_run(path)]:
-        gathered.add_imports(imports := read_imports(files))
-        origin |= imports.origin
-    for path in {path.resolve(): path for path in paths if is_run(path)}.values():
-        gathered.add_run(path, candidate)
-        origin["sources"] = (*origin.get("sources", ()), path.resolve().name)
-    if gathered.measurements:
-        facts = _one_deployment(gathered.measurements)
-        stages = [stage for measurement, _ in gathered.measurements for stage in measurement.stages(())]
-        if not (replays := replays_of(stages)):
-            raise InputError(f"{paths[0]}: no valid stage has enough successful requests to fit a profile")
-        gathered.replays += replays
-        known = known_from(stages, facts, given)
-        origin |= origin_of(facts)
-        if files and facts.evidence == "measured":
-            origin["evidence"] = "imported"  # the weaker of the two
-    _check_limits(gathered, known)
-    profile = _with_searched_tail(fit_profile(gathered.replays, gathered.points, known, origin | labels), stages)
-    profile = profile.of_one(gathered.measurements[0][1].replicas if gathered.measurements else 1)
+    known = Known(max_batch=max_batch, token_budget=token_budget, kv_tokens=kv_tokens, engines=engines)
+    inputs = _gather(paths, known, candidate, columns)
+    _check_limits(inputs)
+    if model:
+        inputs.origin["model"] = model
+    if engine_version:
+        inputs.origin["engine"] = engine_version
+
+    profile = fit_profile(inputs.replays, inputs.points, inputs.known, inputs.origin)
+    profile = _with_searched_tail(profile, inputs.stages).of_one(inputs.replicas)
     write_file(out, profile.to_yaml())
     fit = profile.fit
     assert fit
-    doubts = {fit.doubt(Rule(metric, 99, 1)): None for metric in TIMED if not fit.flaw}
-    tails = [f"The profile cannot vouch for every rule: {doubt}." for doubt in doubts if doubt]
     return Fitted(
         path=str(out),
         profile=profile.stated,
         evidence=fit.evidence,
-        requests=sum(len(replay.judged) for replay in gathered.replays),
-        points=len(gathered.points),
+        requests=sum(len(replay.judged) for replay in inputs.replays),
+        points=len(inputs.points),
         held_out_error=fit.held_out_error,
         inferred=list(fit.inferred),
         undetermined=list(fit.undetermined),
         usable=fit.flaw is None,
-        warnings=[*profile.warnings, *tails, *_doubts(gathered, profile), *gathered.warnings],
+        warnings=_warnings(inputs, profile),
     )

@@ -1,8 +1,8 @@
 """`tokenplan trace`: what a file of requests or rates holds, and the study block that stands in for it."""
 
 import math
-from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -10,7 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenplan.commands.trace_block import block_of_log, block_of_series
+from tokenplan.loadgen.results.folder import write_file
+from tokenplan.report.trace_page import render_trace
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.settings import parse_options
 from tokenplan.scenarios.tables.builder import shown
 from tokenplan.scenarios.tables.cells import Floats
 from tokenplan.scenarios.tables.reader import Table
@@ -27,111 +30,169 @@ MAX_SPAN_DAYS = 1100
 _SCALES_S = (1, 10, 60, 600, 3600, 86400)
 _PLOT_STEPS_S = (1, 5, 15, 60, 300, 600, 1800, 3600, 6 * 3600, 86400)
 _MOST_PLOTTED = 1500
-_LEAST_FOR_BLOCK = (100, 10)  # requests, seconds
-_SLICE = 2**20
+_BLOCK_LEAST_REQUESTS = 100
+_BLOCK_LEAST_S = 10
+_QUARTER_HOUR_S = 900
+_SLICE = 2**20  # requests at a time, so that a large log is never copied whole
 
 
 def _counts(starts_s: Floats, scale_s: float) -> Integers:
-    """Of those stretches from the first request on that hold any. The last may be partial."""
-    firsts = [np.zeros(1, np.int64)]
+    """Cuts time into stretches from the first request on, and returns the requests in each that holds any.
+
+    The last may be partial.
+    """
+    first_requests = [np.zeros(1, np.int64)]
     for at in range(0, len(starts_s), _SLICE):
-        firsts.append(at + 1 + np.flatnonzero(np.diff(np.floor(starts_s[at : at + _SLICE + 1] / scale_s))))
-    return np.asarray(np.diff(np.concatenate(firsts), append=len(starts_s)), np.int64)
+        stretches = np.floor(starts_s[at : at + _SLICE + 1] / scale_s)
+        first_requests.append(at + 1 + np.flatnonzero(np.diff(stretches)))
+    return np.asarray(np.diff(np.concatenate(first_requests), append=len(starts_s)), np.int64)
 
 
 def _burstiness_of_log(starts_s: Floats, scale_s: float) -> Burstiness:
-    counts, whole = _counts(starts_s, scale_s), starts_s[-1] // scale_s
-    mean = counts[:-1].sum() / whole
-    dispersion = (float(counts[:-1] @ counts[:-1]) / whole - mean**2) / mean if whole >= 10 else None
-    peak = float(counts.max() / scale_s)
-    return Burstiness(
-        scale_s, peak, float(peak * starts_s[-1] / len(starts_s)), None if dispersion is None else float(dispersion)
-    )
+    counts = _counts(starts_s, scale_s)
+    whole_stretches = starts_s[-1] // scale_s  # the empty ones included
+    dispersion = None
+    if whole_stretches >= 10:
+        whole_counts = counts[:-1]
+        mean = whole_counts.sum() / whole_stretches
+        variance = float(whole_counts @ whole_counts) / whole_stretches - mean**2
+        dispersion = float(variance / mean)
+    busiest_rate = float(counts.max() / scale_s)
+    return Burstiness(scale_s, busiest_rate, float(busiest_rate * starts_s[-1] / len(starts_s)), dispersion)
+
+
+def _gap_cv(starts_s: Floats, span_s: float) -> float | None:
+    """Returns the standard deviation of the gaps between requests, over their mean."""
+    gaps_s = np.diff(starts_s)
+    if len(gaps_s) < 2:
+        return None
+    squared_cv = float(gaps_s @ gaps_s) * len(gaps_s) / span_s**2 - 1
+    return math.sqrt(max(squared_cv, 0))
+
+
+def _requests_between(curve: Curve, edges_s: Floats) -> Floats:
+    return np.diff(np.interp(edges_s, curve.edges_s, curve.totals))
 
 
 def _resampled(curve: Curve, step_s: float) -> Curve:
-    edges_s = np.append(np.arange(max(curve.duration_s // step_s, 1)) * step_s, curve.duration_s)
-    return Curve(edges_s, np.diff(np.interp(edges_s, curve.edges_s, curve.totals)) / np.diff(edges_s))
+    steps = max(curve.duration_s // step_s, 1)
+    edges_s = np.append(np.arange(steps) * step_s, curve.duration_s)
+    return Curve(edges_s, _requests_between(curve, edges_s) / np.diff(edges_s))
 
 
-def _plotted(span_s: float, least_step_s: float, at_step: Callable[[float], Curve]) -> RateCurve:
-    fitting = (step_s for step_s in _PLOT_STEPS_S if step_s >= least_step_s and span_s <= _MOST_PLOTTED * step_s)
-    step_s = next(fitting, max(least_step_s, DAY_S))
-    return RateCurve(step_s, at_step(step_s).rates.tolist())
+def _plot_step_s(span_s: float, least_step_s: float) -> float:
+    """Returns the finest round step at which the chart does not have too many points."""
+    for step_s in _PLOT_STEPS_S:
+        if step_s >= least_step_s and span_s <= _MOST_PLOTTED * step_s:
+            return step_s
+    return max(least_step_s, DAY_S)
 
 
 def _daily_shape(curve: Curve, first_s: float | None, zone: str | None) -> list[float] | None:
-    """Each hour's mean rate over the file's: by the clock if the file has dates, else from its start."""
+    """Returns each hour's mean rate over the file's: by the clock if the file has dates, else from its start."""
     if curve.duration_s < 23.5 * HOUR_S:
         return None
     first_s = first_s or 0
-    quarters_s = np.arange(first_s // 900, (first_s + curve.duration_s) // 900 + 1) * 900
+    # In every time zone, a quarter of an hour lies within one hour of the clock.
+    first_quarter = first_s // _QUARTER_HOUR_S
+    last_quarter = (first_s + curve.duration_s) // _QUARTER_HOUR_S
+    quarters_s = np.arange(first_quarter, last_quarter + 1) * _QUARTER_HOUR_S
     edges_s = np.clip(np.append(quarters_s, math.inf) - first_s, 0, curve.duration_s)
     clock = pa.array(quarters_s.astype(np.int64), pa.timestamp("s", zone if first_s else None))
-    hours, requests = pc.hour(clock).to_numpy(), np.diff(np.interp(edges_s, curve.edges_s, curve.totals))
+    hours = pc.hour(clock).to_numpy()
     covered_s = np.bincount(hours, np.diff(edges_s), 24)
-    return list((np.bincount(hours, requests, 24) / covered_s / curve.mean_rate).tolist()) if covered_s.all() else None
+    if not covered_s.all():
+        return None
+    requests = np.bincount(hours, _requests_between(curve, edges_s), 24)
+    return list((requests / covered_s / curve.mean_rate).tolist())
+
+
+def _histogram(at_most: Integers) -> list[tuple[int, int]]:
+    """`at_most[n]` is how many requests have up to n tokens. There are two bins to each doubling."""
+    half_doublings = np.arange(2 * math.log2(max(len(at_most), 2)) + 1)
+    tops = np.unique(np.ceil(2 ** (half_doublings / 2)).astype(np.int64))
+    counts = np.diff(at_most[np.minimum(tops, len(at_most) - 1)], prepend=0)
+    filled = np.flatnonzero(counts)
+    kept = slice(filled[0], filled[-1] + 1)
+    return list(zip(tops[kept].tolist(), counts[kept].tolist(), strict=True))
 
 
 def _token_lengths(values: Integers) -> TokenLengths:
-    totals = np.cumsum(np.bincount(values))
-    p50, p90, p99 = np.searchsorted(totals, np.array([0.5, 0.9, 0.99]) * len(values)).tolist()
-    tops = np.unique(np.ceil(2 ** (np.arange(2 * math.log2(max(len(totals), 2)) + 1) / 2)).astype(np.int64))
-    counts = np.diff(totals[np.minimum(tops, len(totals) - 1)], prepend=0)
-    kept = slice(np.flatnonzero(counts)[0], np.flatnonzero(counts)[-1] + 1)
-    histogram = list(zip(tops[kept].tolist(), counts[kept].tolist(), strict=True))
-    return TokenLengths(int(values.sum()), float(values.mean()), p50, p90, p99, len(totals) - 1, histogram)
+    at_most = np.cumsum(np.bincount(values))
+    p50, p90, p99 = np.searchsorted(at_most, np.array([0.5, 0.9, 0.99]) * len(values)).tolist()
+    return TokenLengths(
+        sum=int(values.sum()),
+        mean=float(values.mean()),
+        p50=p50,
+        p90=p90,
+        p99=p99,
+        max=len(at_most) - 1,
+        histogram=_histogram(at_most),
+    )
 
 
 def _prefix_reuse(table: Table) -> float | None:
-    """The share of prompt blocks whose id had come before."""
+    """Returns the share of prompt blocks whose id had come before, and drops their column from the table."""
     if "blocks" not in table.cells:
         return None
-    each, total = [], 0
+    distinct_in_chunks = []
+    total = 0
     for chunk in table.cells["blocks"].chunks:
         ids = pc.ascii_trim(pc.split_pattern(chunk, ",").flatten(), '[] "')
-        each.append((ids := ids.filter(pc.not_equal(ids, ""))).unique())
+        ids = ids.filter(pc.not_equal(ids, ""))
+        distinct_in_chunks.append(ids.unique())
         total += len(ids)
-    if (rows := len(table.cells.pop("blocks"))) < len(table.lines):
+    rows = len(table.cells.pop("blocks"))
+    if rows < len(table.lines):
         table.doubts.append(f"Prefix reuse is of the first {rows:,} rows.")
-    return 1 - len(pa.chunked_array(each, pa.string()).unique()) / total if total else None
+    if not total:
+        return None
+    distinct = len(pa.chunked_array(distinct_in_chunks, pa.string()).unique())
+    return 1 - distinct / total
 
 
-def _of_log(summary: TraceSummary, log: Log, source: TableFile) -> None:
-    starts_s, span_s = log.starts_s, summary.duration_s
+def _add_log_figures(summary: TraceSummary, log: Log, source: TableFile) -> None:
+    starts_s = log.starts_s
+    span_s = summary.duration_s
     summary.requests = len(starts_s)
     if log.lengths:
         summary.input_tokens = _token_lengths(log.lengths.input_tokens)
         summary.output_tokens = _token_lengths(log.lengths.output_tokens)
         summary.length_correlation = rank_correlation(log.lengths.input_tokens, log.lengths.output_tokens)
     summary.warnings += silence(source.name, starts_s)
-    if len(starts_s) < _LEAST_FOR_BLOCK[0] or span_s < _LEAST_FOR_BLOCK[1]:
-        summary.warnings.append("A study block needs at least {} requests over {} s.".format(*_LEAST_FOR_BLOCK))
+    suffices_for_block = len(starts_s) >= _BLOCK_LEAST_REQUESTS and span_s >= _BLOCK_LEAST_S
+    if not suffices_for_block:
+        summary.warnings.append(
+            f"A study block needs at least {_BLOCK_LEAST_REQUESTS} requests over {_BLOCK_LEAST_S} s."
+        )
     if not span_s:
         return
-    summary.mean_rate, minutes = len(starts_s) / span_s, Curve(*binned(starts_s, 60))
-    gaps_s = np.diff(starts_s)
-    summary.gap_cv = (
-        math.sqrt(max(float(gaps_s @ gaps_s) * len(gaps_s) / span_s**2 - 1, 0)) if len(gaps_s) > 1 else None
-    )
-    del gaps_s
+    summary.mean_rate = len(starts_s) / span_s
+    summary.gap_cv = _gap_cv(starts_s, span_s)
     summary.burstiness = [_burstiness_of_log(starts_s, scale_s) for scale_s in _SCALES_S if scale_s <= span_s]
+    minutes = Curve(*binned(starts_s, 60))
     summary.daily_shape = _daily_shape(minutes, log.first_s, source.time_zone)
-    summary.rate = _plotted(
-        span_s, min(50 / summary.mean_rate, span_s / 20), lambda step_s: Curve(*binned(starts_s, step_s))
-    )
-    if len(starts_s) >= _LEAST_FOR_BLOCK[0] and span_s >= _LEAST_FOR_BLOCK[1]:
+    # A step holds about 50 requests, so that the chart is not all noise, unless that would leave under 20 steps.
+    plot_step_s = _plot_step_s(span_s, least_step_s=min(50 / summary.mean_rate, span_s / 20))
+    summary.rate = RateCurve(plot_step_s, Curve(*binned(starts_s, plot_step_s)).rates.tolist())
+    if suffices_for_block:
         summary.study_block = block_of_log(log, minutes, summary.warnings)
 
 
-def _of_series(summary: TraceSummary, series: Series, source: TableFile) -> None:
-    curve, step_s = Curve(series.edges_s, series.rates), series.step_s
-    summary.requests, summary.mean_rate, summary.step_s = round(curve.requests), curve.mean_rate, step_s
-    scales_s = [step_s, *(scale_s for scale_s in _SCALES_S if step_s < scale_s <= curve.duration_s)]
-    peaks = {scale_s: curve.busiest(scale_s)[1] for scale_s in scales_s}
-    summary.burstiness = [Burstiness(scale_s, peak, peak / curve.mean_rate, None) for scale_s, peak in peaks.items()]
-    summary.daily_shape = _daily_shape(curve, series.first_s, source.time_zone) if step_s <= HOUR_S else None
-    summary.rate = _plotted(curve.duration_s, step_s, lambda step_s: _resampled(curve, step_s))
+def _add_series_figures(summary: TraceSummary, series: Series, source: TableFile) -> None:
+    curve = Curve(series.edges_s, series.rates)
+    step_s = series.step_s
+    summary.requests = round(curve.requests)
+    summary.mean_rate = curve.mean_rate
+    summary.step_s = step_s
+    longer_scales_s = [scale_s for scale_s in _SCALES_S if step_s < scale_s <= curve.duration_s]
+    for scale_s in (step_s, *longer_scales_s):
+        _, busiest_rate = curve.busiest(scale_s)
+        summary.burstiness.append(Burstiness(scale_s, busiest_rate, busiest_rate / curve.mean_rate, None))
+    if step_s <= HOUR_S:
+        summary.daily_shape = _daily_shape(curve, series.first_s, source.time_zone)
+    plot_step_s = _plot_step_s(curve.duration_s, least_step_s=step_s)
+    summary.rate = RateCurve(plot_step_s, _resampled(curve, plot_step_s).rates.tolist())
     summary.study_block = block_of_series(curve, step_s)
     if step_s > 60:
         summary.warnings.append(
@@ -140,34 +201,83 @@ def _of_series(summary: TraceSummary, series: Series, source: TableFile) -> None
         )
 
 
+def _start_text(first_s: float | None, zone: str | None) -> str | None:
+    if first_s is None:
+        return None
+    return datetime.fromtimestamp(first_s, ZoneInfo(zone) if zone else UTC).isoformat(timespec="seconds")
+
+
 def describe_trace(source: TableFile) -> TraceSummary:
-    read, table = read_traffic(source, "blocks")
-    span_s = float((read.starts_s if isinstance(read, Log) else read.edges_s)[-1])
+    traffic, table = read_traffic(source, "blocks")
+    times_s = traffic.starts_s if isinstance(traffic, Log) else traffic.edges_s
+    span_s = float(times_s[-1])
     if span_s > MAX_SPAN_DAYS * DAY_S:
         raise InputError(
             f"{source.file}: spans {span_s / DAY_S:,.0f} days, beyond the limit of {MAX_SPAN_DAYS:,}; "
             f"look for a stray date, or check {setting('time_unit')}"
         )
-    zone = ZoneInfo(source.time_zone) if source.time_zone else UTC
-    reuse = _prefix_reuse(table)
+    prefix_reuse = _prefix_reuse(table)  # before the table's warnings are read, since it may add one
+    skipped = list(table.skips.by_reason.values())
     summary = TraceSummary(
         file=source.name,
-        kind="requests" if isinstance(read, Log) else "rates",
+        kind="requests" if isinstance(traffic, Log) else "rates",
         columns=list(dict.fromkeys(map(shown, table.headers.values()))),
-        start=None
-        if read.first_s is None
-        else datetime.fromtimestamp(read.first_s, zone).isoformat(timespec="seconds"),
+        start=_start_text(traffic.first_s, source.time_zone),
         time_zone=source.time_zone,
         duration_s=span_s,
-        prefix_reuse=reuse,
-        skipped_rows=sum(one.count for one in table.skips.by_reason.values()),
-        skipped=list(table.skips.by_reason.values()),
-        warnings=table.warnings if isinstance(read, Log) else list(read.notes),
+        prefix_reuse=prefix_reuse,
+        skipped_rows=sum(rows.count for rows in skipped),
+        skipped=skipped,
+        warnings=table.warnings if isinstance(traffic, Log) else list(traffic.notes),
     )
-    if isinstance(read, Log):
-        _of_log(summary, read, source)
+    if isinstance(traffic, Log):
+        _add_log_figures(summary, traffic, source)
     else:
-        _of_series(summary, read, source)
-    peaks = {one.scale_s: one.busiest_to_mean for one in summary.burstiness}
-    summary.busiest_minute_to_mean, summary.busiest_hour_to_mean = peaks.get(60), peaks.get(HOUR_S)
+        _add_series_figures(summary, traffic, source)
+    busiest_to_mean = {burstiness.scale_s: burstiness.busiest_to_mean for burstiness in summary.burstiness}
+    summary.busiest_minute_to_mean = busiest_to_mean.get(60)
+    summary.busiest_hour_to_mean = busiest_to_mean.get(HOUR_S)
+    return summary
+
+
+def trace_file(
+    file: Path,
+    out: Path | None,
+    *,
+    time_column: str | None,
+    input_tokens_column: str | None,
+    output_tokens_column: str | None,
+    requests_column: str | None,
+    time_unit: str | None,
+    dates: str | None,
+    time_zone: str | None,
+    values: str | None,
+    decimal: str | None,
+    gaps: str | None,
+    sheet: str | None,
+    max_skipped: str | None,
+) -> TraceSummary:
+    """Describes the file, and writes its charts to the page `out`."""
+    if out and (out.suffix.lower() not in (".html", ".htm") or out.resolve() == file.resolve()):
+        raise InputError("--out: name the page to write, like traffic.html")
+    block = {
+        "file": file,
+        "columns": {
+            "time": time_column,
+            "input_tokens": input_tokens_column,
+            "output_tokens": output_tokens_column,
+            "requests": requests_column,
+        },
+        "time_unit": time_unit,
+        "dates": dates,
+        "time_zone": time_zone,
+        "values": values,
+        "decimal": decimal,
+        "gaps": gaps,
+        "sheet": sheet,
+        "max_skipped": max_skipped,
+    }
+    summary = describe_trace(parse_options(TableFile, block))
+    if out:
+        write_file(out, render_trace(summary))
     return summary

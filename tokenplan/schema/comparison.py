@@ -22,6 +22,8 @@ Judgement = Literal[
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):
+    """One figure on both sides, with the interval of its change."""
+
     topic: Topic
     figure: str
     load: str | None
@@ -36,6 +38,8 @@ class Change(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Difference(msgspec.Struct, frozen=True):
+    """An aspect of the setup, like the engine, that is not the same on both sides."""
+
     aspect: str
     a: str | None
     b: str | None
@@ -56,9 +60,11 @@ class CandidateChange(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Winner(msgspec.Struct, frozen=True, kw_only=True):
+    """The candidate that each side's plans recommend."""
+
     a: str | None
     b: str | None
-    holds: bool | None
+    holds: bool | None  # None is unknown
     reason: str
 
 

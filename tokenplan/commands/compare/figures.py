@@ -1,6 +1,9 @@
-"""The figures of a candidate as a whole: its capacity within the SLA, its answers and its cost."""
+"""The figures of a candidate as a whole: its capacity within the SLA, and its cost.
 
-import itertools
+A search tries only some levels, so a limit is known to lie between two of them. Each figure therefore comes with
+margins below and above it, as logarithms, which depend on the risk taken that an end is wrong.
+"""
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,19 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from tokenplan.commands.compare.runs import ComparedCandidate
+from tokenplan.commands.compare.runs import ComparedCandidate, Repeats
 from tokenplan.loadgen.results.contrasts import Contrast, Topic, throughput_noise
 from tokenplan.loadgen.results.limit import Trial, conclude
-from tokenplan.loadgen.results.noise import UNBOUNDED, Margins, MarginsAt, difference, share_bounds, share_margins
+from tokenplan.loadgen.results.noise import UNBOUNDED, Margins, MarginsAt, share_bounds
 from tokenplan.loadgen.results.rate_limit import conclude_rate, is_rate_trial
 from tokenplan.scenarios.sla import parse_rule
-from tokenplan.scenarios.study.parity import Answers, Parity, of_replica, words_agreed
-
-Side = Sequence[ComparedCandidate]
 
 
 @dataclass(frozen=True)
-class _Bounded:
+class _BoundedFigure:
     """One run's figure, with the margins of its logarithm."""
 
     value: float
@@ -29,152 +29,155 @@ class _Bounded:
 
 def _disproves(trial: Trial, risk: float) -> bool:
     """A search's `fail` takes a risk of 5% each time, which is too much for one figure of many."""
-    failed = [rule for rule in trial.summary.rules if rule.verdict == "fail" and trial.summary.valid]
-    lows = ((share_bounds(rule.misses / rule.samples, rule.effective_samples, risk)[0], rule) for rule in failed)
-    return not trial.is_stray and any(low > parse_rule(rule.rule).tolerance for low, rule in lows)
+    if trial.is_stray or not trial.summary.valid:
+        return False
+    for result in trial.summary.rules:
+        if result.verdict == "fail":
+            least_missing, _ = share_bounds(result.misses / result.samples, result.effective_samples, risk)
+            if least_missing > parse_rule(result.rule).tolerance:
+                return True
+    return False
 
 
-def _between(value: float, proven: float | None, tried: Sequence[tuple[float, Trial]], step: int) -> _Bounded:
-    """A limit lies anywhere from the highest level that was proven to the lowest that was disproven."""
+def _limit_between(
+    value: float, proven: float | None, tried: Sequence[tuple[float, Trial]], step: int
+) -> _BoundedFigure:
+    """A limit lies anywhere from the highest level that was proven to a `step` below the lowest that was disproven."""
 
     def margins(risk: float) -> Margins:
-        roof = min((level - step for level, trial in tried if level > value and _disproves(trial, risk)), default=None)
-        return math.log(value / proven) if proven else math.inf, math.log(roof / value) if roof else math.inf
+        disproven = [level for level, trial in tried if level > value and _disproves(trial, risk)]
+        roof = min(disproven) - step if disproven else None
+        below = math.log(value / proven) if proven else math.inf
+        above = math.log(roof / value) if roof else math.inf
+        return below, above
 
-    return _Bounded(value, margins)
+    return _BoundedFigure(value, margins)
 
 
-def _batch(entry: ComparedCandidate) -> _Bounded | None:
+def _batch(entry: ComparedCandidate) -> _BoundedFigure | None:
     if not entry.is_search:
-        return _Bounded(entry.plan.max_concurrency) if entry.plan and entry.plan.max_concurrency else None
+        if entry.plan and entry.plan.max_concurrency:
+            return _BoundedFigure(entry.plan.max_concurrency)
+        return None
     limit = conclude(entry.trials)
     if not (limit.operating and limit.operating.concurrency):
         return None
-    return _between(limit.operating.concurrency, limit.max_concurrency, [(t.level, t) for t in entry.trials], 1)
+    tried = [(trial.level, trial) for trial in entry.trials]
+    return _limit_between(limit.operating.concurrency, limit.max_concurrency, tried, step=1)
 
 
-def _output(entry: ComparedCandidate) -> _Bounded | None:
+def _output(entry: ComparedCandidate) -> _BoundedFigure | None:
     """Throughput grows no faster than the batch, so the batch's margins hold for it."""
     if not entry.is_search:
-        return _Bounded(entry.plan.output_tokens_per_s) if entry.plan and entry.plan.output_tokens_per_s else None
-    operating = conclude(entry.trials).operating
-    if not ((batch := _batch(entry)) and operating and operating.output_tokens_per_s):
+        if entry.plan and entry.plan.output_tokens_per_s:
+            return _BoundedFigure(entry.plan.output_tokens_per_s)
         return None
-    noise = throughput_noise(next(r for r, t in zip(entry.stages, entry.trials, strict=True) if t.summary is operating))
+    operating = conclude(entry.trials).operating
+    batch = _batch(entry)
+    if not (batch and operating and operating.output_tokens_per_s):
+        return None
+    position = next(number for number, trial in enumerate(entry.trials) if trial.summary is operating)
+    noise = throughput_noise(entry.stages[position])
 
     def margins(risk: float) -> Margins:
-        (below, above), (chance, _) = batch.margins(risk), noise.margins(risk) if noise else UNBOUNDED
+        below, above = batch.margins(risk)
+        chance, _ = noise.margins(risk) if noise else UNBOUNDED
         return below + chance, above + chance
 
-    return _Bounded(operating.output_tokens_per_s, margins)
+    return _BoundedFigure(operating.output_tokens_per_s, margins)
 
 
-def _rate(entry: ComparedCandidate) -> _Bounded | None:
-    operating = conclude(entry.trials).operating if entry.is_search else None
-    trials = [trial for one, trial in zip(entry.stages, entry.trials, strict=True) if is_rate_trial(one.stage)]
-    limit = conclude_rate(trials, operating.requests_per_s) if operating and operating.requests_per_s else None
+def _arrival_rate(entry: ComparedCandidate) -> _BoundedFigure | None:
+    if not entry.is_search:
+        return None
+    operating = conclude(entry.trials).operating
+    if not (operating and operating.requests_per_s):
+        return None
+    stages_and_trials = zip(entry.stages, entry.trials, strict=True)
+    trials = [trial for recorded, trial in stages_and_trials if is_rate_trial(recorded.stage)]
+    limit = conclude_rate(trials, operating.requests_per_s)
     if not (limit and limit.stage and limit.rate):
         return None
     proven = limit.rate if limit.verdict == "pass" else None
-    return _between(limit.rate, proven, [(trial.summary.rate or 0, trial) for trial in trials], 0)
+    tried = [(trial.summary.rate or 0, trial) for trial in trials]
+    return _limit_between(limit.rate, proven, tried, step=0)
 
 
-def _cost(entry: ComparedCandidate) -> _Bounded | None:
-    """The plan's own range, or one more node in each zone, and then all that is unknown of the capacity."""
-    if not ((plan := entry.plan) and (cost := plan.cost_per_m_output_tokens) and (monthly := plan.cost_per_month)):
+def _token_cost(entry: ComparedCandidate) -> _BoundedFigure | None:
+    """Its margins are the plan's own range, or one more node in each zone, plus all that is unknown of the capacity."""
+    plan = entry.plan
+    if not (plan and plan.cost_per_m_output_tokens and plan.cost_per_month):
         return None
-    if plan.source == "api":
-        return _Bounded(cost, lambda _: (0, 0))
-    if not (known := plan.cost_per_month_range):
-        return _Bounded(cost)
-    capacity = (_rate(entry) or _output(entry)) if entry.is_search else None
-    step = math.log1p((plan.zones or 1) / plan.nodes) if plan.nodes else 0
+    token_cost = plan.cost_per_m_output_tokens
+    if plan.is_api:
+        return _BoundedFigure(token_cost, lambda _: (0, 0))
+    monthly = plan.cost_per_month
+    monthly_range = plan.cost_per_month_range
+    if not monthly_range:
+        return _BoundedFigure(token_cost)
+    capacity = None
+    if entry.is_search:
+        capacity = _arrival_rate(entry) or _output(entry)
+    one_more_node = math.log1p((plan.zones or 1) / plan.nodes) if plan.nodes else 0
 
     def margins(risk: float) -> Margins:
-        wider, (less, more) = float(ndtri(1 - risk) / ndtri(0.9)), capacity.margins(risk) if capacity else (0, 0)
-        below = max(math.log(monthly / known.low), 0) if known.low else math.inf
-        above = math.log(known.high / monthly) if known.high else math.inf
-        return wider * below + more, max(wider * above, step) + less
+        widening = float(ndtri(1 - risk) / ndtri(0.9))  # the plan's range is from P10 to P90
+        less_capacity, more_capacity = capacity.margins(risk) if capacity else (0, 0)
+        below = max(math.log(monthly / monthly_range.low), 0) if monthly_range.low else math.inf
+        above = math.log(monthly_range.high / monthly) if monthly_range.high else math.inf
+        return widening * below + more_capacity, max(widening * above, one_more_node) + less_capacity
 
-    return _Bounded(cost, margins)
+    return _BoundedFigure(token_cost, margins)
+
+
+def _mean_margins(figures: Sequence[_BoundedFigure], risk: float) -> Margins:
+    below, above = np.mean([figure.margins(risk) for figure in figures], axis=0).tolist()
+    return below, above
 
 
 def _contrast(
-    a: Side, b: Side, of: Callable[[ComparedCandidate], _Bounded | None], topic: Topic, figure: str, unit: str
+    a: Repeats,
+    b: Repeats,
+    figure_of: Callable[[ComparedCandidate], _BoundedFigure | None],
+    topic: Topic,
+    name: str,
+    unit: str,
 ) -> list[Contrast]:
-    ours, theirs = ([one for entry in side if (one := of(entry))] for side in (a, b))
-    if (len(ours), len(theirs)) != (len(a), len(b)):
+    """Returns one contrast, or none if any run lacks the figure."""
+    in_a = [figure for figure in map(figure_of, a) if figure]
+    in_b = [figure for figure in map(figure_of, b) if figure]
+    if len(in_a) < len(a) or len(in_b) < len(b):
         return []
 
     def margins(risk: float) -> Margins:
-        """Steps are not chance, so they add up, and repeats do not shrink them."""
-        of_a, of_b = (np.mean([one.margins(risk) for one in side], axis=0).tolist() for side in (ours, theirs))
-        return of_b[0] + of_a[1], of_b[1] + of_a[0]
+        # Steps are not chance, so they add up, and repeats do not shrink them.
+        a_below, a_above = _mean_margins(in_a, risk)
+        b_below, b_above = _mean_margins(in_b, risk)
+        return b_below + a_above, b_above + a_below
 
-    values = {"a": [one.value for one in ours], "b": [one.value for one in theirs]}
-    better = topic == "capacity"
-    return [
-        Contrast(
-            topic=topic, figure=figure, unit=unit, a=values["a"], b=values["b"], margins=margins, more_is_better=better
-        )
-    ]
+    contrast = Contrast(
+        topic=topic,
+        figure=name,
+        unit=unit,
+        a=[figure.value for figure in in_a],
+        b=[figure.value for figure in in_b],
+        margins=margins,
+        more_is_better=topic == "capacity",
+    )
+    return [contrast]
 
 
-def capacity(a: Side, b: Side) -> list[Contrast]:
+def capacity_contrasts(a: Repeats, b: Repeats) -> list[Contrast]:
     batches = _contrast(a, b, _batch, "capacity", "batch within the SLA", "requests")
     return [
-        *(replace(one, counts=False) for one in batches),  # a smaller batch that gives more tokens is no loss
+        *(replace(batch, counts=False) for batch in batches),  # a smaller batch that gives more tokens is no loss
         *_contrast(a, b, _output, "capacity", "output within the SLA", "tokens/s"),
-        *_contrast(a, b, _rate, "capacity", "arrivals within the SLA", "requests/s"),
+        *_contrast(a, b, _arrival_rate, "capacity", "arrivals within the SLA", "requests/s"),
     ]
 
 
-def cost(a: Side, b: Side) -> list[Contrast]:
+def cost_contrasts(a: Repeats, b: Repeats) -> list[Contrast]:
     currencies = {entry.cost_settings.get("currency") for entry in (*a, *b)}
     if len(currencies) > 1:
         return []
-    return _contrast(a, b, _cost, "cost", "cost per million output tokens", currencies.pop() or "money")
-
-
-def _differing(pairs: Sequence[tuple[Answers, Answers]], keys: Sequence[str]) -> tuple[float, MarginsAt]:
-    """Every pair answers the same questions, so more pairs are not more samples."""
-    each = [(0, False) if not (x[key] or y[key]) else words_agreed(x[key], y[key]) for x, y in pairs for key in keys]
-    if not (compared := sum(words + differs for words, differs in each)):
-        return 0, lambda _: (0, 0)
-    share = sum(differs for _, differs in each) / compared
-    return share, share_margins(share, compared / len(pairs))
-
-
-def _answers(side: Side) -> list[list[Answers]]:
-    """For each of its URLs, the runs' answers."""
-    stored = [one.facts.answers for one in side if one.facts]
-    urls = sorted({int(key.partition("@")[2] or 0) for answers in stored for key in answers})
-    return [[own for answers in stored if (own := of_replica(answers, url))] for url in urls]
-
-
-def parity(a: Side, b: Side) -> list[Contrast]:
-    """A's figure is how much its own runs differ, which is nothing where there is only one. B's is its worst URL's."""
-    ours, urls = next(iter(_answers(a)), []), _answers(b)
-    theirs = [answers for runs in urls for answers in runs]
-    if not (ours and theirs and (keys := sorted(set(ours[0]).intersection(*ours, *theirs)))):
-        return []
-    tolerance = Parity().tolerance if a[0].parity_tolerance is None else a[0].parity_tolerance
-    own, own_margins = _differing(list(itertools.pairwise(ours)), keys)
-    each = (_differing([(ours[run % len(ours)], one) for run, one in enumerate(runs)], keys) for runs in urls)
-    across, margins = max(each, key=lambda found: found[0])
-    words = Contrast(
-        topic="parity",
-        figure="words unlike A's",
-        unit="share",
-        a=[own],
-        b=[across],
-        margins=difference(own_margins, margins),
-        least_change=tolerance,
-    )
-    marks = [[e.plan.parity.correct_share if e.plan and e.plan.parity else None for e in side] for side in (a, b)]
-    if None in (*marks[0], *marks[1]) or any(len(one) != len(keys) for one in (*ours, *theirs)):
-        return [words]
-    before, after = (float(np.mean([mark or 0 for mark in side])) for side in marks)
-    margins = difference(share_margins(before, len(keys)), share_margins(after, len(keys)))
-    right = replace(words, figure="questions right", a=[before], b=[after], margins=margins, more_is_better=True)
-    return [right, replace(words, counts=False)]  # a right answer may be put in other words
+    return _contrast(a, b, _token_cost, "cost", "cost per million output tokens", currencies.pop() or "money")

@@ -4,9 +4,11 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from tokenplan.commands.compare import figures
-from tokenplan.commands.compare.runs import ComparedCandidate, Run
+from tokenplan.commands.compare.answers import parity_contrasts
+from tokenplan.commands.compare.figures import capacity_contrasts, cost_contrasts
+from tokenplan.commands.compare.runs import ComparedCandidate, Repeats, Run
 from tokenplan.loadgen.results.contrasts import Contrast, at_loads, is_whole
 from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.loadgen.results.summary import LENGTH_TOLERANCE
@@ -15,20 +17,37 @@ from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.sla import Verdict
 from tokenplan.schema.comparison import Difference
 
-_ONE_FOR_REPEATS = ("model", "workload", "SLA", "precision", "engine", "evidence", "replicas")
+_SAME_IN_REPEATS = ("model", "workload", "SLA", "precision", "engine", "evidence", "replicas")
 _ABOUT_THE_WORK = ("workload", "evidence", "replicas")
 
 
-def _told(side: Sequence[ComparedCandidate], aspect: str) -> str | None:
-    return " or ".join(dict.fromkeys(value for entry in side if (value := entry.setup.get(aspect)))) or None
+def _aspect_of(side: Repeats, aspect: str) -> str | None:
+    """Returns the value that a side's runs have for an aspect of the setup, or each of them if they differ."""
+    values = dict.fromkeys(entry.setup.get(aspect) for entry in side)
+    return " or ".join(value for value in values if value) or None
 
 
-def _signatures(entries: Sequence[ComparedCandidate]) -> set[str]:
+def _workload_signatures(entries: Sequence[ComparedCandidate]) -> set[str]:
     return {entry.facts.workload_signature for entry in entries if entry.facts}
 
 
 def _agreed(verdicts: Sequence[Verdict | None]) -> Verdict | None:
     return verdicts[0] if len(set(verdicts)) == 1 else "unproven"
+
+
+def _delivered_share(stages: Sequence[Recorded]) -> float:
+    """Returns the share of the asked output tokens that the successful requests got."""
+    successful = [recorded.successful for recorded in stages]
+    delivered = sum(rows["output"].sum() for rows in successful)
+    asked = sum(rows["asked_output"].sum() for rows in successful)
+    return float(delivered / max(asked, 1))
+
+
+def _judged_if(condition: bool, contrasts: Sequence[Contrast]) -> list[Contrast]:
+    """A contrast that is not judged is still shown."""
+    if condition:
+        return list(contrasts)
+    return [replace(contrast, counts=False) for contrast in contrasts]
 
 
 @dataclass(frozen=True)
@@ -40,23 +59,39 @@ class Pair:
     same_model: bool  # the user's word, whatever their names
     warnings: list[str]
 
-    @cached_property
-    def differences(self) -> list[Difference]:
-        aspects = dict.fromkeys(aspect for entry in (*self.a, *self.b) for aspect in entry.setup)
-        each = {aspect: Difference(aspect, _told(self.a, aspect), _told(self.b, aspect)) for aspect in aspects}
-        if (work := each["workload"]).a == work.b and len(_signatures([*self.a, *self.b])) > 1:
-            each["workload"] = Difference("workload", work.a or "unknown", f"other requests ({work.b})")
-        elif _signatures(self.a) and _signatures(self.a) == _signatures(self.b):
-            del each["workload"]  # its file may have another name
-        unshared = () if all(entry.plan for entry in (*self.a, *self.b)) else self._cost_aspects
-        return [one for one in each.values() if one.a != one.b and one.aspect not in unshared]
+    @property
+    def entries(self) -> list[ComparedCandidate]:
+        return [*self.a, *self.b]
 
     @property
     def _cost_aspects(self) -> set[str]:
-        return {aspect for entry in (*self.a, *self.b) for aspect in entry.cost_settings}
+        return {aspect for entry in self.entries for aspect in entry.cost_settings}
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        aspects = dict.fromkeys(aspect for entry in self.entries for aspect in entry.setup)
+        by_aspect = {
+            aspect: Difference(aspect, _aspect_of(self.a, aspect), _aspect_of(self.b, aspect)) for aspect in aspects
+        }
+        workload = by_aspect["workload"]
+        a_signatures = _workload_signatures(self.a)
+        b_signatures = _workload_signatures(self.b)
+        if workload.a == workload.b and len(a_signatures | b_signatures) > 1:
+            by_aspect["workload"] = Difference("workload", workload.a or "unknown", f"other requests ({workload.b})")
+        elif a_signatures and a_signatures == b_signatures:
+            del by_aspect["workload"]  # its file may have another name
+        differences = [difference for difference in by_aspect.values() if difference.a != difference.b]
+        if all(entry.plan for entry in self.entries):
+            return differences
+        # A run with no plan has no cost settings, which is not the same as having others.
+        return [difference for difference in differences if difference.aspect not in self._cost_aspects]
 
     def differs(self, aspect: str) -> Difference | None:
-        return next((one for one in self.differences if one.aspect == aspect and one.a and one.b), None)
+        """Returns the difference in this aspect, if there is one and both sides' values are known."""
+        for difference in self.differences:
+            if difference.aspect == aspect and difference.a and difference.b:
+                return difference
+        return None
 
     @property
     def is_another_model(self) -> bool:
@@ -64,30 +99,33 @@ class Pair:
 
     @cached_property
     def loads(self) -> dict[str, list[Recorded]]:
-        """Those that every run held."""
-        entries = [*self.a, *self.b]
+        """Returns the loads that every run held, each with its stage in A's runs and then in B's."""
+        entries = self.entries
         common = [load for load in entries[0].loads if all(load in entry.loads for entry in entries)]
         return {load: [entry.loads[load] for entry in entries] for load in common}
 
     @cached_property
     def other_work(self) -> str | None:
-        """Why the two sides' speed says nothing about a change in the server."""
-        if other := next(filter(None, map(self.differs, _ABOUT_THE_WORK)), None):
-            return f"the sides differ in {other.aspect} (A: {other.a}; B: {other.b})"
-        whole = [runs for runs in self.loads.values() if all(map(is_whole, runs))]
-        sides = [[run.successful for runs in whole for run in runs[part]] for part in self._parts]
-        a, b = (sum(ok["output"].sum() for ok in s) / max(sum(ok["asked_output"].sum() for ok in s), 1) for s in sides)
-        if a and abs(b / a - 1) > LENGTH_TOLERANCE:
-            return f"B's answers are {b / a:.0%} as long as A's, so it did other work"
+        """Returns why the two sides' speed says nothing about a change in the server, if that is so."""
+        for aspect in _ABOUT_THE_WORK:
+            if difference := self.differs(aspect):
+                return f"the sides differ in {aspect} (A: {difference.a}; B: {difference.b})"
+        a_stages = []
+        b_stages = []
+        for stages in self.loads.values():
+            if all(map(is_whole, stages)):
+                a_stages += stages[: len(self.a)]
+                b_stages += stages[len(self.a) :]
+        a_share = _delivered_share(a_stages)
+        b_share = _delivered_share(b_stages)
+        if a_share and abs(b_share / a_share - 1) > LENGTH_TOLERANCE:
+            return f"B's answers are {b_share / a_share:.0%} as long as A's, so it did other work"
         return None
 
     @property
-    def _parts(self) -> tuple[slice, slice]:
-        return slice(len(self.a)), slice(len(self.a), None)
-
-    @property
     def other_prices(self) -> list[str]:
-        return [one.aspect for one in self.differences if one.aspect in self._cost_aspects]
+        """Returns the cost settings in which the two studies differ."""
+        return [difference.aspect for difference in self.differences if difference.aspect in self._cost_aspects]
 
     @property
     def other_gates(self) -> bool:
@@ -95,59 +133,70 @@ class Pair:
 
     @cached_property
     def verdicts(self) -> tuple[Verdict | None, Verdict | None]:
-        return self._verdicts([entry.verdict for entry in (*self.a, *self.b)])
+        return self._verdict_of_each_side([entry.verdict for entry in self.entries])
 
     @cached_property
     def sla_verdicts(self) -> tuple[Verdict | None, Verdict | None]:
-        return self._verdicts([entry.sla_verdict for entry in (*self.a, *self.b)])
+        return self._verdict_of_each_side([entry.sla_verdict for entry in self.entries])
 
-    def _verdicts(self, each: list[Verdict | None]) -> tuple[Verdict | None, Verdict | None]:
-        """Unless both sides have one as a whole, it is on the SLA at the loads that they share."""
-        entries = [*self.a, *self.b]
-        if None in each:
-            each = [
-                overall([judge(entry.loads[load], rule) for load in self.loads for rule in entry.rules])
-                for entry in entries
-            ]
-        return _agreed(each[: len(self.a)]), _agreed(each[len(self.a) :])
+    def _verdict_of_each_side(self, verdicts: list[Verdict | None]) -> tuple[Verdict | None, Verdict | None]:
+        """Unless every run has a verdict as a whole, all are judged on the SLA at the loads that they share."""
+        if None in verdicts:
+            verdicts = [self._verdict_at_shared_loads(entry) for entry in self.entries]
+        return _agreed(verdicts[: len(self.a)]), _agreed(verdicts[len(self.a) :])
+
+    def _verdict_at_shared_loads(self, entry: ComparedCandidate) -> Verdict | None:
+        return overall([judge(entry.loads[load], rule) for load in self.loads for rule in entry.rules])
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
-        a, b = self.a, self.b
-        speed = not (self.is_another_model or self.other_work)
-        limits = speed and not self.differs("SLA")
-        groups = (
-            (figures.capacity(a, b), limits),
-            (at_loads(self.loads, len(a), a[0].rules), speed),
-            (figures.parity(a, b), not self.is_another_model),
-            (figures.cost(a, b), limits and not self.other_prices),
+        same_work = not self.is_another_model and not self.other_work
+        same_work_and_sla = same_work and not self.differs("SLA")
+        return [
+            *_judged_if(same_work_and_sla, capacity_contrasts(self.a, self.b)),
+            *_judged_if(same_work, at_loads(self.loads, len(self.a), self.a[0].rules)),
+            *_judged_if(not self.is_another_model, parity_contrasts(self.a, self.b)),
+            *_judged_if(same_work_and_sla and not self.other_prices, cost_contrasts(self.a, self.b)),
+        ]
+
+
+def _entries_by_name(runs: Sequence[Run], label: str, only: str | None) -> dict[str, list[ComparedCandidate]]:
+    by_name: dict[str, list[ComparedCandidate]] = {}
+    for run in runs:
+        for entry in run.entries:
+            by_name.setdefault(entry.name, []).append(entry)
+    if only is not None:
+        if only not in by_name:
+            close = difflib.get_close_matches(only, list(by_name), n=1)
+            hint = f'did you mean "{close[0]}"?' if close else f"it has {', '.join(by_name) or 'none'}"
+            raise InputError(f'--candidate: {label} has no candidate "{only}"; {hint}')
+        return {only: by_name[only]}
+    if by_name and all(len(run.entries) <= 1 and not run.plan for run in runs):
+        # A bench is named for its address, which may change from run to run.
+        entries = [entry for run in runs for entry in run.entries]
+        return {entries[0].name: entries}
+    return by_name
+
+
+def _check_same_setup(first: ComparedCandidate, other: ComparedCandidate, label: str) -> None:
+    unlike = [aspect for aspect in _SAME_IN_REPEATS if other.setup.get(aspect) != first.setup.get(aspect)]
+    if unlike or len(_workload_signatures([first, other])) > 1:
+        raise InputError(
+            f"{first.run} and {other.run} differ in {', '.join(unlike) or 'workload'}, so they are not repeats; "
+            f"keep only runs of one setup in {label}'s folder"
         )
-        return [replace(one, counts=one.counts and counts) for group, counts in groups for one in group]
 
 
-def _candidates(runs: Sequence[Run], label: str, only: str | None) -> dict[str, list[ComparedCandidate]]:
-    names = list(dict.fromkeys(entry.name for run in runs for entry in run.entries))
-    if only is not None and only not in names:
-        close = difflib.get_close_matches(only, names, n=1)
-        hint = f'did you mean "{close[0]}"?' if close else f"it has {', '.join(names) or 'none'}"
-        raise InputError(f'--candidate: {label} has no candidate "{only}"; {hint}')
-    entries = [entry for run in runs for entry in run.entries if only in (None, entry.name)]
-    if entries and all(len(run.entries) <= 1 and not run.plan for run in runs):
-        return {entries[0].name: entries}  # a bench is named for its address, which may change from run to run
-    return {name: own for name in names if (own := [entry for entry in entries if entry.name == name])}
-
-
-def _repeats(entries: Sequence[ComparedCandidate], label: str) -> tuple[list[ComparedCandidate], list[str]]:
-    """Those that count as repeats, and what to say of the rest."""
-    tried = [entry for entry in entries if entry.stages or entry.evidence] or list(entries[:1])
-    kept = list({entry.digest: entry for entry in reversed(tried)}.values())[::-1]
+def _true_repeats(entries: Sequence[ComparedCandidate], label: str) -> tuple[list[ComparedCandidate], list[str]]:
+    """Returns the runs that count as repeats, and warnings about the rest."""
+    tried = [entry for entry in entries if entry.stages or entry.evidence]
+    if not tried:
+        tried = list(entries[:1])
+    # Of the copies of one measurement, the first stands for them all.
+    by_digest = {entry.digest: entry for entry in reversed(tried)}
+    kept = list(reversed(by_digest.values()))
     for entry in kept[1:]:
-        unlike = [aspect for aspect in _ONE_FOR_REPEATS if entry.setup.get(aspect) != kept[0].setup.get(aspect)]
-        if unlike or len(_signatures([kept[0], entry])) > 1:
-            raise InputError(
-                f"{kept[0].run} and {entry.run} differ in {', '.join(unlike) or 'workload'}, so they are not repeats; "
-                f"keep only runs of one setup in {label}'s folder"
-            )
+        _check_same_setup(kept[0], entry, label)
     warnings = [warning for entry in kept for warning in entry.warnings]
     if len(kept) < len(tried):
         warnings.append(f"Some of {label}'s runs are copies of one measurement, which counts once.")
@@ -156,18 +205,30 @@ def _repeats(entries: Sequence[ComparedCandidate], label: str) -> tuple[list[Com
     return kept, warnings
 
 
-def paired(
-    a: Sequence[Run], b: Sequence[Run], names: tuple[str, str] | None, *, same_model: bool
-) -> tuple[list[Pair], list[ComparedCandidate], list[str]]:
-    """The pairs, the candidates that only A has, and the names of those that only B has."""
-    ours, theirs = _candidates(a, "A", names and names[0]), _candidates(b, "B", names and names[1])
-    if len(ours) == len(theirs) == 1:
-        theirs = dict(zip(ours, theirs.values(), strict=True))
-    pairs = []
-    for name in (name for name in ours if name in theirs):
-        (before, said), (after, more) = _repeats(ours[name], "A"), _repeats(theirs[name], "B")
-        if {entry.digest for entry in before} & {entry.digest for entry in after if entry.stages}:
-            more.append("One measurement is on both sides, so this understates any change in the server.")
-        pairs.append(Pair(before, after, same_model, list(dict.fromkeys(said + more))))
-    missing = [own[0] for name, own in ours.items() if name not in theirs]
-    return pairs, missing, [name for name in theirs if name not in ours]
+def _pair(a_entries: Repeats, b_entries: Repeats, *, same_model: bool) -> Pair:
+    a_repeats, a_warnings = _true_repeats(a_entries, "A")
+    b_repeats, b_warnings = _true_repeats(b_entries, "B")
+    warnings = a_warnings + b_warnings
+    if {entry.digest for entry in a_repeats} & {entry.digest for entry in b_repeats if entry.stages}:
+        warnings.append("One measurement is on both sides, so this understates any change in the server.")
+    return Pair(a_repeats, b_repeats, same_model, list(dict.fromkeys(warnings)))
+
+
+class Pairing(NamedTuple):
+    pairs: list[Pair]
+    only_in_a: list[ComparedCandidate]
+    names_only_in_b: list[str]
+
+
+def pair_up(a: Sequence[Run], b: Sequence[Run], names: tuple[str, str] | None, *, same_model: bool) -> Pairing:
+    """Pairs candidates by name. Where each side has only one, they are a pair whatever their names."""
+    a_name, b_name = names or (None, None)
+    in_a = _entries_by_name(a, "A", a_name)
+    in_b = _entries_by_name(b, "B", b_name)
+    if len(in_a) == len(in_b) == 1:
+        in_b = dict(zip(in_a, in_b.values(), strict=True))
+    return Pairing(
+        pairs=[_pair(in_a[name], in_b[name], same_model=same_model) for name in in_a if name in in_b],
+        only_in_a=[entries[0] for name, entries in in_a.items() if name not in in_b],
+        names_only_in_b=[name for name in in_b if name not in in_a],
+    )

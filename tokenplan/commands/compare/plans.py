@@ -7,12 +7,12 @@ from tokenplan.scenarios.records.setups import Fingerprint
 from tokenplan.scenarios.sla import Verdict
 
 
-class _Stage(msgspec.Struct, frozen=True):
+class _SavedStage(msgspec.Struct, frozen=True):
     purpose: str
     window_s: float
 
 
-class _Parity(msgspec.Struct, frozen=True):
+class _SavedParity(msgspec.Struct, frozen=True):
     correct_share: float | None = None
 
 
@@ -36,8 +36,17 @@ class SavedCandidate(msgspec.Struct, frozen=True, kw_only=True):
     cost_per_month_range: Range | None = None
     cost_per_m_output_tokens: float | None = None
     lost_because: str | None = None
-    parity: _Parity | None = None
-    stages: list[_Stage] = []
+    parity: _SavedParity | None = None
+    stages: list[_SavedStage] = []
+
+    @property
+    def is_api(self) -> bool:
+        return self.source == "api"
+
+    @property
+    def has_named_results(self) -> bool:
+        """Returns whether the study gave it results, which lie outside this run folder."""
+        return self.source == "results"
 
 
 class SavedPlan(msgspec.Struct, frozen=True, kw_only=True):

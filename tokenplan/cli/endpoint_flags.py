@@ -8,10 +8,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tokenplan.cli.options import MoreRules, OptionalOut, Sla, Texts, protocol_of, rules_of, workload_of
+from tokenplan.cli.options import MoreRules, OptionalOut, Sla, Texts, whole
+from tokenplan.commands.flags import bounds
+from tokenplan.scenarios.errors import InputError
 
 if TYPE_CHECKING:
     from tokenplan.commands.endpoints import Subject
+    from tokenplan.servers.protocols.mapping import StreamMapping
+
+
+def _protocol_of(given: str | None) -> "str | StreamMapping | None":
+    """--protocol is a name, or a file that holds a protocol block."""
+    from tokenplan.scenarios.files.settings import Document
+    from tokenplan.servers.protocol_block import protocol_in
+
+    if given is None or not given.endswith((".yaml", ".yml", ".json")):
+        return given
+    protocol = protocol_in(Document(Path(given)), ("protocol",))
+    if protocol is None:
+        raise InputError(f'{given}: expected a block under "protocol:"')
+    return protocol
 
 
 def _subject(
@@ -36,7 +52,7 @@ def _subject(
     workload: Annotated[
         Path | None, Option(metavar="FILE", help="A study's workload block, for distributions and mixes.")
     ] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="For lengths and arrivals, never text.")] = 0,
+    seed: Annotated[int, whole(bounds.SEED, "For lengths and arrivals, never text.")] = 0,
     protocol: Annotated[
         str | None, Option(metavar="NAME", help="Like anthropic or ollama-chat, or a YAML file. Default: by the URL.")
     ] = None,
@@ -52,12 +68,8 @@ def _subject(
     request_timeout: Annotated[
         str | None, Option(metavar="TIME", help="A request fails after this. Default: 300s.")
     ] = None,
-    limit_requests: Annotated[
-        int | None, Option(min=1, max=10**9, metavar="N", help="Send no more than this in all.")
-    ] = None,
-    limit_tokens: Annotated[
-        int | None, Option(min=1, max=10**15, metavar="N", help="Likewise, in and out together.")
-    ] = None,
+    limit_requests: Annotated[int | None, whole(bounds.REQUEST_LIMIT, "Send no more than this in all.")] = None,
+    limit_tokens: Annotated[int | None, whole(bounds.TOKEN_LIMIT, "Likewise, in and out together.")] = None,
     limit_time: Annotated[str | None, Option(metavar="TIME", help="Stop sending after this long.")] = None,
     workers: Annotated[int | None, Option(metavar="N", help="Local Locust workers to start with. Default: 1.")] = None,
     remote_workers: Annotated[int | None, Option(metavar="N", help="Wait for this many `tokenplan worker`s.")] = None,
@@ -67,8 +79,8 @@ def _subject(
     web_port: Annotated[int | None, Option(metavar="N", help="Show Locust's web page on this loopback port.")] = None,
     out: OptionalOut = None,
 ) -> "Subject":
-    from tokenplan.cli.options import duration_s
     from tokenplan.commands.endpoints import Subject
+    from tokenplan.commands.flags.shared import duration_s, rules_of, with_workload_rules, workload_of
     from tokenplan.scenarios.files.settings import parse_option, parse_options
     from tokenplan.scenarios.study.candidate import Limits, parse_variable_name
     from tokenplan.scenarios.study.study import Search
@@ -76,45 +88,67 @@ def _subject(
     from tokenplan.scenarios.workload.access import parse_body, parse_header
     from tokenplan.servers.endpoint import endpoint_at
 
-    general = rules_of(sla, more_rules)
-    asking = {"input_tokens": input_tokens, "output_tokens": output_tokens, "prompts": prompts, "tokenizer": tokenizer}
-    talking = {"verbatim": verbatim or None, "shared_prefix": shared_prefix, "turns": turns, "think_time": think_time}
-    chosen = workload_of(workload, asking | talking)
-    crew = {"workers": workers, "remote_workers": remote_workers, "listen": listen, "web_port": web_port}
-    phases = {"request_timeout": request_timeout, "arrival_rate": False, "prefill_decode": False}
-    time_s = None if limit_time is None else duration_s("--limit-time", limit_time)
+    general_rules = rules_of(sla, more_rules)
+    workload_flags = {
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "prompts": prompts,
+        "tokenizer": tokenizer,
+        "verbatim": verbatim or None,  # None is a flag that was not given
+        "shared_prefix": shared_prefix,
+        "turns": turns,
+        "think_time": think_time,
+    }
+    chosen_workload = workload_of(workload, workload_flags)
+    time_limit_s = None if limit_time is None else duration_s("--limit-time", limit_time)
+    endpoint = endpoint_at(
+        parse_option("--url", parse_url, url),
+        protocol=_protocol_of(protocol),
+        model=model,
+        api_key_env=parse_option("--api-key-env", parse_variable_name, api_key_env) if api_key_env else None,
+        headers=[parse_option("--header", parse_header, text) for text in header or ()],
+        extra_body=parse_option("--extra-body", parse_body, extra_body) if extra_body else None,
+        ca_file=ca_file,
+    )
+    search_flags = {
+        "workers": workers,
+        "remote_workers": remote_workers,
+        "listen": listen,
+        "web_port": web_port,
+        "request_timeout": request_timeout,
+        "arrival_rate": False,
+        "prefill_decode": False,
+    }
     return Subject(
-        endpoint=endpoint_at(
-            parse_option("--url", parse_url, url),
-            protocol=protocol_of(protocol),
-            model=model,
-            api_key_env=parse_option("--api-key-env", parse_variable_name, api_key_env) if api_key_env else None,
-            headers=[parse_option("--header", parse_header, text) for text in header or ()],
-            extra_body=parse_option("--extra-body", parse_body, extra_body) if extra_body else None,
-            ca_file=ca_file,
-        ),
-        workload=chosen,
-        rules=parse_option("--sla", lambda _: chosen.rules(general), None),
-        settings=parse_options(Search, crew | phases),
-        limits=Limits.model_construct(requests=limit_requests, tokens=limit_tokens, time_s=time_s),
+        endpoint=endpoint,
+        workload=chosen_workload,
+        rules=with_workload_rules(general_rules, chosen_workload),
+        settings=parse_options(Search, search_flags),
+        limits=Limits.model_construct(requests=limit_requests, tokens=limit_tokens, time_s=time_limit_s),
         force_length=force_length,
         seed=seed,
         out=out,
     )
 
 
-def with_subject(command: Callable[..., int]) -> Callable[..., int]:
-    """Give a command the shared flags, in place of its first parameter."""
+def with_endpoint_flags(command: Callable[..., int]) -> Callable[..., int]:
+    """Gives a command the flags of `_subject`, and calls it with their Subject as its first argument.
+
+    Typer makes flags from a function's signature, so the result has both signatures joined into one.
+    """
     shared = inspect.signature(_subject).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
-    first, *rest = shared.values()
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (first, *own, *rest)]
+    url, *other_shared = shared.values()
+    _, *of_command = inspect.signature(command).parameters.values()
+    in_help_order = (url, *of_command, *other_shared)
+    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in in_help_order]
 
     @functools.wraps(command)
     def joined(**given: Any) -> int:
-        return command(_subject(**{name: given.pop(name) for name in shared}), **given)
+        shared_values = {name: given[name] for name in shared}
+        command_values = {name: value for name, value in given.items() if name not in shared}
+        return command(_subject(**shared_values), **command_values)
 
     vars(joined)["__signature__"] = inspect.Signature(parameters)
-    del vars(joined)["__wrapped__"]
+    del vars(joined)["__wrapped__"]  # or the command's own signature would be read
     joined.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return joined

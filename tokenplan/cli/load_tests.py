@@ -1,34 +1,43 @@
-"""The commands that load one endpoint."""
+"""The commands that put load on one endpoint."""
 
 import dataclasses
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from tokenplan.cli.options import Json, duration_s
-from tokenplan.cli.subject import with_subject
+from tokenplan.cli.endpoint_flags import with_endpoint_flags
+from tokenplan.cli.options import Json, whole
+from tokenplan.commands.flags import bounds
 from tokenplan.scenarios.errors import Exit, InputError
 
 if TYPE_CHECKING:
     from tokenplan.commands.endpoints import Subject
     from tokenplan.schema.documents import Estimate
 
-_MAX_USERS = 16_384
+_LONGEST_WAIT_S = 300
 
 DryRun = Annotated[bool, Option("--dry-run", help="Print the estimate, and send nothing.")]
 
 
-def _only_estimate(estimate: "Estimate", as_json: bool) -> int:
-    from tokenplan.cli.output import show
+def _show_estimate(estimate: "Estimate", as_json: bool) -> int:
+    from tokenplan.cli.output import print_json
     from tokenplan.measure.estimates import describe_estimate
     from tokenplan.schema import documents
 
-    show(documents.DryRun(estimate=estimate), as_json, lambda _, run: print(describe_estimate(run.estimate)))
+    if as_json:
+        print_json(documents.DryRun(estimate=estimate))
+    else:
+        print(describe_estimate(estimate))
     return Exit.DONE
 
 
-@with_subject
+def _warn(text: str) -> None:
+    print(f"! {text}", file=sys.stderr)
+
+
+@with_endpoint_flags
 def bench(
     subject: "Subject",
     concurrency: Annotated[
@@ -43,54 +52,59 @@ def bench(
     ] = None,
     trace: Annotated[Path | None, Option(metavar="FILE", help="Replay these requests' times and lengths.")] = None,
     speed: Annotated[float | None, Option(metavar="X", help="Play the trace this many times as fast.")] = None,
-    max_in_flight: Annotated[
-        int | None, Option(min=1, max=_MAX_USERS, metavar="N", help="Arrivals wait beyond this.")
-    ] = None,
-    requests: Annotated[int | None, Option(min=1, max=10**7, metavar="N", help="Exactly N, with no warm-up.")] = None,
+    max_in_flight: Annotated[int | None, whole(bounds.USERS, "Arrivals wait beyond this.")] = None,
+    requests: Annotated[int | None, whole(bounds.SENT_REQUESTS, "Exactly N, with no warm-up.")] = None,
     duration: Annotated[str | None, Option(metavar="TIME", help="A window after warm-up. Default: 30s.")] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
     """Hold given loads on one endpoint."""
-    from tokenplan.cli.loads import gap_cv_of, level_loads, replay_load
-    from tokenplan.cli.output import TerminalProgress, show
+    from tokenplan.cli.output import show
+    from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands import endpoints
+    from tokenplan.commands.flags.loads import BenchLoadFlags
     from tokenplan.measure.estimates import bench_estimate
     from tokenplan.report.terminal.bench import show_bench
 
-    if sum(given is not None for given in (concurrency, rate, trace)) > 1:
-        raise InputError("give one of --concurrency, --rate and --trace, not both")
-    needs = {"--arrivals": (arrivals, rate), "--gap-cv": (gap_cv, rate), "--speed": (speed, trace)}
-    for flag, (value, basis) in (needs | {"--max-in-flight": (max_in_flight, rate or trace)}).items():
-        if value is not None and basis is None:
-            raise InputError(f"{flag}: goes with {'--trace' if flag == '--speed' else '--rate'}")
-    if max_in_flight and any(part.think_s for part in subject.workload.classes):
-        raise InputError("--max-in-flight: does not go with a think time, since a conversation keeps its place")
+    flags = BenchLoadFlags(
+        concurrency=concurrency,
+        rate=rate,
+        arrivals=arrivals,
+        gap_cv=gap_cv,
+        trace=trace,
+        speed=speed,
+        max_in_flight=max_in_flight,
+        requests=requests,
+        duration=duration,
+    )
+    flags.check(subject.workload)
     if trace is None:
-        loads = level_loads(concurrency, rate, requests, duration, gap_cv_of(arrivals, gap_cv), max_in_flight)
+        loads = flags.level_loads()
     else:
-        loads = [replay_load(trace, 1 if speed is None else speed, requests, duration, max_in_flight)]
+        loads = [flags.replay_load(_warn)]
         subject = dataclasses.replace(subject, workload=endpoints.replayed(subject.workload, trace, loads[0]))
     if dry_run:
-        return _only_estimate(bench_estimate(subject.workload, loads, None), as_json)
+        return _show_estimate(bench_estimate(subject.workload, loads, None), as_json)
     with TerminalProgress() as progress:
         result = endpoints.bench(subject, loads, progress)
     show(result, as_json, show_bench)
     return result.exit_status
 
 
-@with_subject
+@with_endpoint_flags
 def search(
     subject: "Subject",
-    max_concurrency: Annotated[int, Option(min=1, max=_MAX_USERS, metavar="N", help="The top level to try.")] = 512,
+    max_concurrency: Annotated[int, whole(bounds.USERS, "The top level to try.")] = 512,
     time_budget: Annotated[str, Option(metavar="TIME", help="Stop after this much load, proven or not.")] = "30min",
     arrival_rate: Annotated[bool, Option("--arrival-rate", help="Then find the highest Poisson rate too.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
     """Find one endpoint's largest concurrency within an SLA."""
-    from tokenplan.cli.output import TerminalProgress, show
+    from tokenplan.cli.output import show
+    from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.endpoints import search_endpoint
+    from tokenplan.commands.flags.shared import duration_s
     from tokenplan.measure.estimates import search_estimate
     from tokenplan.report.terminal.bench import show_bench
 
@@ -100,7 +114,7 @@ def search(
     changes = {"max_concurrency": max_concurrency, "time_budget_s": budget_s, "arrival_rate": arrival_rate}
     subject = dataclasses.replace(subject, settings=subject.settings.model_copy(update=changes))
     if dry_run:
-        return _only_estimate(search_estimate(subject.workload, subject.rules, subject.settings, None), as_json)
+        return _show_estimate(search_estimate(subject.workload, subject.rules, subject.settings, None), as_json)
     with TerminalProgress() as progress:
         result = search_endpoint(subject, progress)
     show(result, as_json, show_bench)
@@ -113,15 +127,14 @@ def worker(
     as_json: Json = False,
 ) -> int:
     """Send load for a run on another host, until it ends."""
-    import sys
-
     from tokenplan.cli.output import print_json
+    from tokenplan.commands.flags.shared import duration_s
     from tokenplan.loadgen.swarm import work_for
     from tokenplan.scenarios.files.settings import parse_option
     from tokenplan.scenarios.study.study import parse_address
 
     host, port = parse_option("--master", parse_address, master)
-    wait_s = min(duration_s("--wait", wait), 300)
+    wait_s = min(duration_s("--wait", wait), _LONGEST_WAIT_S)
     print(f"Working for {host}:{port}, with the keys in this environment.", file=sys.stderr)
     work_for(host, port, wait_s)
     if as_json:

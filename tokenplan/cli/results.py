@@ -18,30 +18,32 @@ InputTokens = Annotated[float | None, Option(metavar="N", help="Mean prompt leng
 OutputTokens = Annotated[float | None, Option(metavar="N", help="Mean answer length, where a file does not say.")]
 
 
-def _pairs(flag: str, texts: Texts) -> dict[str, str]:
-    pairs = [[part.strip() for part in text.split("=", 1)] for text in texts or ()]
-    if any(len(pair) != 2 or not all(pair) for pair in pairs):
-        raise InputError(f"{flag}: write it like NAME=VALUE")
-    if len(found := {pair[0]: pair[1] for pair in pairs}) < len(pairs):
+def _named_values(flag: str, texts: Texts) -> dict[str, str]:
+    """Reads the uses of a repeatable NAME=VALUE flag."""
+    texts = texts or []
+    values = {}
+    for text in texts:
+        name, _, value = text.partition("=")
+        if not name.strip() or not value.strip():
+            raise InputError(f"{flag}: write it like NAME=VALUE")
+        values[name.strip()] = value.strip()
+    if len(values) < len(texts):
         raise InputError(f"{flag}: a name is given twice")
-    return found
+    return values
 
 
-def layout_of(
-    columns: Texts, units: Texts, where: Texts, inputs: float | None, outputs: float | None
+def parse_table_flags(
+    column: Texts, unit: Texts, where: Texts, input_tokens: float | None, output_tokens: float | None
 ) -> "ResultColumns":
-    from tokenplan.scenarios.files.settings import parse_options
-    from tokenplan.scenarios.study.result_files import ResultColumns
+    from tokenplan.commands.flags.shared import result_columns_of
 
-    given = {
-        "columns": _pairs("--column", columns),
-        "units": _pairs("--unit", units),
-        "where": _pairs("--where", where),
-    }
-    try:
-        return parse_options(ResultColumns, given | {"input_tokens": inputs, "output_tokens": outputs})
-    except InputError as error:
-        raise InputError(str(error).replace("--columns:", "--column:").replace("--units:", "--unit:")) from None
+    return result_columns_of(
+        column=_named_values("--column", column),
+        unit=_named_values("--unit", unit),
+        where=_named_values("--where", where),
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+    )
 
 
 def import_(
@@ -56,17 +58,20 @@ def import_(
     as_json: Json = False,
 ) -> int:
     """Read other tools' benchmark results, as stages."""
-    from tokenplan.cli.options import rules_of
     from tokenplan.cli.output import show
+    from tokenplan.commands.flags.shared import rules_of
     from tokenplan.inputs.imports import import_files
     from tokenplan.report.terminal.imports import show_import
 
     # Every rule after the first that follows --sla arrives among the files.
-    more_rules = [text for text in files if sla and ("<" in text or "≤" in text)]
-    if not (paths := [Path(text) for text in files if text not in more_rules]):
+    more_rules = []
+    if sla:
+        more_rules = [text for text in files if "<" in text or "≤" in text]
+    paths = [Path(text) for text in files if text not in more_rules]
+    if not paths:
         raise InputError("name a file to import")
-    layout = layout_of(column, unit, where, input_tokens, output_tokens)
-    result = import_files(paths, layout, rules_of(sla, more_rules), out)
+    columns = parse_table_flags(column, unit, where, input_tokens, output_tokens)
+    result = import_files(paths, columns, rules_of(sla, more_rules), out)
     show(result, as_json, show_import)
     return result.exit_status
 

@@ -1,0 +1,44 @@
+"""`tokenplan cost`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tokenplan.cli.options import Json, whole
+from tokenplan.commands.flags import bounds
+from tokenplan.scenarios.errors import Exit
+
+
+def cost(
+    tokens_per_second: Annotated[float, Option(metavar="N", help="Output of one replica, within the SLA.")],
+    hourly: Annotated[float | None, Option(metavar="X", help="The price of one replica for an hour.")] = None,
+    price: Annotated[Path | None, Option(metavar="FILE", help="A price block, as in a study.")] = None,
+    devices_per_replica: Annotated[int, whole(bounds.DEVICES)] = 1,
+    replicas: Annotated[int, whole(bounds.PRICED_REPLICAS, "Serving replicas.")] = 1,
+    spares: Annotated[int, whole(bounds.SPARES, "Paid for, but add no tokens.")] = 0,
+    zones: Annotated[int, whole(bounds.ZONES, "Equal zones of whole nodes.")] = 1,
+    utilization: Annotated[str | None, Option(metavar="SHARE", help="Like 60% or 0.6. Default: 100%.")] = None,
+    input_tokens_per_second: Annotated[
+        float | None, Option(metavar="N", help="Of one replica, to split the price.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """Price a fleet from figures that you have."""
+    from tokenplan.cli.output import show
+    from tokenplan.commands.cost import price_fleet
+    from tokenplan.report.terminal.cost import show_cost
+
+    result = price_fleet(
+        tokens_per_second=tokens_per_second,
+        hourly=hourly,
+        price=price,
+        devices_per_replica=devices_per_replica,
+        replicas=replicas,
+        spares=spares,
+        zones=zones,
+        utilization=utilization,
+        input_tokens_per_second=input_tokens_per_second,
+    )
+    show(result, as_json, show_cost)
+    return Exit.DONE

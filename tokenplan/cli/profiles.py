@@ -1,0 +1,158 @@
+"""The commands that make a profile, simulate it and serve it."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tokenplan.cli.options import Json, MoreRules, Sla, whole
+from tokenplan.cli.results import Columns, InputTokens, OutputTokens, Units, Where, parse_table_flags
+from tokenplan.commands.flags import bounds
+from tokenplan.scenarios.errors import Exit
+
+
+def fit(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Run folders, or whatever `import` reads or saves.")],
+    out: Annotated[Path, Option("--out", "-o", metavar="PROFILE", help="The YAML file to write.")],
+    max_batch: Annotated[int | None, whole(bounds.ENGINE_LIMIT, "Of one engine, if known.")] = None,
+    token_budget: Annotated[int | None, whole(bounds.ENGINE_LIMIT, "Of one step, if known.")] = None,
+    kv_tokens: Annotated[int | None, whole(bounds.ENGINE_LIMIT, "Of one engine, if known.")] = None,
+    engines: Annotated[int | None, whole(bounds.ENGINES, "Behind the endpoint, if known.")] = None,
+    candidate: Annotated[str | None, Option(metavar="NAME", help="Which of a run's candidates.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="Record the model that was measured.")] = None,
+    engine_version: Annotated[str | None, Option(metavar="TEXT", help='Record it, like "vLLM 0.19".')] = None,
+    column: Columns = None,
+    unit: Units = None,
+    where: Where = None,
+    input_tokens: InputTokens = None,
+    output_tokens: OutputTokens = None,
+    as_json: Json = False,
+) -> int:
+    """Fit a replica's profile to measured latencies."""
+    from tokenplan.cli.output import show
+    from tokenplan.cli.progress import TerminalProgress
+    from tokenplan.commands.fit import fit_files
+    from tokenplan.report.terminal.fit import show_fit
+
+    columns = parse_table_flags(column, unit, where, input_tokens, output_tokens)
+    with TerminalProgress() as progress:
+        progress.tick("fitting")
+        result = fit_files(
+            files,
+            out,
+            max_batch=max_batch,
+            token_budget=token_budget,
+            kv_tokens=kv_tokens,
+            engines=engines,
+            candidate=candidate,
+            model=model,
+            engine_version=engine_version,
+            columns=columns,
+        )
+    show(result, as_json, show_fit)
+    return Exit.DONE
+
+
+def simulate(
+    profile: Annotated[Path, Option(metavar="FILE", help="One replica's timing model.")],
+    more_rules: MoreRules = None,
+    replicas: Annotated[int, whole(bounds.SIMULATED_REPLICAS, "An autoscaler starts with these.")] = 1,
+    concurrency: Annotated[str | None, Option(metavar="N,...", help="Closed-loop users, who start together.")] = None,
+    rate: Annotated[str | None, Option(metavar="RATE,...", help="Open-loop arrivals, like 5/s.")] = None,
+    trace: Annotated[Path | None, Option(metavar="FILE", help="These requests' times and lengths.")] = None,
+    traffic: Annotated[Path | None, Option(metavar="FILE", help="A study's traffic block, for one period.")] = None,
+    points: Annotated[Path | None, Option(metavar="FILE", help="Predict each row of this point table.")] = None,
+    requests: Annotated[int | None, whole(bounds.SIMULATED_REQUESTS, "Default: 10,000.")] = None,
+    duration: Annotated[str | None, Option(metavar="TIME", help="Of the arrivals, instead.")] = None,
+    gap_cv: Annotated[float | None, Option(metavar="X", help="Of gamma gaps: 0 is constant, 1 Poisson.")] = None,
+    speed: Annotated[float | None, Option(metavar="X", help="Play the trace this many times as fast.")] = None,
+    input_tokens: Annotated[str | None, Option(metavar="N", help="Prompt length. Default: 256.")] = None,
+    output_tokens: Annotated[str | None, Option(metavar="N", help="Answer length. Default: 128.")] = None,
+    workload: Annotated[Path | None, Option(metavar="FILE", help="A study's workload block.")] = None,
+    sla: Sla = None,
+    routing: Annotated[
+        str | None, Option(metavar="KIND", help="least-outstanding (the default), round-robin, random or power-of-two.")
+    ] = None,
+    max_queue: Annotated[int | None, Option(metavar="N", help="Waiting in one engine; more are refused.")] = None,
+    timeout: Annotated[str | None, Option(metavar="TIME", help="A request is abandoned after this.")] = None,
+    fleet: Annotated[
+        Path | None, Option(metavar="FILE", help="A study's fleet block, for failures and scaling.")
+    ] = None,
+    replicas_per_node: Annotated[int, whole(bounds.SIMULATED_REPLICAS, "For node failures.")] = 1,
+    requests_out: Annotated[Path | None, Option(metavar="FILE", help="Write a request table.")] = None,
+    seed: Annotated[int, whole(bounds.SEED)] = 0,
+    as_json: Json = False,
+) -> int:
+    """Simulate a fleet of one profile under a load."""
+    from tokenplan.cli.output import show
+    from tokenplan.cli.progress import TerminalProgress
+    from tokenplan.commands.flags.offers import SimulatedLoadFlags
+    from tokenplan.commands.simulate import SimulateFlags, simulate_fleet
+    from tokenplan.report.terminal.simulation import show_simulation
+
+    load = SimulatedLoadFlags(
+        concurrency=concurrency,
+        rate=rate,
+        trace=trace,
+        traffic=traffic,
+        points=points,
+        requests=requests,
+        duration=duration,
+        gap_cv=gap_cv,
+        speed=speed,
+    )
+    flags = SimulateFlags(
+        profile=profile,
+        load=load,
+        replicas=replicas,
+        replicas_per_node=replicas_per_node,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        workload=workload,
+        sla=sla,
+        more_rules=more_rules,
+        routing=routing,
+        max_queue=max_queue,
+        timeout=timeout,
+        fleet=fleet,
+        requests_out=requests_out,
+        seed=seed,
+    )
+    with TerminalProgress() as progress:
+        progress.tick("simulating")
+        result = simulate_fleet(flags)
+    show(result, as_json, show_simulation)
+    return result.exit_status
+
+
+def emulate(
+    profile: Annotated[Path, Option(metavar="FILE", help="The replica to stand in for.")],
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS")] = "127.0.0.1",
+    model: Annotated[str | None, Option(metavar="NAME", help="Answer to this name only.")] = None,
+    max_batch: Annotated[int | None, Option(min=1, metavar="N", help="Instead of the profile's.")] = None,
+    token_budget: Annotated[int | None, Option(min=1, metavar="N", help="Instead of the profile's.")] = None,
+    fault: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="One to plant, for a drill. Repeatable.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """Serve a profile as an OpenAI-compatible stand-in."""
+    from tokenplan.scenarios.profile import load_profile
+    from tokenplan.servers.emulator.faults import parse_faults
+    from tokenplan.servers.emulator.server import serve
+
+    limits = {"max_batch": max_batch, "token_budget": token_budget}
+    served = load_profile(profile).model_copy(update={key: limit for key, limit in limits.items() if limit})
+
+    def on_ready(url: str) -> None:
+        if as_json:
+            text = json.dumps({"format": 1, "url": url, "evidence": "emulated", "warnings": served.warnings})
+        else:
+            announcement = f"Emulating {profile} at {url} until Ctrl-C. Its results are labelled emulated."
+            text = " ".join([announcement, *served.warnings])
+        print(text, flush=True)
+
+    serve(served, host=host, port=port, model=model, on_ready=on_ready, faults=parse_faults(fault or ()))
+    return Exit.DONE

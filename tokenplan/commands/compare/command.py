@@ -1,0 +1,60 @@
+"""`tokenplan compare`: reads the two sides, judges them, and writes the files that were asked for."""
+
+from pathlib import Path
+
+from tokenplan.commands.compare.reading import read_side
+from tokenplan.commands.compare.verdict import compare
+from tokenplan.loadgen.results.folder import write_file, writing
+from tokenplan.report.comparison_files import render_junit, render_markdown
+from tokenplan.scenarios import units
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.settings import parse_option
+from tokenplan.schema.comparison import Comparison
+
+
+def _names_in_a_and_b(candidate: str) -> tuple[str, str]:
+    """Reads NAME, or OLD=NEW."""
+    old, equals, new = candidate.partition("=")
+    if not equals:
+        new = old
+    return old.strip(), new.strip()
+
+
+def _check_output(flag: str, path: Path, suffix: str) -> None:
+    if path.suffix.lower() != suffix:
+        raise InputError(f"{flag}: {path} must end in {suffix}")
+    if path.name == "report.md" and (path.parent / "run.json").exists():
+        raise InputError(f"{flag}: {path} is that run's own report; choose another name")
+
+
+def _write(path: Path, text: str) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_file(path, text)
+
+
+def compare_folders(
+    a: Path,
+    b: Path,
+    *,
+    candidate: str | None,
+    tolerance: str,
+    same_model: bool,
+    markdown: Path | None,
+    junit: Path | None,
+) -> Comparison:
+    share = parse_option("--tolerance", units.portion, tolerance)
+    if markdown:
+        _check_output("--markdown", markdown, ".md")
+    if junit:
+        _check_output("--junit", junit, ".xml")
+    names = None if candidate is None else _names_in_a_and_b(candidate)
+    a_name, b_name = names or (None, None)
+    a_runs = read_side(a, a_name)
+    b_runs = read_side(b, b_name)
+    comparison = compare(a_runs, b_runs, names=names, tolerance=share, same_model=same_model)
+    if markdown:
+        _write(markdown, render_markdown(comparison))
+    if junit:
+        _write(junit, render_junit(comparison))
+    return comparison

@@ -1,0 +1,1 @@
+"""From the values of flags, or of the same arguments in Python, to what the commands work on."""
