@@ -81,18 +81,25 @@ class Fit(Settings):
     sweep: Sweep | None = None
 
     def _errors(self, metric: str) -> dict[float, float]:
-        """By percentile, with a mean at the 50th."""
-        own = {name.partition("_")[2]: error for name, error in self.held_out_error.items() if name.startswith(metric)}
-        return {float(name[1:]) if re.fullmatch(r"p\d+", name) else 50: error for name, error in own.items()}
+        """Returns a metric's held-out errors by percentile, with a mean at the 50th."""
+        errors: dict[float, float] = {}
+        for name, error in self.held_out_error.items():
+            if name.startswith(metric):
+                statistic = name.partition("_")[2]
+                percentile = float(statistic[1:]) if re.fullmatch(r"p\d+", statistic) else 50
+                errors[percentile] = error
+        return errors
 
     def typical_error(self, metric: str) -> float | None:
         errors = self._errors(metric)
         return errors[min(errors)] if errors else None
 
     def doubt(self, rule: Rule) -> str | None:
-        """Why the profile cannot vouch for this rule."""
+        """Returns why the profile cannot vouch for this rule, or None if it can."""
         metric = "tpot" if rule.metric == "itl" else rule.metric
-        errors = self._errors(metric) or (self._errors("tpot") if metric == "e2e" and self._errors("ttft") else {})
+        errors = self._errors(metric)
+        if not errors and metric == "e2e" and self._errors("ttft"):
+            errors = self._errors("tpot")  # both of its parts were checked
         if not errors:
             return f"its {metric.upper()} was never checked against data"
         nearest = min(errors, key=lambda rank: abs(rank - rule.percentile))
@@ -102,50 +109,53 @@ class Fit(Settings):
 
     def outside_load(self, concurrency: float) -> list[str]:
         """One load cannot tell a step's fixed cost from the rest, so a far lighter one is a guess."""
-        if (
-            self.min_concurrency is None
-            or concurrency >= self.min_concurrency / 2
-            or self.min_concurrency <= _LIGHT_LOAD
-        ):
+        lightest = self.min_concurrency
+        if lightest is None or lightest <= _LIGHT_LOAD or concurrency >= lightest / 2:
             return []
         return [
             f"Outside the measured range: a replica has {concurrency:.3g} requests in flight, "
-            f"and was never measured with fewer than {self.min_concurrency:,}."
+            f"and was never measured with fewer than {lightest:,}."
         ]
 
     @property
     def speed_error(self) -> float | None:
-        """Of the latencies that set a replica's throughput."""
-        errors = [error for metric in ("tpot", "e2e") if (error := self.typical_error(metric)) is not None]
-        return max(errors, default=None)
+        """The larger typical error of the latencies that set a replica's throughput."""
+        errors = [self.typical_error("tpot"), self.typical_error("e2e")]
+        return max((error for error in errors if error is not None), default=None)
 
     @property
     def flaw(self) -> str | None:
         """Why the profile is too poor to plan on."""
         if self.speed_error is None:
             return "the data have no TPOT or E2E" if self.held_out_error else "there was too little data to check it"
-        poor = [
-            f"{m.upper()} is {e:.0%} off" for m, most in POOR_ABOVE.items() if (e := self.typical_error(m) or 0) > most
-        ]
+        poor = []
+        for metric, most in POOR_ABOVE.items():
+            error = self.typical_error(metric) or 0
+            if error > most:
+                poor.append(f"{metric.upper()} is {error:.0%} off")
         return f"on held-out data its typical {' and '.join(poor)}" if poor else None
 
     def outside(self, input_tokens: float, output_tokens: float) -> list[str]:
-        """Warnings for mean lengths that the fit did not see."""
-        warnings = []
-        for what, asked, (low, high) in (
-            ("prompts", input_tokens, self.input_range or (self.mean_input_tokens,) * 2),
-            ("answers", output_tokens, self.output_range or (self.mean_output_tokens,) * 2),
-        ):
-            if not low / _LENGTHS_DIFFER_ABOVE <= asked <= high * _LENGTHS_DIFFER_ABOVE:
-                fitted = " to ".join(dict.fromkeys(f"{tokens:,.0f}" for tokens in (low, high)))
-                warnings.append(f"Outside the measured range: {what} average {asked:,.0f} tokens, and were {fitted}.")
-        return warnings
+        """Returns warnings for mean lengths that the fit did not see."""
+        input_range = self.input_range or (self.mean_input_tokens, self.mean_input_tokens)
+        output_range = self.output_range or (self.mean_output_tokens, self.mean_output_tokens)
+        return _outside("prompts", input_tokens, *input_range) + _outside("answers", output_tokens, *output_range)
+
+
+def _outside(what: str, asked: float, low: float, high: float) -> list[str]:
+    if low / _LENGTHS_DIFFER_ABOVE <= asked <= high * _LENGTHS_DIFFER_ABOVE:
+        return []
+    fitted = f"{low:,.0f}"
+    if f"{high:,.0f}" != fitted:
+        fitted += f" to {high:,.0f}"
+    return [f"Outside the measured range: {what} average {asked:,.0f} tokens, and were {fitted}."]
 
 
 @lru_cache(maxsize=16)
 def noise_factors(cv: float) -> tuple[int, ...]:
-    """What each step's length is multiplied by, in turn: log-normal with a mean of one `NOISE_UNIT`."""
-    sigma, normal = math.sqrt(math.log1p(cv**2)), NormalDist()
+    """Returns what each step's length is multiplied by, in turn: log-normal with a mean of one `NOISE_UNIT`."""
+    sigma = math.sqrt(math.log1p(cv**2))
+    normal = NormalDist()
     factors = [math.exp(sigma * normal.inv_cdf((step + 0.5) / NOISE_STEPS)) for step in range(NOISE_STEPS)]
     random.Random(0).shuffle(factors)
     scale = NOISE_UNIT * NOISE_STEPS / sum(factors)
@@ -207,8 +217,9 @@ class Profile(Settings):
 
     @property
     def engine(self) -> Engine:
+        costs_ps = {name.removesuffix("_s") + "_ps": round(getattr(self.step, name) * 1e12) for name in COSTS}
         return Engine(
-            **{name.removesuffix("s") + "ps": round(getattr(self.step, name) * 1e12) for name in COSTS},
+            **costs_ps,
             half_at_tokens=self.step.half_at_tokens,
             ingress_ns=round(self.ingress_s * 1e9),
             max_batch=self.max_batch or UNLIMITED,
@@ -221,19 +232,23 @@ class Profile(Settings):
         )
 
     def as_measured(self) -> "Profile":
-        """For planning, which never assumes a batch larger than any that was seen."""
+        """Returns the profile to plan on, which never assumes a batch larger than any that was seen."""
         if self.fit is None:
             return self
         seen = math.ceil(self.fit.max_concurrency / self.engines)
         return self.model_copy(update={"max_batch": min(self.max_batch or seen, seen)})
 
     def of_one(self, replicas: int) -> "Profile":
-        """Of a profile that was fitted to so many replicas together."""
+        """Returns one replica's profile, if this one was fitted to so many replicas together."""
+        if replicas <= 1:
+            return self
         fit = self.fit
-        if fit and replicas > 1:
-            levels = {key: getattr(fit, key) for key in ("min_concurrency", "max_concurrency")}
-            fit = fit.model_copy(update={key: level and max(level // replicas, 1) for key, level in levels.items()})
-        return self.model_copy(update={"engines": self.engines // replicas, "fit": fit}) if replicas > 1 else self
+        if fit:
+            levels = {"max_concurrency": max(fit.max_concurrency // replicas, 1)}
+            if fit.min_concurrency:
+                levels["min_concurrency"] = max(fit.min_concurrency // replicas, 1)
+            fit = fit.model_copy(update=levels)
+        return self.model_copy(update={"engines": self.engines // replicas, "fit": fit})
 
     def slowed(self, factor: float) -> "Profile":
         step = self.step.model_copy(update={name: getattr(self.step, name) * factor for name in COSTS})
@@ -241,14 +256,17 @@ class Profile(Settings):
 
     @property
     def warnings(self) -> list[str]:
-        """For every result that uses it."""
-        flaw = self.fit and self.fit.flaw
-        return [f"The profile is too poor to plan on: {flaw}."] if flaw else []
+        """The warnings that go with every result that uses this profile."""
+        if self.fit and self.fit.flaw:
+            return [f"The profile is too poor to plan on: {self.fit.flaw}."]
+        return []
 
     def doubts(self, rules: Sequence[Rule]) -> list[str]:
-        """Of a profile that is otherwise good enough."""
-        found = {rule: self.fit.doubt(rule) for rule in rules} if self.fit and not self.fit.flaw else {}
-        return [f'The profile cannot vouch for "{rule}": {doubt}.' for rule, doubt in found.items() if doubt]
+        """Returns a warning for each rule that an otherwise good profile cannot vouch for."""
+        if not self.fit or self.fit.flaw:
+            return []
+        by_rule = {rule: self.fit.doubt(rule) for rule in rules}
+        return [f'The profile cannot vouch for "{rule}": {doubt}.' for rule, doubt in by_rule.items() if doubt]
 
     @property
     def stated(self) -> dict[str, Any]:

@@ -19,30 +19,35 @@ def is_secret_header(name: str) -> bool:
 
 
 def secrets_in_fields(value: object, *, is_secret: bool = False) -> list[str]:
-    """The values under a secret's name, at any depth."""
+    """Returns the texts under a secret's name, at any depth."""
+    secrets = []
     if isinstance(value, dict):
-        named = ((item, is_secret or names_a_secret(str(name))) for name, item in value.items())
-        return [found for item, secret in named for found in secrets_in_fields(item, is_secret=secret)]
-    if isinstance(value, list):
-        return [found for item in value for found in secrets_in_fields(item, is_secret=is_secret)]
-    return [value] if is_secret and isinstance(value, str) else []
+        for name, item in value.items():
+            secrets += secrets_in_fields(item, is_secret=is_secret or names_a_secret(str(name)))
+    elif isinstance(value, list):
+        for item in value:
+            secrets += secrets_in_fields(item, is_secret=is_secret)
+    elif is_secret and isinstance(value, str):
+        secrets.append(value)
+    return secrets
 
 
 def public_url(url: str) -> str:
-    """The URL without its user, password and query."""
+    """Returns the URL without its user, password and query."""
     parts = urlsplit(url)
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
 def with_public_urls(text: str) -> str:
-    """The text with the user, password and query cut from each URL in it."""
-    return re.sub(r"(://[^\s?]*)\?[^\s'\")]*", r"\1", re.sub(r"://[^\s/]*@", "://", text))
+    """Returns the text with the user, password and query cut from each URL in it."""
+    without_logins = re.sub(r"://[^\s/]*@", "://", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s'\")]*", r"\1", without_logins)
 
 
 def secrets_in_url(url: str) -> list[str]:
     parts = urlsplit(url)
-    found = [value for name, value in parse_qsl(parts.query) if name not in HARMLESS_PARAMETERS]
-    return [*found, parts.query, unquote(parts.password or parts.username or "")]
+    values = [value for name, value in parse_qsl(parts.query) if name not in HARMLESS_PARAMETERS]
+    return [*values, parts.query, unquote(parts.password or parts.username or "")]
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

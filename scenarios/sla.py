@@ -32,16 +32,20 @@ class Rule:
 
 
 def parse_rule(text: object) -> Rule:
-    scoped = re.fullmatch(rf"(.*\S)\s+for\s+({CLASS_NAME})", str(text).strip())
-    match = _RULE.fullmatch((scoped[1] if scoped else str(text).strip()).lower())
+    written = str(text).strip()
+    scope = None
+    if scoped := re.fullmatch(rf"(.*\S)\s+for\s+({CLASS_NAME})", written):
+        written, scope = scoped.groups()
+    match = _RULE.fullmatch(written.lower())
     if not match:
         raise ValueError(f'"{text}" is not an SLA rule; write it like "ttft p99 <= 500ms"')
     metric = next((metric for metric in METRICS if metric == match[1]), None)
     if metric is None:
         raise ValueError(f'"{match[1]}" is not a metric; choose from {", ".join(METRICS)}')
-    if not 50 <= float(match[2]) < 100:
+    percentile = float(match[2])
+    if not 50 <= percentile < 100:
         raise ValueError(f'the percentile in "{text}" must be at least 50 and below 100, like p99 or p99.9')
     limit_s = units.seconds(match[3])
     if limit_s == 0:
         raise ValueError(f'the limit in "{text}" must be more than zero')
-    return Rule(metric, float(match[2]), limit_s, scoped[2] if scoped else None)
+    return Rule(metric, percentile, limit_s, scope)

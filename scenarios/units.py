@@ -40,18 +40,22 @@ def not_tiny(number: float) -> float:
 
 
 def _split(value: object, example: str) -> tuple[float, str]:
-    match = _QUANTITY.fullmatch(str(value).strip().lower())
-    if not match and str(value).strip()[:1] in "$€£¥" and str(value).strip():
+    """Returns the number, and its unit in lower case."""
+    text = str(value).strip()
+    if text.startswith(("$", "€", "£", "¥")):
         raise ValueError(f'"{value}" has a currency sign; write it like {example}, and state the currency by its key')
+    match = _QUANTITY.fullmatch(text.lower())
     if not match or not math.isfinite(float(match[1])):
         raise ValueError(f'"{value}" is not a quantity; write it like {example}')
-    if ".." in match[0]:
+    number = float(match[1])
+    unit = match[2]
+    if ".." in text:
         raise ValueError(f'"{value}" is a range, which only a price, a rate of exchange or a forecast may be')
-    if re.match(r"[,.'_]?\d", match[2]):
+    if re.match(r"[,.'_]?\d", unit):
         raise ValueError(f'"{value}" is ambiguous; use a decimal point and no separators, like {example}')
-    if float(match[1]) < 0:
+    if number < 0:
         raise ValueError(f'"{value}" is negative')
-    return not_tiny(float(match[1])), match[2]
+    return not_tiny(number), unit
 
 
 def _bad_unit(value: object, unit: str, example: str) -> ValueError:
@@ -68,8 +72,9 @@ def seconds(value: object) -> float:
 
 
 def long_span(value: object) -> float:
-    """In seconds, of what is counted in months."""
-    number, unit = _split(value, example := "4y, 18 months or 6 weeks")
+    """Returns the seconds of a span that is counted in months. Units under an hour are refused: `18m` is minutes."""
+    example = "4y, 18 months or 6 weeks"
+    number, unit = _split(value, example)
     if _SECONDS.get(unit, 0) < HOUR_S and number:
         raise _bad_unit(value, unit, example)
     return number * _SECONDS.get(unit, 0)
@@ -92,7 +97,8 @@ def per_month(value: object) -> float:
     number, period = _per(value, "3.20/h, 500/month or 3000/y")
     if period == "m":
         raise ValueError(f'"{value}" could be per minute or per month; write /min or /month')
-    if (monthly := number * MONTH_S / _SECONDS[period]) > MOST_MONEY:
+    monthly = number * MONTH_S / _SECONDS[period]
+    if monthly > MOST_MONEY:
         raise ValueError(f'"{value}" is beyond the limit of {MOST_MONEY:g} a month')
     return monthly
 
@@ -113,8 +119,11 @@ def gigabytes(value: object) -> float:
 
 
 def portion(value: object) -> float:
-    """A share that may be nothing."""
-    return 0 if _split(value, "0.2 or 20%") in ((0, ""), (0, "%")) else share(value)
+    """Reads a share that may also be zero."""
+    number, unit = _split(value, "0.2 or 20%")
+    if number == 0 and unit in ("", "%"):
+        return 0
+    return share(value)
 
 
 def yearly_rate(value: object) -> float:
@@ -140,7 +149,7 @@ def percentage(value: object) -> float:
 
 
 def growth(value: object) -> float:
-    """Compound, as a share each month."""
+    """Returns compound growth as a share each month."""
     example = "8%/month, 150%/y or -2%/month"
     text = str(value).strip().replace("−", "-")
     number, unit = _split(text.removeprefix("-"), example)
@@ -164,7 +173,7 @@ def positive(number: float) -> float:
 
 
 def write_duration(duration_s: float) -> str:
-    """The inverse of `seconds`, to six figures."""
+    """The inverse of `seconds`, to six figures. Workload signatures hold this text, so it must not change."""
     for unit in ("h", "min"):
         if duration_s > 60 and duration_s % _SECONDS[unit] == 0:
             return f"{duration_s / _SECONDS[unit]:.6g}{unit}"

@@ -46,7 +46,8 @@ class Listed:
 
 
 def price_list() -> dict[str, Listed]:
-    return {name: Listed(block) for name, block in yaml.load(shipped("prices.yaml"), yaml.BaseLoader).items()}
+    blocks = yaml.load(shipped("prices.yaml"), yaml.BaseLoader)
+    return {name: Listed(block) for name, block in blocks.items()}
 
 
 def catalogue() -> str:
@@ -58,29 +59,38 @@ def catalogue() -> str:
     )
 
 
-def _known(flag: str, name: str, names: Collection[str]) -> str:
+def _check_known(flag: str, name: str, names: Collection[str]) -> None:
     if name not in names:
         raise InputError(f'{flag}: there is no "{name}"; choose from {", ".join(names)}')
-    return name
 
 
 def write_starter(path: Path, prices: Sequence[str] = ()) -> None:
-    text, listed = shipped("starter.yaml"), price_list()
+    """Writes the starter study, with a candidate for each of the listed `prices` if any are named."""
+    text = shipped("starter.yaml")
     if prices:
-        chosen = {_known("--price", name, listed): listed[name].candidate for name in prices}
-        block = yaml.safe_dump({"candidates": chosen}, sort_keys=False, allow_unicode=True, width=200).replace("'", "")
-        text = (
-            text[: text.index("\ncandidates:")]
-            + "\n# Put in each candidate's address, its devices, and your own quote.\n"
-            + block
-        )
+        listed = price_list()
+        for name in prices:
+            _check_known("--price", name, listed)
+        candidates = {name: listed[name].candidate for name in prices}
+        block = yaml.safe_dump({"candidates": candidates}, sort_keys=False, allow_unicode=True, width=200)
+        text = text[: text.index("\ncandidates:")]
+        text += "\n# Put in each candidate's address, its devices, and your own quote.\n"
+        text += block.replace("'", "")
     write_new(path, text)
 
 
 def write_example(name: str, path: Path) -> None:
-    """With the profiles that it names, beside it."""
-    text = shipped(f"{_known('--example', name, EXAMPLES)}.yaml")
-    profiles = {path.parent / file: shipped(file) for file in re.findall(r"profile: ([\w.-]+)", text)}
-    missing = {at: own for at, own in profiles.items() if not (at.is_file() and at.read_bytes() == own.encode())}
-    for at, own in sorted({**missing, path: text}.items(), key=lambda pair: not pair[0].exists()):
-        write_new(at, own)  # any that exists comes first, and stops the rest
+    """Writes an example study, and beside it the profiles that it names."""
+    _check_known("--example", name, EXAMPLES)
+    study = shipped(f"{name}.yaml")
+    to_write = {}
+    for file in re.findall(r"profile: ([\w.-]+)", study):
+        target = path.parent / file
+        profile = shipped(file)
+        is_there = target.is_file() and target.read_bytes() == profile.encode()
+        if not is_there:
+            to_write[target] = profile
+    to_write[path] = study
+    # Any file that exists comes first, so that its refusal stops the rest from being written.
+    for target in sorted(to_write, key=Path.exists, reverse=True):
+        write_new(target, to_write[target])

@@ -14,6 +14,8 @@ _FREE_TEXT = ("source", "currency")
 
 @dataclass(frozen=True)
 class Written:
+    """A range in a study, with its ends and its middle as a study would write them."""
+
     at: Location
     text: str
     low: str
@@ -30,14 +32,19 @@ def _leaves(block: Any, at: Location) -> Iterator[tuple[Location, str]]:
 
 
 def _read(document: Document, at: Location, text: str) -> Written:
-    ends = [_END.fullmatch(part.strip()) for part in text.split("..")]
-    if len(ends) > 3 or not all(ends):
+    parts = text.split("..")
+    matches = (_END.fullmatch(part.strip()) for part in parts)
+    ends = [match for match in matches if match]
+    if len(parts) > 3 or len(ends) < len(parts):
         raise document.error(at, f'"{text}" is not a range; write it like 2.8..3.6/h, or 2.8..3..3.6/h')
-    numbers, written = [float(end[1]) for end in ends if end], [end[2] for end in ends if end]
-    if not all(written[-1].startswith(unit) for unit in written) or numbers != sorted(numbers):
+    numbers = [float(end[1]) for end in ends]
+    unit = ends[-1][2]  # the others may leave out all of it, or its end
+    if not all(unit.startswith(end[2]) for end in ends) or numbers != sorted(numbers):
         raise document.error(at, f'"{text}" must rise from low to high, in one unit')
-    low, middle, high = numbers if len(numbers) == 3 else (numbers[0], sum(numbers) / 2, numbers[1])
-    return Written(at, text, *(f"{number:.15g}{written[-1]}" for number in (low, middle, high)))
+    if len(numbers) == 2:
+        numbers.insert(1, sum(numbers) / 2)
+    low, middle, high = (f"{number:.15g}{unit}" for number in numbers)
+    return Written(at, text, low, middle, high)
 
 
 def put(document: Document, at: Location, text: str) -> None:
@@ -48,15 +55,15 @@ def put(document: Document, at: Location, text: str) -> None:
 
 
 def take_ranges(document: Document, blocks: list[Location]) -> list[Written]:
-    """Leaves the middle of each range in its place. `blocks` are where ranges may stand, and need not exist."""
-    found = []
+    """Returns the ranges, and leaves the middle of each in its place. `blocks` may hold them, and need not exist."""
+    ranges = []
     for at in blocks:
         block: Any = document.data
         for key in at:
             block = block.get(key) if isinstance(block, dict) else None
-        found += [_read(document, *leaf) for leaf in _leaves(block, at)]
-    if len(found) > MAX_RANGES:
-        raise document.error(found[MAX_RANGES].at, f"a study takes at most {MAX_RANGES} ranges")
-    for written in found:
+        ranges += [_read(document, *leaf) for leaf in _leaves(block, at)]
+    if len(ranges) > MAX_RANGES:
+        raise document.error(ranges[MAX_RANGES].at, f"a study takes at most {MAX_RANGES} ranges")
+    for written in ranges:
         put(document, written.at, written.middle)
-    return found
+    return ranges

@@ -23,7 +23,7 @@ class Split(msgspec.Struct, frozen=True):
 
 
 class BridgeStep(msgspec.Struct, frozen=True):
-    """Of the bridge from a benchmark's price to the real one."""
+    """One step of the way from a benchmark's price to the real one."""
 
     name: str
     cost_per_month: float
@@ -51,7 +51,7 @@ class Year(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Cash(msgspec.Struct, frozen=True, kw_only=True):
-    """Over the horizon."""
+    """What is paid out and owed over the horizon."""
 
     up_front: float
     years: list[Year]
@@ -63,7 +63,7 @@ class Cash(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Commitment(msgspec.Struct, frozen=True, kw_only=True):
-    """In the first term."""
+    """The nodes that are committed to in the first term, and the number that would cost least."""
 
     nodes: int
     best_nodes: int
@@ -95,7 +95,7 @@ class Exposure(msgspec.Struct, frozen=True):
 
 
 class Savings(msgspec.Struct, frozen=True, kw_only=True):
-    """Against the baseline, over the horizon. Negative where it costs more."""
+    """What a candidate saves against the baseline over the horizon. It is negative where it costs more."""
 
     against: str
     per_month: float

@@ -31,7 +31,7 @@ class Audit(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class LogFacts(msgspec.Struct, frozen=True, kw_only=True):
-    """None is untold."""
+    """What a log tells of its engine's start. What it does not tell is None."""
 
     download_s: float | None = None
     load_s: float | None = None

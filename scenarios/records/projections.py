@@ -10,7 +10,7 @@ Scaling = Literal["fixed", "scheduled", "autoscaled"]
 
 
 class MissShare(msgspec.Struct, frozen=True):
-    """A rule in a simulated window."""
+    """How often a rule is missed in a simulated window."""
 
     rule: str
     miss_share: float | None  # None where the metric is undefined
@@ -26,7 +26,7 @@ def missed(shares: list[MissShare]) -> str:
 
 
 class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
-    """sent = ok + refused + timed_out + lost."""
+    """What became of the requests: sent = ok + refused + timed_out + lost."""
 
     sent: int
     ok: int
@@ -53,7 +53,7 @@ class Recovery(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Availability(msgspec.Struct, frozen=True, kw_only=True):
-    """In the long run, under failures at random."""
+    """A fleet's availability in the long run, under failures at random."""
 
     of_requests: float  # neither lost with a replica, nor beyond what the live ones can take within the SLA
     of_time: float  # with as many live replicas as the SLA needs
@@ -64,7 +64,7 @@ class Availability(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Range(msgspec.Struct, frozen=True):
-    """P10 to P90."""
+    """A figure's range, from its P10 to its P90."""
 
     low: float
     high: float | None  # None where no fleet would do

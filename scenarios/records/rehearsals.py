@@ -38,7 +38,7 @@ class Stretch(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Account(msgspec.Struct, frozen=True, kw_only=True):
-    """Of a drill as it was measured, or as the simulator has it."""
+    """The course of a drill as it was measured, or as the simulator has it."""
 
     verdict: Verdict
     reason: str

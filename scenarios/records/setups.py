@@ -22,7 +22,7 @@ def plain_precision(text: str) -> str:
 
 
 class Startup(msgspec.Struct, frozen=True, kw_only=True):
-    """Of a launched engine, in seconds. Its log tells the three parts, and an engine may load at its first request."""
+    """How long a launched engine took to start. Its log tells the three parts, and it may load at its first request."""
 
     ready_s: float
     download_s: float | None = None
@@ -37,7 +37,7 @@ class Startup(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class MemoryFit(msgspec.Struct, frozen=True, kw_only=True):
-    """An estimate for one device of a replica."""
+    """An estimate of whether the model fits one device of a replica."""
 
     fits: bool | None
     reason: str
@@ -47,10 +47,11 @@ class MemoryFit(msgspec.Struct, frozen=True, kw_only=True):
     kv_tokens: int | None = None  # that the rest has room for
 
 
-def of_log(told: LogFacts) -> Fingerprint:
+def of_log(facts: LogFacts) -> Fingerprint:
+    """Returns the aspects that an engine's log tells."""
     return {
-        "engine": told.engine,
-        "precision": told.dtype if told.quantization in (None, "none") else told.quantization,
-        "attention": told.attention_backend,
-        "sampling": ", ".join(f"{name} {value:g}" for name, value in (told.sampling or {}).items()),
+        "engine": facts.engine,
+        "precision": facts.dtype if facts.quantization in (None, "none") else facts.quantization,
+        "attention": facts.attention_backend,
+        "sampling": ", ".join(f"{name} {value:g}" for name, value in (facts.sampling or {}).items()),
     }

@@ -80,7 +80,7 @@ class RuleResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Latencies(msgspec.Struct, frozen=True, kw_only=True):
-    """Of a stage, or of one class in it."""
+    """The requests and latencies of a stage, or of one class in it."""
 
     requests: RequestCounts
     ttft_ms: Latency

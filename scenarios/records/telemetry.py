@@ -11,7 +11,7 @@ class Gauge(msgspec.Struct, frozen=True):
 
 
 class EngineFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """Over the steady window."""
+    """What the engine's metrics page said over the steady window."""
 
     server: str  # whose names the metrics page uses
     queue: Gauge | None = None
@@ -34,7 +34,7 @@ class Counted(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class DeviceFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """Over the steady window. Memory, power and energy are sums over the devices."""
+    """What the devices said over the steady window. Memory, power and energy are sums over them."""
 
     source: str
     count: int
@@ -50,7 +50,7 @@ class DeviceFigures(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class HostFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """Over the steady window. The whole machine's figures include the load generator."""
+    """The whole machine's figures over the steady window, which include the load generator."""
 
     cpu_share: float | None  # of all cores
     peak_memory_bytes: int

@@ -26,7 +26,7 @@ from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.study.readiness import TITLES, Checklist
 from tokenplan.scenarios.study.result_files import ResultFiles
 from tokenplan.scenarios.study.urls import MAX_UNDER_TEST, Urls
-from tokenplan.scenarios.study.variants import REPLICAS, Variant, variant_name, variants_of
+from tokenplan.scenarios.study.variants import REPLICAS, Variant, VariantError, VariantOrigin, variant_name, variants_of
 from tokenplan.scenarios.workload.access_settings import Body, Headers
 
 _PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size")
@@ -54,6 +54,9 @@ def _gibibytes(value: object) -> float:
     return units.positive(units.gigabytes(str(value).lower().replace("ib", "b")))
 
 
+DeviceMemory = Annotated[float, BeforeValidator(_gibibytes), PlainSerializer(lambda gib: f"{gib:g}GiB")]
+
+
 class Candidate(Settings):
     urls: Urls = Field((), alias="url", repr=False)
     replicas_under_test: Annotated[tuple[Replicas, ...], OneOrMore] = ()
@@ -73,16 +76,14 @@ class Candidate(Settings):
     log: FilePath | None = None
     fingerprint: dict[Aspect, Name] = Field(default_factory=dict)  # what a server does not tell
     devices_per_replica: Count = 1
-    device_gib: Annotated[float, BeforeValidator(_gibibytes), PlainSerializer(lambda gib: f"{gib:g}GiB")] | None = (
-        Field(None, alias="device_memory")
-    )
+    device_gib: DeviceMemory | None = Field(None, alias="device_memory")
     price: Price
     facts: Stated = Stated()
     readiness: Checklist | None = None
     drill: DrillSite = DrillSite()
     overflow: Name | None = None  # a per-token API among the candidates
     fleet: Fleet | None = None
-    _variant: tuple[str, Variant] | None = None  # the candidate as written, and this one's settings
+    _variant: VariantOrigin | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -92,13 +93,17 @@ class Candidate(Settings):
                 raise refuse("a per-token API has no replicas to launch or model", sources[-1])
         elif len(sources) != 1:
             raise ValueError("give exactly one of url, launch, results and profile")
-        if unclear := self.price.unclear_rent(self.devices_per_replica):
-            raise refuse(unclear[1], "price", unclear[0])
-        if (power := self.price.power) and power.busy_kw is None and not (self.is_live or self.results):
-            raise refuse(
-                "this key is required, since nothing measures this candidate's power", "price", "power", "busy"
-            )
+        self._check_rent(self.devices_per_replica, "price")
+        power = self.price.power
+        if power and power.busy_kw is None and not (self.is_live or self.results):
+            problem = "this key is required, since nothing measures this candidate's power"
+            raise refuse(problem, "price", "power", "busy")
         return self
+
+    def _check_rent(self, devices: int, *price_at: str) -> None:
+        if unclear := self.price.unclear_rent(devices):
+            key, problem = unclear
+            raise refuse(problem, *price_at, key)
 
     @model_validator(mode="after")
     def _enough_servers(self) -> Self:
@@ -111,7 +116,8 @@ class Candidate(Settings):
 
     @model_validator(mode="after")
     def _facts_suit_the_price(self) -> Self:
-        is_api, quota = bool(self.price.per_million), self.facts.quota
+        is_api = bool(self.price.per_million)
+        quota = self.facts.quota
         if quota and quota.amount is not None and quota.is_rate != is_api:
             counts = "an API's is in requests/min or tokens/min" if is_api else "a fleet's is in devices or nodes"
             raise refuse(f"is in {quota.unit}, and {counts}", "facts", "quota")
@@ -126,44 +132,57 @@ class Candidate(Settings):
 
     @property
     def full_price(self) -> Price:
-        """With the risks of its checklist."""
+        """The price, with the risks of its checklist."""
         return self.readiness.added_to(self.price) if self.readiness else self.price
 
     @property
     def stated(self) -> Stated:
-        """Its facts, with the lead time of a purchase where that is the longer."""
-        if (own := self.price.own) is None or "lead_time_s" not in own.model_fields_set:
+        """The facts, with the lead time of a purchase where that is the longer."""
+        purchase = self.price.own
+        if purchase is None or "lead_time_s" not in purchase.model_fields_set:
             return self.facts
-        return self.facts.model_copy(update={"lead_time_s": max(own.lead_time_s, self.facts.lead_time_s or 0)})
+        return self.facts.model_copy(update={"lead_time_s": max(purchase.lead_time_s, self.facts.lead_time_s or 0)})
 
     def variants(self, name: str) -> dict[str, "Candidate"]:
-        counts = {REPLICAS: self.replicas_under_test} if len(self.replicas_under_test) > 1 else {}
+        """Returns the candidates that this one stands for, by name: itself, unless some setting is a list."""
+        settings = dict(self.launch or {})
+        if len(self.replicas_under_test) > 1:
+            settings[REPLICAS] = self.replicas_under_test
         try:
-            each = variants_of((self.launch or {}) | counts)
-        except ValueError as error:
-            raise refuse(error.args[1], "candidates", name, "launch", error.args[0]) from None
-        return {variant_name(name, variant): self._with(name, variant) for variant in each} or {name: self}
+            variants = variants_of(settings)
+        except VariantError as error:
+            raise refuse(error.problem, "candidates", name, "launch", error.key) from None
+        if not variants:
+            return {name: self}
+        return {variant_name(name, variant): self._as_variant(name, variant) for variant in variants}
 
-    def _with(self, name: str, variant: Variant) -> "Candidate":
-        launch = self.launch and self.launch | {key: str(value) for key, value in variant.items() if key != REPLICAS}
-        changes: dict[str, Any] = {"launch": launch} | ({REPLICAS: (variant[REPLICAS],)} if REPLICAS in variant else {})
+    def _as_variant(self, name: str, variant: Variant) -> "Candidate":
+        launch = self.launch
+        if launch:
+            launch = launch | {key: str(value) for key, value in variant.items() if key != REPLICAS}
+        changes: dict[str, Any] = {"launch": launch}
+        if REPLICAS in variant:
+            changes[REPLICAS] = (variant[REPLICAS],)
         if launch and variant.keys() & _PARALLEL:
-            if "devices_per_replica" in self.model_fields_set:
-                problem = "follows from each variant's parallelism; remove it"
-                raise refuse(problem, "candidates", name, "devices_per_replica")
-            sizes = [str(launch.get(key)) for key in _PARALLEL]
-            changes["devices_per_replica"] = devices = math.prod(int(size) for size in sizes if size.isdecimal())
-            if devices > 1 and not self.price.devices_per_node and self.price.counts_nodes:
-                problem = "is needed, since variants of different sizes would each take a node to be one replica"
-                raise refuse(problem, "candidates", name, "price", "devices_per_node")
-            if unclear := self.price.unclear_rent(devices):
-                raise refuse(unclear[1], "candidates", name, "price", unclear[0])
-        made = self.model_copy(update=changes)
-        made._variant = name, variant
-        return made
+            changes["devices_per_replica"] = self._devices_of_variant(name, launch)
+        candidate = self.model_copy(update=changes)
+        candidate._variant = VariantOrigin(name, variant)
+        return candidate
+
+    def _devices_of_variant(self, name: str, launch: dict[str, Any]) -> int:
+        if "devices_per_replica" in self.model_fields_set:
+            problem = "follows from each variant's parallelism; remove it"
+            raise refuse(problem, "candidates", name, "devices_per_replica")
+        sizes = [str(launch.get(key)) for key in _PARALLEL]
+        devices = math.prod(int(size) for size in sizes if size.isdecimal())
+        if devices > 1 and not self.price.devices_per_node and self.price.counts_nodes:
+            problem = "is needed, since variants of different sizes would each take a node to be one replica"
+            raise refuse(problem, "candidates", name, "price", "devices_per_node")
+        self._check_rent(devices, "candidates", name, "price")
+        return devices
 
     @property
-    def variant(self) -> tuple[str, Variant] | None:
+    def variant(self) -> VariantOrigin | None:
         return self._variant
 
     @property

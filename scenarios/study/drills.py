@@ -31,7 +31,7 @@ Words = Annotated[tuple[str, ...], OneOrMore]
 
 
 class Commands(Settings):
-    """The user's own, each a list of words. They run only where a flag allows it."""
+    """The user's own commands, each a list of words. They run only where a flag allows it."""
 
     stop_replica: Words = ()
     start_replica: Words = ()

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, cast, get_args
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
@@ -19,7 +19,9 @@ class Loss:
     unit: Unit
 
     def __str__(self) -> str:
-        return f"{self.count} {self.unit}{'s' if self.count > 1 else ''}" if self.count else "nothing"
+        if not self.count:
+            return "nothing"
+        return f"{self.count} {self.unit}s" if self.count > 1 else f"{self.count} {self.unit}"
 
 
 NOTHING = Loss(0, "replica")
@@ -32,7 +34,8 @@ def parse_loss(value: object) -> Loss:
     match = re.fullmatch(r"(\d{1,4})\s*(replica|node|zone|region)s?", text)
     if not match or (match[2] == "region" and int(match[1]) != 1):
         raise ValueError(f'"{value}" is not a loss; write nothing, N replicas, N nodes, N zones or 1 region')
-    return Loss(int(match[1]), next(unit for unit in UNITS if unit == match[2])) if int(match[1]) else NOTHING
+    count = int(match[1])
+    return Loss(count, cast(Unit, match[2])) if count else NOTHING
 
 
 WrittenLoss = Annotated[Loss, PlainValidator(parse_loss), PlainSerializer(str)]
@@ -63,15 +66,15 @@ class Failures(Settings):
 
     @property
     def hazards(self) -> dict[Unit, Hazard]:
-        return {unit: hazard for unit in UNITS if (hazard := getattr(self, unit))}
+        return {unit: getattr(self, unit) for unit in UNITS if getattr(self, unit)}
 
     def with_interruptions(self, every_s: float) -> "Failures":
-        """Of each node, which is replaced at once."""
-        own_rate, repair_s = (1 / self.node.every_s, self.node.repair_s) if self.node else (0, 0)
-        rate = own_rate + 1 / every_s
-        return self.model_copy(
-            update={"node": Hazard.model_construct(every_s=1 / rate, repair_s=repair_s * own_rate / rate)}
-        )
+        """Returns these failures with each node also interrupted so often, and then replaced at once."""
+        failure_rate = 1 / self.node.every_s if self.node else 0
+        repair_s = self.node.repair_s if self.node else 0
+        rate = failure_rate + 1 / every_s
+        node = Hazard.model_construct(every_s=1 / rate, repair_s=repair_s * failure_rate / rate)
+        return self.model_copy(update={"node": node})
 
 
 class Maintenance(Settings):

@@ -28,7 +28,8 @@ UpToAnHour = Annotated[Duration, Field(le=HOUR_S)]
 
 
 def _availability(value: object) -> float:
-    if not 0.5 <= (share := units.share(value)) < 1:
+    share = units.share(value)
+    if not 0.5 <= share < 1:
         raise ValueError(f'"{value}" must be at least 50% and below 100%, like 99.9%')
     return round(share, 12)
 
@@ -82,7 +83,7 @@ class Fleet(Settings):
         return self if other is None else overridden(self, other)
 
     def problem(self) -> tuple[str, str] | None:
-        """A key and what is wrong with it. Keys may come from several blocks, so this is asked once they are merged."""
+        """Returns a key and what is wrong with it. Keys come from several blocks, so ask once they are merged."""
         if self.survive.unit == "zone" and self.survive.count >= self.zones:
             return "survive", f"surviving {self.survive} needs more zones than that, and zones is {self.zones}"
         if self.availability and not self.failures.hazards:
@@ -90,11 +91,10 @@ class Fleet(Settings):
         scaler = self.autoscaler
         if scaler.max is not None and scaler.max < scaler.min:
             return "autoscaler", f"max is {scaler.max}, which is less than min"
-        if (scaler.target_concurrency if scaler.counts_rate else scaler.target_rate) is not None:
-            return (
-                "autoscaler",
-                "give target_concurrency for the metric concurrency, or target_rate for the metric rate",
-            )
+        other_metrics_target = scaler.target_concurrency if scaler.counts_rate else scaler.target_rate
+        if other_metrics_target is not None:
+            problem = "give target_concurrency for the metric concurrency, or target_rate for the metric rate"
+            return "autoscaler", problem
         for incident in self.failures.incidents:
             if incident.lose.unit == "zone" and incident.lose.count > self.zones:
                 return "failures", f"an incident loses {incident.lose}, and zones is {self.zones}"

@@ -42,10 +42,13 @@ def quantity(amount: float, unit: str) -> str:
 
 
 def parse_quota(value: object) -> Quota:
-    if (text := str(value).strip().lower()) == "unlimited":
+    text = str(value).strip().lower()
+    if text == "unlimited":
         return Quota(None)
-    if match := re.fullmatch(r"(\d{1,15}) *(?:(device|gpu|chip|node)s?|(request|token)s?(?:/| per )min(?:ute)?)", text):
-        return Quota(int(match[1]), f"{match[3]}s/min" if match[3] else "nodes" if match[2] == "node" else "devices")
+    if match := re.fullmatch(r"(\d{1,15}) *(device|gpu|chip|node)s?", text):
+        return Quota(int(match[1]), "nodes" if match[2] == "node" else "devices")
+    if match := re.fullmatch(r"(\d{1,15}) *(request|token)s?(?:/| per )min(?:ute)?", text):
+        return Quota(int(match[1]), f"{match[2]}s/min")
     raise ValueError(
         f'"{value}" is not a quota; write it like 64 devices, 8 nodes, 500 requests/min, 90000 tokens/min or unlimited'
     )
@@ -111,7 +114,9 @@ class GateResult(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def reason(self) -> str:
-        return f"{self.title}: {self.found}" + (f" (required: {self.required})" if self.verdict == "fail" else "")
+        if self.verdict == "fail":
+            return f"{self.title}: {self.found} (required: {self.required})"
+        return f"{self.title}: {self.found}"
 
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
@@ -137,18 +142,24 @@ def _span(span_s: float) -> str:
     return "1 day" if span_s == units.DAY_S else f"{span_s / units.DAY_S:,.5g} days"
 
 
+def _is_allowed(place: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(place.casefold(), pattern.casefold()) for pattern in patterns)
+
+
 def _places(gate: Gate, allowed: Sequence[str], stated: Sequence[str], least: int = 1) -> GateResult:
     required = f"within {', '.join(allowed)}"
-    outside = [own for own in stated if not any(fnmatchcase(own.casefold(), one.casefold()) for one in allowed)]
-    if outside or len({own.casefold() for own in stated}) >= least:
+    outside = [place for place in stated if not _is_allowed(place, allowed)]
+    if outside or len({place.casefold() for place in stated}) >= least:
         return judged(gate, required, ", ".join(outside or stated), holds=not outside)
-    gap = unstated(gate, required, f"facts.{gate}")
-    second = "surviving a region takes two, and facts.region names only one"
-    return msgspec.structs.replace(gap, found=second) if stated else gap
+    unknown = unstated(gate, required, f"facts.{gate}")
+    if not stated:
+        return unknown
+    return msgspec.structs.replace(unknown, found="surviving a region takes two, and facts.region names only one")
 
 
 def _isolation(least: Isolation, stated: Isolation | None) -> GateResult:
-    required, order = f"at least {least}", get_args(Isolation)
+    required = f"at least {least}"
+    order = get_args(Isolation)
     if stated is None:
         return unstated("isolation", required, "facts.isolation")
     return judged("isolation", required, stated, holds=order.index(stated) >= order.index(least))
@@ -175,29 +186,45 @@ def _effort(most_h: float, stated_h: float | None, logged_h: float) -> GateResul
     if stated_h is None and logged_h <= most_h:
         return unstated("engineering_effort", required, "facts.engineering_effort")
     hours = max(stated_h or 0, logged_h)
-    found = f"{hours:,.10g} hours" + " already logged" * (hours != stated_h)
+    found = f"{hours:,.10g} hours"
+    if hours != stated_h:
+        found += " already logged"
     return judged("engineering_effort", required, found, holds=hours <= most_h)
 
 
 def on_paper(gates: Gates, facts: Stated, logged_h: float, regions: int) -> list[GateResult]:
-    """The gates that need neither the model nor a fleet."""
-    results = [
-        _places("region", gates.region, facts.region, regions) if gates.region else None,
-        _places("residency", gates.residency, facts.residency) if gates.residency else None,
-        _isolation(gates.isolation, facts.isolation) if gates.isolation else None,
-        None if gates.lead_time_s is None else _lead_time(gates.lead_time_s, facts.lead_time_s),
-        None if gates.support_window_s is None else _support(gates.support_window_s, facts.supported_until),
-        None if gates.effort_h is None else _effort(gates.effort_h, facts.effort_h, logged_h),
-    ]
-    return [result for result in results if result]
+    """Judges the gates that need neither the model nor a fleet."""
+    results = []
+    if gates.region:
+        results.append(_places("region", gates.region, facts.region, regions))
+    if gates.residency:
+        results.append(_places("residency", gates.residency, facts.residency))
+    if gates.isolation:
+        results.append(_isolation(gates.isolation, facts.isolation))
+    if gates.lead_time_s is not None:
+        results.append(_lead_time(gates.lead_time_s, facts.lead_time_s))
+    if gates.support_window_s is not None:
+        results.append(_support(gates.support_window_s, facts.supported_until))
+    if gates.effort_h is not None:
+        results.append(_effort(gates.effort_h, facts.effort_h, logged_h))
+    return results
 
 
 def failures(results: Sequence[GateResult]) -> str:
-    return "; ".join(one.reason for one in results if one.verdict == "fail")
+    return "; ".join(result.reason for result in results if result.verdict == "fail")
 
 
 def unknowns(results: Sequence[GateResult]) -> str:
-    own = [one for one in results if one.verdict == "unknown"]
-    plain = [one for one in own if one.found == f"{one.missing} is not stated"]
-    keys = [f"not stated: {', '.join(str(one.missing) for one in plain)}"] * bool(plain)
-    return "; ".join([*keys, *(one.reason for one in own if one not in plain)])
+    """Returns why some gates are unknown, with the keys that are merely not stated in one list."""
+    unstated_keys = []
+    reasons = []
+    for result in results:
+        if result.verdict != "unknown":
+            continue
+        if result.found == f"{result.missing} is not stated":
+            unstated_keys.append(str(result.missing))
+        else:
+            reasons.append(result.reason)
+    if unstated_keys:
+        reasons.insert(0, f"not stated: {', '.join(unstated_keys)}")
+    return "; ".join(reasons)

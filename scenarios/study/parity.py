@@ -10,7 +10,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from pydantic import BeforeValidator, Field
@@ -23,7 +23,8 @@ from tokenplan.scenarios.tables.reader import read_table
 
 MAX_QUESTIONS = 1000
 _CONFIDENCE = 0.95
-_FREE_TOKENS, _ANSWER_TOKENS = 40, 256
+_FREE_TOKENS = 40  # the cap where answers are compared with a reference's
+_ANSWER_TOKENS = 256  # and where they must hold an expected one
 _LEAST_WORDS_A_TOKEN = 0.4
 _CAP_SLACK = 2  # words, by which servers that count the cap differently may differ
 _WORD = re.compile(r"[\u2e80-\u9fff]|(?:(?<![\w)-])-)?\d+(?:[.,/]\d+)*|[^\W\d\u2e80-\u9fff]+|[^\w\s]")
@@ -49,7 +50,9 @@ class Question(msgspec.Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(repr((self.prompt, self.max_tokens, bool(self.expected))).encode()).hexdigest()[:16]
+        """Stored answers are found by this, so it must not change."""
+        source = repr((self.prompt, self.max_tokens, bool(self.expected)))
+        return hashlib.sha256(source.encode()).hexdigest()[:16]
 
 
 def stored_key(question: Question, replica: int) -> str:
@@ -57,8 +60,12 @@ def stored_key(question: Question, replica: int) -> str:
 
 
 def of_replica(stored: Answers, replica: int) -> Answers:
-    parts = ((*key.partition("@"), answer) for key, answer in stored.items())
-    return {key: answer for key, _, number, answer in parts if int(number or 0) == replica}
+    answers = {}
+    for stored_as, answer in stored.items():
+        key, _, number = stored_as.partition("@")
+        if int(number or 0) == replica:
+            answers[key] = answer
+    return answers
 
 
 class Parity(Settings):
@@ -72,8 +79,9 @@ class Parity(Settings):
         if self.questions is None:
             prompts = [task.format(topic) for topic in _TOPICS for task in _TASKS]
             return [Question(prompt, None, self.max_tokens or _FREE_TOKENS) for prompt in prompts]
-        names = {"question": ("question", "prompt", "input")}, {"answer": ("answer", "expected", "target")}
-        table = read_table(self.questions, *names)
+        needed = {"question": ("question", "prompt", "input")}
+        optional = {"answer": ("answer", "expected", "target")}
+        table = read_table(self.questions, needed, optional)
         if len(table.lines) > MAX_QUESTIONS:
             raise InputError(f"{table.path}: has {len(table.lines):,} questions, and the limit is {MAX_QUESTIONS:,}")
         columns = {name: table.texts(name) for name in ("question", "answer") if name in table.cells}
@@ -82,7 +90,7 @@ class Parity(Settings):
                 raise table.error(cells.index(""), name, "and every row needs one")
         tokens = self.max_tokens or (_ANSWER_TOKENS if "answer" in columns else _FREE_TOKENS)
         expected: Sequence[str | None] = columns.get("answer") or [None] * len(table.lines)
-        return [Question(*pair, tokens) for pair in zip(columns["question"], expected, strict=True)]
+        return [Question(prompt, answer, tokens) for prompt, answer in zip(columns["question"], expected, strict=True)]
 
     @property
     def has_answers(self) -> bool:
@@ -108,65 +116,99 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text))
 
 
-def words_agreed(ours: str, theirs: str, max_tokens: int = _FREE_TOKENS) -> tuple[int, bool]:
-    """The words up to the first difference, and whether there is one. The cap may have cut a last word short."""
+class Agreement(NamedTuple):
+    words: int  # up to the first difference
+    differs: bool
+
+
+def words_agreed(ours: str, theirs: str, max_tokens: int = _FREE_TOKENS) -> Agreement:
+    """Compares two answers up to their first difference. The cap may have cut a last word short."""
     shorter, longer = sorted((_words(ours), _words(theirs)), key=len)
+    if not shorter:
+        return Agreement(0, True)
     may_be_cut = len(shorter) > max_tokens * _LEAST_WORDS_A_TOKEN
-    for at, (one, other) in enumerate(zip(shorter, longer, strict=False)):
-        is_cut = may_be_cut and at == len(shorter) - 1 and (one.startswith(other) or other.startswith(one))
-        if one != other and not is_cut:
-            return at, True
-    return len(shorter), len(longer) - len(shorter) > _CAP_SLACK * may_be_cut or not shorter
+    for at, (word, other) in enumerate(zip(shorter, longer, strict=False)):
+        is_cut = may_be_cut and at == len(shorter) - 1 and (word.startswith(other) or other.startswith(word))
+        if word != other and not is_cut:
+            return Agreement(at, True)
+    slack = _CAP_SLACK if may_be_cut else 0
+    return Agreement(len(shorter), len(longer) - len(shorter) > slack)
+
+
+def _shortened(text: str) -> str:
+    return " ".join(text.split())[:160]
 
 
 def _example(question: Question, expected: str, answered: str) -> AnswerDifference:
-    return AnswerDifference(*(" ".join(text.split())[:160] for text in (question.prompt, expected, answered)))
+    return AnswerDifference(_shortened(question.prompt), _shortened(expected), _shortened(answered))
+
+
+def _verdict_on_words(differences: int, compared: int, tolerance: float) -> Verdict:
+    from scipy.stats import binomtest  # slow to load
+
+    if not tolerance:
+        return "fail" if differences else "pass"
+    bounds = binomtest(differences, compared).proportion_ci(2 * _CONFIDENCE - 1)  # each end is one-sided
+    if bounds.low > tolerance:
+        return "fail"
+    return "pass" if bounds.high <= tolerance else "unproven"
 
 
 def against_reference(parity: Parity, answers: Answers, reference: str, theirs: Answers) -> ParityResult:
-    from scipy.stats import binomtest
-
-    questions = list({question.key: question for question in parity.asked}.values())
-    each = [
-        (question, *words_agreed(answers[question.key], theirs[question.key], question.max_tokens))
-        for question in questions
-    ]
-    differing = sorted(((words, question) for question, words, differs in each if differs), key=lambda pair: pair[0])
-    compared = sum(words + differs for _, words, differs in each)
-    share, bounds = len(differing) / compared, binomtest(len(differing), compared).proportion_ci(2 * _CONFIDENCE - 1)
-    verdict: Verdict = "pass" if bounds.high <= parity.tolerance else "unproven"
-    if bounds.low > parity.tolerance or not parity.tolerance:
-        verdict = "fail" if differing else "pass"
-    doubt = ", which is too few words to tell; give more questions" * (verdict == "unproven")
+    questions = {question.key: question for question in parity.asked}
+    agreed = {key: words_agreed(answers[key], theirs[key], question.max_tokens) for key, question in questions.items()}
+    differing = [key for key in questions if agreed[key].differs]
+    differing.sort(key=lambda key: agreed[key].words)
+    compared = sum(agreement.words for agreement in agreed.values()) + len(differing)
+    share = len(differing) / compared
+    verdict = _verdict_on_words(len(differing), compared, parity.tolerance)
+    reason = (
+        f"it picks another word than {reference} in {len(differing):,} of {compared:,} places ({share:.1%}) "
+        f"against a tolerance of {parity.tolerance:.0%}"
+    )
+    if verdict == "unproven":
+        reason += ", which is too few words to tell; give more questions"
     return ParityResult(
         verdict=verdict,
-        reason=f"it picks another word than {reference} in {len(differing):,} of {compared:,} places ({share:.1%}) "
-        f"against a tolerance of {parity.tolerance:.0%}{doubt}",
+        reason=reason,
         reference=reference,
         differing_share=share,
-        examples=[_example(question, theirs[question.key], answers[question.key]) for _, question in differing[:3]],
+        examples=[_example(questions[key], theirs[key], answers[key]) for key in differing[:3]],
     )
 
 
-def _wrong(parity: Parity, answers: Answers) -> list[Question]:
+def _spaced_words(text: str) -> str:
+    """Returns the words with a space on each side, so that a search finds whole words only."""
+    words = " ".join(_SPARE_MARKS.sub("", word) for word in _words(text))
+    return f" {words.rstrip(' .')} "
+
+
+def _is_right(answer: str, expected: str) -> bool:
     """An answer is right if it holds the expected words, in any letter case unless they are one letter."""
+    if len(expected.strip(" .")) != 1:
+        answer = answer.casefold()
+        expected = expected.casefold()
+    return _spaced_words(expected) in _spaced_words(answer)
 
-    def plain(text: str, expected: str) -> str:
-        words = _words(text if len(expected.strip(" .")) == 1 else text.casefold())
-        return f" {' '.join(_SPARE_MARKS.sub('', word) for word in words).rstrip(' .')} "
 
-    pairs = ((one, one.expected or "") for one in parity.asked)
-    return [one for one, text in pairs if plain(text, text) not in plain(answers[one.key], text)]
+def _wrong(parity: Parity, answers: Answers) -> list[Question]:
+    return [question for question in parity.asked if not _is_right(answers[question.key], question.expected or "")]
 
 
 def against_answers(parity: Parity, answers: Answers, reference: str | None, theirs: Answers | None) -> ParityResult:
     """Without a reference, the mark to reach is every question right."""
-    total, wrong = len(parity.asked), _wrong(parity, answers)
-    mark = total - (len(_wrong(parity, theirs)) if theirs else 0)
-    right, beside = total - len(wrong), f", where {reference} gets {mark:,}" if theirs else ""
+    total = len(parity.asked)
+    wrong = _wrong(parity, answers)
+    right = total - len(wrong)
+    mark = total
+    beside = ""
+    if theirs:
+        mark = total - len(_wrong(parity, theirs))
+        beside = f", where {reference} gets {mark:,}"
     verdict: Verdict = "pass" if mark - right <= parity.tolerance * total + 1e-9 else "fail"
     if theirs and mark <= parity.tolerance * total:
-        verdict, beside = "unproven", f"{beside}, which is too few to judge by"
+        verdict = "unproven"
+        beside += ", which is too few to judge by"
     return ParityResult(
         verdict=verdict,
         reason=f"it gets {right:,} of {total:,} questions right{beside}; the tolerance is {parity.tolerance:.0%}",

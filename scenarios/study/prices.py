@@ -22,8 +22,8 @@ from tokenplan.scenarios.files.settings import (
 
 Line = Literal["hardware", "hosting", "software", "energy", "networking", "operations", "engineering"]
 LINES: tuple[Line, ...] = get_args(Line)
-_RENTS = ("rent", "committed", "spot", "managed")
 _PER_NODE = ("devices_per_node", "hosting", "software", "power", "storage", "billing_increment_s")
+_OF_A_BILL = ("billing_increment_s", "minimum", "regional_premium")
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ Months = Annotated[float, BeforeValidator(units.long_span), PlainSerializer(unit
 Rented = Annotated[Rent, PlainValidator(parse_rent), PlainSerializer(str)]
 Share = Annotated[float, BeforeValidator(units.portion)]
 Yearly = Annotated[float, BeforeValidator(units.yearly_rate), PlainSerializer(lambda rate: f"{100 * rate:.10g}%/y")]
+Gigabytes = Annotated[float, BeforeValidator(units.gigabytes), PlainSerializer(lambda gb: f"{gb:.10g}GB")]
 Day = Annotated[date, PlainValidator(parse_date), PlainSerializer(str)]
 
 
@@ -101,7 +102,7 @@ class Spot(Settings):
 
 
 class Power(Settings):
-    """Of a node. Without `busy`, it is measured."""
+    """What one node draws. Without `busy`, it is measured."""
 
     idle_kw: Kilowatts | None = Field(None, alias="idle")
     busy_kw: Annotated[Kilowatts, Positive] | None = Field(None, alias="busy")
@@ -118,9 +119,7 @@ class Power(Settings):
 
 
 class Storage(Settings):
-    size_gb: Annotated[float, BeforeValidator(units.gigabytes), PlainSerializer(lambda gb: f"{gb:.10g}GB")] = Field(
-        alias="size"
-    )
+    size_gb: Gigabytes = Field(alias="size")
     per_gb: Monthly
 
 
@@ -140,7 +139,7 @@ class OneOff(Settings):
 
 
 class Risk(Settings):
-    """Within the horizon. With no price it is only listed."""
+    """Something that may happen within the horizon. With no price it is only listed."""
 
     probability: Share | None = None
     amount: Money | None = None
@@ -185,22 +184,32 @@ class Price(Settings):
 
     @model_validator(mode="after")
     def _one_basis(self) -> Self:
-        if sum(map(bool, (self.rent or self.committed, self.managed, self.own, self.per_million))) != 1:
+        bases = [basis for basis in (self.rent or self.committed, self.managed, self.own, self.per_million) if basis]
+        if len(bases) != 1:
             raise ValueError("give exactly one of rent, managed, own and per_million; committed may stand for rent")
         if self.rent is None and (self.spot or (self.committed and self.committed.nodes)):
             raise refuse("needs rent too, for the other nodes", "spot" if self.spot else "committed")
-        for key in _PER_NODE if self.per_million else ():
-            if getattr(self, key) is not None:
-                raise refuse("belongs to a node, and a per-token API has none", key.removesuffix("_s"))
-        for key in ("billing_increment_s", "minimum", "regional_premium") if self.own else ():
-            if getattr(self, key) is not None:
-                raise refuse("belongs to a provider's bill, and owned nodes have none", key.removesuffix("_s"))
+        if self.per_million:
+            self._refuse_any(_PER_NODE, "belongs to a node, and a per-token API has none")
+        if self.own:
+            self._refuse_any(_OF_A_BILL, "belongs to a provider's bill, and owned nodes have none")
         return self
+
+    def _refuse_any(self, fields: tuple[str, ...], problem: str) -> None:
+        for field in fields:
+            if getattr(self, field) is not None:
+                raise refuse(problem, field.removesuffix("_s"))
 
     @property
     def rents(self) -> dict[str, Rent]:
-        stated = {key: getattr(self, key) for key in _RENTS}
-        return {key: getattr(value, "rent", value) for key, value in stated.items() if value}
+        """Every stated rent, by its key."""
+        rents = {
+            "rent": self.rent,
+            "committed": self.committed.rent if self.committed else None,
+            "spot": self.spot.rent if self.spot else None,
+            "managed": self.managed,
+        }
+        return {key: rent for key, rent in rents.items() if rent}
 
     @property
     def counts_nodes(self) -> bool:
@@ -215,7 +224,7 @@ class Price(Settings):
         return [line for line in LINES if line in (*by_nature, *self.includes)]
 
     def unclear_rent(self, devices_per_replica: int) -> tuple[str, str] | None:
-        """A key, and what is wrong with it."""
+        """Returns the key of a rent that must say whether it is for a device or a node, and the message."""
         for key, rent in self.rents.items():
             if rent.basis is None and max(devices_per_replica, self.devices_per_node or 1) > 1:
                 return key, f'more than one device is involved: write "{rent} per device" or "... per node"'

@@ -30,7 +30,8 @@ _MOST_CHARACTERS = 500
 
 
 def _note(text: str) -> str:
-    if not (text := " ".join(text.split())) or not text.replace("\u200c", "").replace("\u200d", "").isprintable():
+    text = " ".join(text.split())
+    if not text or not text.replace("\u200c", "").replace("\u200d", "").isprintable():
         raise ValueError("must be plain text, and not empty")
     if len(text) > _MOST_CHARACTERS:
         raise ValueError(f"has {len(text):,} characters, and the limit is {_MOST_CHARACTERS}; link to the rest")
@@ -48,7 +49,7 @@ Hourly = Annotated[float, BeforeValidator(_per_hour), Positive, PlainSerializer(
 
 
 class Readiness(Settings):
-    """The study's block."""
+    """The study's `readiness` block, which prices the hours spent on obstacles."""
 
     hourly_rate: Hourly | None = None  # in the study's currency
     over_s: Months | None = Field(None, alias="over")  # by default the horizon
@@ -69,8 +70,8 @@ class Claim(Settings):
 
     @model_validator(mode="after")
     def _dated(self) -> Self:
-        for key in ("evidence", "date") if self.status != "unconfirmed" else ():
-            if getattr(self, key) is None:
+        for key in ("evidence", "date"):
+            if self.status != "unconfirmed" and getattr(self, key) is None:
                 raise refuse(f'this key is required, since the status is "{self.status}"', key)
         if self.promised_for and self.status != "roadmap":
             raise refuse("goes with status: roadmap", "promised_for")
@@ -85,7 +86,7 @@ class Obstacle(Settings):
 
 
 class Checklist(Settings):
-    """A candidate's block."""
+    """A candidate's `readiness` block."""
 
     framework_support: Claim = Claim()
     model_coverage: Claim = Claim()

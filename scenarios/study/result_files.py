@@ -3,7 +3,7 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo, model_validator
 
@@ -19,11 +19,17 @@ LABELS = {
     "hardware": ("hardware", "gpu", "gpu_name", "candidate"),
     "date": ("date",),
 }
+
+
+def _also_in_seconds(headers_ms: tuple[str, ...]) -> tuple[str, ...]:
+    return *headers_ms, *(header.removesuffix("ms") + "s" for header in headers_ms)
+
+
 # Our name for each column, to the headers that mean it unless a mapping says otherwise.
 COLUMNS: dict[str, tuple[str, ...]] = {
     **TIME,
     **LENGTHS,
-    **{name: (*own, *(header.removesuffix("ms") + "s" for header in own)) for name, own in LATENCIES.items()},
+    **{name: _also_in_seconds(headers) for name, headers in LATENCIES.items()},
     **LABELS,
     "outcome": ("outcome",),
     "stage": ("stage",),
@@ -43,46 +49,58 @@ COLUMNS: dict[str, tuple[str, ...]] = {
 TIMES = (*LATENCIES, "duration")
 
 
-def _column(name: str) -> tuple[str, str | None]:
-    """Our name, and the unit that it ends in, if it is a time."""
-    timed = re.fullmatch(r"(ttft|tpot|itl|e2e|duration)(_mean|_p\d+)?(?:_(ns|us|ms|s|min|h))?", name)
-    column = name if not timed else timed[1] + (timed[2] or ("" if timed[1] == "duration" else "_mean"))
-    if column not in COLUMNS:
-        close = difflib.get_close_matches(name, [own.removesuffix("_mean") for own in COLUMNS], n=1)
+class _MappedColumn(NamedTuple):
+    name: str  # ours
+    unit: str | None  # that ends the key, if it is a time
+
+
+def _column(key: str) -> _MappedColumn:
+    """Reads a key of `columns` or `units`. A latency with no statistic, like `ttft_ms`, is a mean."""
+    column = _MappedColumn(key, None)
+    if timed := re.fullmatch(r"(ttft|tpot|itl|e2e|duration)(_mean|_p\d+)?(?:_(ns|us|ms|s|min|h))?", key):
+        figure, statistic, unit = timed.groups()
+        if not statistic:
+            statistic = "" if figure == "duration" else "_mean"
+        column = _MappedColumn(figure + statistic, unit)
+    if column.name not in COLUMNS:
+        close = difflib.get_close_matches(key, [name.removesuffix("_mean") for name in COLUMNS], n=1)
         hint = f'did you mean "{close[0]}"?' if close else "docs/results.md lists them"
-        raise refuse(f'unknown column "{name}"; {hint}', "columns", name)
-    return column, timed[3] if timed else None
+        raise refuse(f'unknown column "{key}"; {hint}', "columns", key)
+    return column
 
 
-Length = Annotated[float, Field(ge=1, le=10**7)]
+MeanTokens = Annotated[float, Field(ge=1, le=10**7)]
 
 
 class ResultColumns(Settings):
     columns: dict[str, Name] = Field(default_factory=dict)  # our name, to the file's header
     units: dict[str, Unit] = Field(default_factory=dict)
     where: dict[Name, Name] = Field(default_factory=dict)
-    input_tokens: Length | None = None  # where the file does not say
-    output_tokens: Length | None = None
+    input_tokens: MeanTokens | None = None  # where the file does not say
+    output_tokens: MeanTokens | None = None
 
     @property
     def headers(self) -> dict[str, str]:
-        return {_column(name)[0]: header for name, header in self.columns.items()}
+        return {_column(name).name: header for name, header in self.columns.items()}
 
     @property
     def time_units(self) -> dict[str, str]:
         named = {column: unit for column, unit in map(_column, self.columns) if unit}
-        return named | {_column(name)[0]: unit for name, unit in self.units.items()}
+        return named | {_column(name).name: unit for name, unit in self.units.items()}
 
     @model_validator(mode="after")
     def _times_have_units(self) -> Self:
         for name, unit in self.units.items():
-            if (column := _column(name)[0]) not in TIMES:
+            column = _column(name).name
+            if column not in TIMES:
                 raise refuse("only a latency or a duration takes a unit", "units", name)
-            if any(own == column and ending not in (None, unit) for own, ending in map(_column, self.columns)):
-                raise refuse("differs from the unit that ends the column's name", "units", name)
+            for mapped in map(_column, self.columns):
+                if mapped.name == column and mapped.unit not in (None, unit):
+                    raise refuse("differs from the unit that ends the column's name", "units", name)
         for name, header in self.columns.items():
-            column, in_ms = _column(name)[0], re.search(r"[\W_]ms\)?$", header.lower())
-            if column in TIMES and column not in self.time_units and not (in_ms and column != "duration"):
+            column = _column(name).name
+            header_says_ms = column != "duration" and re.search(r"[\W_]ms\)?$", header.lower())
+            if column in TIMES and column not in self.time_units and not header_says_ms:
                 raise refuse(f'say the unit of "{header}", by naming it {name}_s or {name}_ms', "columns", name)
         return self
 

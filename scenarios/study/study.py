@@ -56,11 +56,10 @@ class Search(Settings):
 
     @model_validator(mode="after")
     def _a_way_in(self) -> Self:
-        if bool(self.remote_workers) != (self.listen is not None):
-            needs = (
-                "needs an address to listen at" if self.remote_workers else "must be given with an address to listen at"
-            )
-            raise refuse(f"{needs}, like 10.0.0.5:5557", "remote_workers")
+        if self.remote_workers and self.listen is None:
+            raise refuse("needs an address to listen at, like 10.0.0.5:5557", "remote_workers")
+        if self.listen is not None and not self.remote_workers:
+            raise refuse("must be given with an address to listen at, like 10.0.0.5:5557", "remote_workers")
         return self
 
     def timeout_s(self, rules: Sequence[Rule]) -> float:
@@ -71,7 +70,7 @@ class Search(Settings):
 
 
 class Scenario(Settings):
-    """What differs from the study."""
+    """A scenario states only what differs from the study."""
 
     demand: Annotated[float, Field(ge=0.001, le=1000)] = 1
     traffic: dict[str, Any] = Field(default_factory=dict)  # validated once it is laid over the study's
@@ -98,80 +97,77 @@ class Study(Settings):
     candidates: Annotated[dict[Name, Candidate], Field(min_length=1, max_length=MAX_CANDIDATES)]
     scenarios: Annotated[dict[Name, Scenario], Field(max_length=MAX_SCENARIOS)] = Field(default_factory=dict)
 
+    # pydantic runs these validators in the order written, so the later ones see each variant as a candidate.
     @model_validator(mode="after")
     def _with_variants(self) -> Self:
         every: dict[str, Candidate] = {}
         for name, candidate in self.candidates.items():
-            for variant in (own := candidate.variants(name)).keys() & every.keys():
-                raise refuse(f'"{variant}" is also the name of a variant; rename it', "candidates", name)
-            every |= own
+            variants = candidate.variants(name)
+            if taken := variants.keys() & every.keys():
+                raise refuse(f'"{min(taken)}" is also the name of a variant; rename it', "candidates", name)
+            every |= variants
         if len(every) > MAX_CANDIDATES:
             raise refuse(f"make {len(every):,} variants, and the limit is {MAX_CANDIDATES}", "candidates")
+        return self.model_copy(update={"candidates": every})
+
+    @model_validator(mode="after")
+    def _staircase_goes_with_the_checklist(self) -> Self:
         if self.search.staircase and not self.has_checklist:
             raise refuse("is part of the checklist; ask for that with readiness: {}", "search", "staircase")
-        climbs = self.has_checklist and "staircase" not in self.search.model_fields_set
-        search = self.search.model_copy(update={"staircase": True}) if climbs else self.search
-        return self.model_copy(update={"candidates": every, "search": search})
-
-    @property
-    def has_gates(self) -> bool:
-        """A stated quota is a limit, whether or not a gate asks for one."""
-        return self.gates is not None or any(candidate.facts.quota for candidate in self.candidates.values())
-
-    @property
-    def has_checklist(self) -> bool:
-        return any(block is not None for block in (self.readiness, *(c.readiness for c in self.candidates.values())))
-
-    @property
-    def hourly_rate(self) -> float | None:
-        return self.readiness.hourly_rate if self.readiness else None
-
-    def written(self, name: str) -> tuple[str, str]:
-        """Where a candidate stands in the file."""
-        variant = self.candidates[name].variant
-        return "candidates", variant[0] if variant else name
-
-    def named(self, name: str) -> list[str]:
-        """A candidate, or all of its variants."""
-        return [own for own in self.candidates if name in (own, self.written(own)[1])]
+        search = self.search
+        if self.has_checklist and "staircase" not in search.model_fields_set:
+            search = search.model_copy(update={"staircase": True})
+        return self.model_copy(update={"search": search})
 
     @model_validator(mode="after")
     def _each_fleet_can_be(self) -> Self:
         for scenario in (None, *self.scenarios):
-            for name, candidate in self.candidates.items():
+            for name in self.candidates:
                 if problem := self.fleet_of(name, scenario).problem():
-                    block = ("scenarios", scenario) if scenario else self.written(name) if candidate.fleet else ()
-                    raise refuse(problem[1], *block, "fleet", problem[0])
+                    key, message = problem
+                    raise refuse(message, *self._last_fleet_block(name, scenario), key)
         return self
+
+    def _last_fleet_block(self, name: str, scenario: str | None) -> tuple[str, ...]:
+        """Returns where to point for a problem of the merged fleet."""
+        if scenario:
+            return "scenarios", scenario, "fleet"
+        if self.candidates[name].fleet:
+            return *self.written(name), "fleet"
+        return ("fleet",)
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
         if self.finance.baseline not in (None, *self.candidates):
             raise refuse(f"is not a candidate; choose from {', '.join(self.candidates)}", "finance", "baseline")
-        if (reference := self.parity and self.parity.reference) and not set(self.named(reference)) & {*self.answering}:
+        reference = self.parity.reference if self.parity else None
+        if reference and set(self.named(reference)).isdisjoint(self.answering):
             raise refuse(f"must be a candidate that is measured: {', '.join(self.answering)}", "parity", "reference")
         if self.finance.exchange_rates.get(self.currency or "", 1) != 1:
             raise refuse(f"{self.currency} is the study's own currency; remove it", "finance", "exchange_rates")
-        apis = [name for name, candidate in self.candidates.items() if candidate.price.per_million]
-        for name, candidate in self.candidates.items():
-            at, currency = self.written(name), candidate.price.currency
-            if candidate.overflow and (candidate.overflow not in apis or name in apis):
-                raise refuse("must lead from a fleet to a candidate with a per_million price", *at, "overflow")
-            fleets = (self.fleet_of(name, scenario) for scenario in (None, *self.scenarios))
-            if candidate.overflow and any(fleet.scaling != "fixed" for fleet in fleets):
-                raise refuse("goes with a fixed fleet; give this candidate fleet: {scaling: fixed}", *at, "overflow")
-            if currency not in (None, self.currency) and not (
-                self.currency and currency in self.finance.exchange_rates
-            ):
-                problem = (
-                    f"state the study's currency, and in finance.exchange_rates what one {currency} is worth in it"
-                )
-                raise refuse(problem, *at, "price", "currency")
+        for name in self.candidates:
+            self._check_overflow(name)
+            self._check_currency(name)
         return self
 
-    def exchange_rate(self, name: str) -> float | None:
+    def _check_overflow(self, name: str) -> None:
+        candidate = self.candidates[name]
+        if not candidate.overflow:
+            return
+        at = (*self.written(name), "overflow")
+        target = self.candidates.get(candidate.overflow)
+        if target is None or not target.price.per_million or candidate.price.per_million:
+            raise refuse("must lead from a fleet to a candidate with a per_million price", *at)
+        if any(self.fleet_of(name, scenario).scaling != "fixed" for scenario in (None, *self.scenarios)):
+            raise refuse("goes with a fixed fleet; give this candidate fleet: {scaling: fixed}", *at)
+
+    def _check_currency(self, name: str) -> None:
         currency = self.candidates[name].price.currency
-        return None if currency is None or currency == self.currency else self.finance.exchange_rates[currency]
+        if currency in (None, self.currency):
+            return
+        if not self.currency or currency not in self.finance.exchange_rates:
+            problem = f"state the study's currency, and in finance.exchange_rates what one {currency} is worth in it"
+            raise refuse(problem, *self.written(name), "price", "currency")
 
     @model_validator(mode="after")
     def _has_rules(self) -> Self:
@@ -196,23 +192,58 @@ class Study(Settings):
         return self
 
     @property
+    def has_gates(self) -> bool:
+        """A stated quota is a limit, whether or not a gate asks for one."""
+        return self.gates is not None or any(candidate.facts.quota for candidate in self.candidates.values())
+
+    @property
+    def has_checklist(self) -> bool:
+        if self.readiness is not None:
+            return True
+        return any(candidate.readiness is not None for candidate in self.candidates.values())
+
+    @property
+    def hourly_rate(self) -> float | None:
+        return self.readiness.hourly_rate if self.readiness else None
+
+    def written(self, name: str) -> tuple[str, str]:
+        """Returns where a candidate stands in the file."""
+        origin = self.candidates[name].variant
+        return "candidates", origin.candidate if origin else name
+
+    def named(self, name: str) -> list[str]:
+        """Returns the candidate of this name, or all of its variants."""
+        return [candidate for candidate in self.candidates if name in (candidate, self.written(candidate)[1])]
+
+    def exchange_rate(self, name: str) -> float | None:
+        currency = self.candidates[name].price.currency
+        if currency is None or currency == self.currency:
+            return None
+        return self.finance.exchange_rates[currency]
+
+    @property
     def sla(self) -> tuple[Rule, ...]:
         return self.workload.rules(self.general_sla)
 
     @property
     def every_rule(self) -> tuple[Rule, ...]:
-        return tuple({rule: None for scenario in (None, *self.scenarios) for rule in self.sla_of(scenario)})
+        """The rules of the study and of all its scenarios, each once."""
+        rules = [rule for scenario in (None, *self.scenarios) for rule in self.sla_of(scenario)]
+        return tuple(dict.fromkeys(rules))
 
     def sla_of(self, scenario: str | None) -> tuple[Rule, ...]:
-        return self.workload.rules((scenario and self.scenarios[scenario].sla) or self.general_sla)
+        if scenario and self.scenarios[scenario].sla:
+            return self.workload.rules(self.scenarios[scenario].sla)
+        return self.sla
 
     def fleet_of(self, name: str, scenario: str | None = None) -> Fleet:
-        own = self.fleet.overridden_by(self.candidates[name].fleet)
-        return own.overridden_by(self.scenarios[scenario].fleet) if scenario else own
+        fleet = self.fleet.overridden_by(self.candidates[name].fleet)
+        return fleet.overridden_by(self.scenarios[scenario].fleet) if scenario else fleet
 
     def model_of(self, name: str) -> str:
         return self.candidates[name].model or self.model
 
     @property
     def answering(self) -> list[str]:
+        """The candidates that are measured, here or by another tool."""
         return [name for name, candidate in self.candidates.items() if candidate.is_live or candidate.results]

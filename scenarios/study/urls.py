@@ -25,7 +25,11 @@ def parse_url(value: object) -> str:
 
 
 def _shown(urls: tuple[str, ...]) -> str | list[str] | None:
-    return public_url(urls[0]) if len(urls) == 1 else list(map(public_url, urls)) or None
+    if not urls:
+        return None
+    if len(urls) == 1:
+        return public_url(urls[0])
+    return [public_url(url) for url in urls]
 
 
 Url = Annotated[str, PlainValidator(parse_url)]

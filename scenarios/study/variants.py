@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 REPLICAS = "replicas_under_test"
 # In a variant's name, each has a short form.
@@ -20,16 +20,34 @@ MAX_VARIANTS = 64
 Variant = dict[str, int]
 
 
+class VariantOrigin(NamedTuple):
+    candidate: str  # as written in the study
+    settings: Variant
+
+
+class VariantError(ValueError):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key = key
+        self.problem = problem
+
+
 def variants_of(given: Mapping[str, Any]) -> list[Variant]:
-    """None if nothing is a list. Raises ValueError with the key and what is wrong with it."""
-    lists = {key: values for key in SEARCHED if isinstance(values := given.get(key), list | tuple)}
-    for key, values in lists.items():
-        if not values or not all(str(value).isdecimal() and int(value) for value in values):
-            raise ValueError(key, "expected whole numbers above zero, like [64, 128]")
-    numbers = {key: list(dict.fromkeys(map(int, values))) for key, values in lists.items()}
-    if (count := math.prod(map(len, numbers.values()))) > MAX_VARIANTS:
-        raise ValueError(next(iter(lists)), f"the lists make {count:,} variants, and the limit is {MAX_VARIANTS}")
-    return [dict(zip(numbers, values, strict=True)) for values in itertools.product(*numbers.values()) if values]
+    """Returns each combination of the settings that are lists, and none if no setting is."""
+    choices: dict[str, list[int]] = {}
+    for key in SEARCHED:
+        values = given.get(key)
+        if not isinstance(values, list | tuple):
+            continue
+        if not values or not all(str(value).isdecimal() and int(value) > 0 for value in values):
+            raise VariantError(key, "expected whole numbers above zero, like [64, 128]")
+        choices[key] = list(dict.fromkeys(map(int, values)))
+    if not choices:
+        return []
+    count = math.prod(map(len, choices.values()))
+    if count > MAX_VARIANTS:
+        raise VariantError(next(iter(choices)), f"the lists make {count:,} variants, and the limit is {MAX_VARIANTS}")
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
 
 def variant_name(candidate: str, variant: Variant) -> str:

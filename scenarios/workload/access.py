@@ -27,8 +27,9 @@ def check_body(fields: Any) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise ValueError('expected fields, like {"temperature": 0}')
     nested = [name for block in fields.values() if isinstance(block, dict) for name in block]
-    for name in set(_OUR_FIELDS).intersection(fields) | set(_OUR_CAPS).intersection([*fields, *nested]):
-        raise ValueError(f'tokenplan sets "{name}" itself')
+    ours = set(_OUR_FIELDS).intersection(fields) | set(_OUR_CAPS).intersection([*fields, *nested])
+    if ours:
+        raise ValueError(f'tokenplan sets "{min(ours)}" itself')
     return fields
 
 

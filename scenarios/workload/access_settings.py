@@ -10,6 +10,8 @@ from tokenplan.scenarios.files.trees import Unquoted
 from tokenplan.scenarios.secrets import VARIABLE, is_secret_header, names_a_secret
 from tokenplan.scenarios.workload.access import check_body, check_header
 
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?")
+
 
 def _stored_headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
@@ -20,12 +22,12 @@ def _stored_headers(headers: dict[str, str]) -> dict[str, str]:
 
 
 def typed(value: Any) -> Any:
-    """A block of YAML as the JSON that its writer meant."""
+    """Returns a block of YAML as the JSON that its writer meant."""
     if isinstance(value, dict):
         return {key: typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(typed, value))
-    if isinstance(value, Unquoted) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?", value.lower()):
+    if isinstance(value, Unquoted) and _JSON_SCALAR.fullmatch(value.lower()):
         return json.loads(value.lower())
     return str(value) if isinstance(value, str) else value
 

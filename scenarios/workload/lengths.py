@@ -26,10 +26,15 @@ _MEAN_WITHIN = 0.02
 
 
 def _solve(rising: Callable[[float], float], target: float, most: float) -> float:
-    low, high = -most, most
+    """Returns where a rising function reaches the target, between `-most` and `most`, by bisection."""
+    low = -most
+    high = most
     for _ in range(30):
         middle = (low + high) / 2
-        low, high = (middle, high) if rising(middle) < target else (low, middle)
+        if rising(middle) < target:
+            low = middle
+        else:
+            high = middle
     return high
 
 
@@ -59,64 +64,79 @@ class Length(Settings):
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        for (lower, below), (name, value) in pairwise(self.model_dump(exclude={"mean"}, exclude_none=True).items()):
-            if value < below:
+        stated = self.model_dump(exclude={"mean"}, exclude_none=True)
+        for lower, name in pairwise(stated):
+            if stated[name] < stated[lower]:
                 raise refuse(f"must be at least the {lower.replace('p', 'P')}", name)
-        if self.mean and abs((reached := self.quantiles().mean()) - self.mean) > _MEAN_WITHIN * self.mean + 0.5:
-            raise refuse(f"does not go with these percentiles; the nearest that does is {reached:,.0f}", "mean")
+        if self.mean:
+            reached = self.quantiles().mean()
+            if abs(reached - self.mean) > _MEAN_WITHIN * self.mean + 0.5:
+                raise refuse(f"does not go with these percentiles; the nearest that does is {reached:,.0f}", "mean")
         return self
 
     @classmethod
     def of(cls, values: Integers) -> "Length":
-        """With the mean of these values, unless it owes much to fewer than one in a thousand."""
-        totals = np.cumsum(np.bincount(values))
-        ranks = {name: max(percent / 100 * len(values), 1) for name, percent in PERCENTILES.items()}
-        found = {name: max(int(np.searchsorted(totals, rank)), 1) for name, rank in ranks.items()}
-        near = cls.model_construct(None, **found, max=max(len(totals) - 1, 1), mean=max(float(values.mean()), 1))
-        return near.model_copy(update={"mean": float(f"{near.quantiles().mean():.4g}")})
+        """Describes these values. It has their mean, unless that owes much to fewer than one in a thousand."""
+        counts_up_to = np.cumsum(np.bincount(values))
+        percentiles = {}
+        for name, percent in PERCENTILES.items():
+            rank = max(percent / 100 * len(values), 1)
+            percentiles[name] = max(int(np.searchsorted(counts_up_to, rank)), 1)
+        longest = max(len(counts_up_to) - 1, 1)
+        asked = cls.model_construct(None, **percentiles, max=longest, mean=max(float(values.mean()), 1))
+        reached = asked.quantiles().mean()
+        return asked.model_copy(update={"mean": float(f"{reached:.4g}")})
 
     def _bent(self, bend: float) -> Integers:
-        """A bend above zero draws each stretch between two percentiles towards the higher."""
-        stated = {percent: value for name, percent in PERCENTILES.items() if (value := getattr(self, name))}
-        scores, values = np.array([NormalDist().inv_cdf(p / 100) for p in stated]), np.array(list(stated.values()))
-        at = np.clip(np.searchsorted(scores, _SCORES) - 1, 0, len(scores) - 2)
+        """Returns the quantiles. Between two percentiles, the log of a length is linear in its normal score.
+
+        A bend above zero draws each such stretch towards the higher percentile.
+        """
+        stated = {percent: getattr(self, name) for name, percent in PERCENTILES.items() if getattr(self, name)}
+        scores = np.array([NormalDist().inv_cdf(percent / 100) for percent in stated])
+        values = np.array(list(stated.values()))
         slopes = np.array([math.log(high / low) for low, high in pairwise(values)]) / np.diff(scores)
-        along, widths = _SCORES - scores[at], np.diff(scores)[at]
+        stretch = np.clip(np.searchsorted(scores, _SCORES) - 1, 0, len(scores) - 2)  # of each quantile
+        along = _SCORES - scores[stretch]
         if bend:
+            widths = np.diff(scores)[stretch]
             shares = np.clip(along / widths, 0, 1)
             along = along + widths * (shares ** math.exp(-bend) - shares)
-        return np.asarray(
-            np.clip(np.rint(values[at] * np.exp(slopes[at] * along)), 1, self.max or MAX_TOKENS), np.int64
-        )
+        lengths = np.rint(values[stretch] * np.exp(slopes[stretch] * along))
+        return np.asarray(np.clip(lengths, 1, self.max or MAX_TOKENS), np.int64)
 
     def quantiles(self) -> Integers:
-        return self._bent(_solve(lambda bend: self._bent(bend).mean(), self.mean, _MOST_BEND) if self.mean else 0)
+        if not self.mean:
+            return self._bent(0)
+        return self._bent(_solve(lambda bend: self._bent(bend).mean(), self.mean, _MOST_BEND))
 
     def __str__(self) -> str:
         return f"{self.median:,}" if self.median == self.p99 else f"median {self.median:,}, P99 {self.p99:,}"
 
 
 def centred_ranks(values: Integers) -> NDArray[np.float64]:
-    """Equal values share one."""
+    """Returns each value's rank less the mean rank. Equal values share one."""
     counts = np.bincount(values)
     return np.asarray((np.cumsum(counts) - counts / 2 - len(values) / 2)[values])
 
 
 def rank_correlation(inputs: Integers, outputs: Integers) -> float | None:
-    """Spearman's. None if either length never varies."""
-    ranks = centred_ranks(inputs), centred_ranks(outputs)
-    spread = math.sqrt(float(ranks[0] @ ranks[0]) * float(ranks[1] @ ranks[1]))
-    return float(ranks[0] @ ranks[1]) / spread if spread else None
+    """Returns Spearman's correlation, or None if either length never varies."""
+    input_ranks = centred_ranks(inputs)
+    output_ranks = centred_ranks(outputs)
+    spread = math.sqrt(float(input_ranks @ input_ranks) * float(output_ranks @ output_ranks))
+    return float(input_ranks @ output_ranks) / spread if spread else None
 
 
 def paired(inputs: Integers, outputs: Integers, correlation: float) -> Integers:
-    """The outputs, in the order that gives this rank correlation with the inputs. Both are rising quantiles."""
+    """Returns the outputs in the order that has this rank correlation with the inputs. Both are rising quantiles."""
     independent = np.random.default_rng(0).permutation(QUANTILES)
 
     def ordered(angle: float) -> Integers:
-        return np.take(
-            outputs, np.argsort(math.sin(angle) * _SCORES + math.cos(angle) * _SCORES[independent]).argsort()
-        )
+        """The angle turns the order from the inputs' reverse, through independence, to the inputs' own."""
+        blend = math.sin(angle) * _SCORES + math.cos(angle) * _SCORES[independent]
+        ranks = np.argsort(blend).argsort()
+        return np.take(outputs, ranks)
 
     if not correlation:
         return outputs[independent]

@@ -27,9 +27,10 @@ class Conversations:
 
     @cached_property
     def lengths(self) -> Lengths:
-        """Of every request, with the history that it carries."""
+        """The lengths of every request, with the history that it carries."""
         totals = np.cumsum(self.new_tokens + self.output_tokens, axis=1) - self.output_tokens
-        shared, sent = np.maximum(totals - self.new_tokens, self.prefix_tokens), self.output_tokens > 0
+        shared = np.maximum(totals - self.new_tokens, self.prefix_tokens)
+        sent = self.output_tokens > 0
         return Lengths(totals[sent], self.output_tokens[sent], None, shared[sent] if shared.any() else None)
 
     @property
@@ -37,14 +38,20 @@ class Conversations:
         return len(self.lengths) / len(self.new_tokens)
 
     def scripts(self, rows: NDArray[np.int64], kind: int, first_text: int) -> list[Script]:
-        counts = (self.output_tokens > 0).sum(axis=1)
-        firsts = (np.cumsum(counts) - counts + first_text)[rows].tolist()
-        return [
-            Script(kind, [Turn(new[t], out[t], first + t if self.texts else None) for t in range(len(out)) if out[t]])
-            for new, out, first in zip(
-                self.new_tokens[rows].tolist(), self.output_tokens[rows].tolist(), firsts, strict=True
-            )
-        ]
+        """Returns a script for each row. `first_text` is where this class's texts start among the population's."""
+        turn_counts = (self.output_tokens > 0).sum(axis=1)
+        first_texts = (np.cumsum(turn_counts) - turn_counts + first_text)[rows].tolist()
+        new_tokens = self.new_tokens[rows].tolist()
+        output_tokens = self.output_tokens[rows].tolist()
+        scripts = []
+        for inputs, outputs, first in zip(new_tokens, output_tokens, first_texts, strict=True):
+            turns = [
+                Turn(inputs[turn], outputs[turn], first + turn if self.texts else None)
+                for turn in range(len(outputs))
+                if outputs[turn]
+            ]
+            scripts.append(Script(kind, turns))
+        return scripts
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +66,13 @@ class Population:
 
     @cached_property
     def lengths(self) -> Lengths:
-        """Requests, with each class in its share."""
+        """The lengths of requests, with each class in its share."""
         if not self.names:
             return self.parts[0].lengths
         rng = np.random.default_rng(0)
         drawn = [
-            p.lengths.draw(max(round(s * _MIX_POINTS), 1), rng) for p, s in zip(self.parts, self.shares, strict=True)
+            part.lengths.draw(max(round(share * _MIX_POINTS), 1), rng)
+            for part, share in zip(self.parts, self.shares, strict=True)
         ]
         kinds = np.repeat(np.arange(len(drawn)), list(map(len, drawn)))
         return _joined(drawn, kinds)
@@ -81,7 +89,7 @@ class Population:
 
     @property
     def _starts(self) -> NDArray[np.float64]:
-        """Conversations begun in each class, for each request."""
+        """How many conversations of each class begin, for each request of the workload."""
         return np.array([share / part.mean_turns for part, share in zip(self.parts, self.shares, strict=True)])
 
     @property
@@ -93,19 +101,21 @@ class Population:
         block = min(count, 100)
         spots = np.concatenate([(rng.permutation(block) + rng.random()) / block for _ in range(count // block + 1)])
         kinds = np.searchsorted(np.cumsum(self._starts)[:-1] * self.mean_turns, spots[:count], "right")
-        first_texts = np.cumsum([0, *(len(part.texts) for part in self.parts)]).tolist()
-        scripts = [
-            iter(
-                part.scripts(
-                    shuffled_rows(len(part.new_tokens), int((kinds == kind).sum()), rng), kind, first_texts[kind]
-                )
-            )
-            for kind, part in enumerate(self.parts)
-        ]
-        return [next(scripts[kind]) for kind in kinds.tolist()]
+        scripts_by_kind = []
+        first_text = 0
+        for kind, part in enumerate(self.parts):
+            rows = shuffled_rows(len(part.new_tokens), int((kinds == kind).sum()), rng)
+            scripts_by_kind.append(iter(part.scripts(rows, kind, first_text)))
+            first_text += len(part.texts)
+        return [next(scripts_by_kind[kind]) for kind in kinds.tolist()]
+
+
+def _shared_tokens(lengths: Lengths) -> NDArray[np.int64]:
+    return np.zeros_like(lengths.input_tokens) if lengths.shared_tokens is None else lengths.shared_tokens
 
 
 def _joined(parts: Sequence[Lengths], kinds: NDArray[np.int64] | None = None) -> Lengths:
-    inputs, outputs = [part.input_tokens for part in parts], [part.output_tokens for part in parts]
-    shared = np.concatenate([0 * p.input_tokens if p.shared_tokens is None else p.shared_tokens for p in parts])
-    return Lengths(np.concatenate(inputs), np.concatenate(outputs), kinds, shared if shared.any() else None)
+    inputs = np.concatenate([part.input_tokens for part in parts])
+    outputs = np.concatenate([part.output_tokens for part in parts])
+    shared = np.concatenate([_shared_tokens(part) for part in parts])
+    return Lengths(inputs, outputs, kinds, shared if shared.any() else None)

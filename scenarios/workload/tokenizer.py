@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ _CHARS_PER_TOKEN = 4
 
 
 def estimate_tokens(texts: Sequence[str]) -> list[int]:
-    return [-(-len(text.encode(errors="replace")) // _CHARS_PER_TOKEN) for text in texts]
+    return [math.ceil(len(text.encode(errors="replace")) / _CHARS_PER_TOKEN) for text in texts]
 
 
 @functools.cache
@@ -29,10 +30,13 @@ def load_counter(name: str) -> Counter:
     path = Path(name) / "tokenizer.json" if Path(name).is_dir() else Path(name)
     try:
         is_local = Path(name).exists() or name.endswith(".json") or name.startswith((".", "/"))
-        settings = json.loads(Path(path if is_local else hf_hub_download(name, "tokenizer.json")).read_bytes())
+        if not is_local:
+            path = Path(hf_hub_download(name, "tokenizer.json"))
+        settings = json.loads(path.read_bytes())
         loaded = Tokenizer.from_str(json.dumps(settings | {"truncation": None, "padding": None}))
         # Before 1.0, which vLLM may hold it to, a tokenizer encodes without being compiled.
         tokenizer: Any = loaded.compile() if hasattr(loaded, "compile") else loaded
     except Exception as error:  # the two libraries raise many unrelated types
-        raise InputError(f'cannot load the tokenizer "{name}": {str(error).partition(chr(10))[0][:200]}') from None
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f'cannot load the tokenizer "{name}": {cause}') from None
     return lambda texts: [len(tokenizer.encode(text, add_special_tokens=False).ids) for text in texts]

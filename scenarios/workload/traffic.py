@@ -60,15 +60,13 @@ class RateLevels(Settings):
         return self
 
     def series(self) -> Series:
-        rates, given = np.array(self.levels), (self.input_levels, self.output_levels)
-        mix = np.array([each or np.ones(len(rates)) for each in given]).T
-        mix = mix / np.average(mix, axis=0, weights=rates)
-        return Series(
-            np.linspace(0, self.step_s * len(rates), len(rates) + 1),
-            rates,
-            self.step_s,
-            mix=mix if any(given) else None,
-        )
+        rates = np.array(self.levels)
+        edges_s = np.linspace(0, self.step_s * len(rates), len(rates) + 1)
+        if not self.input_levels and not self.output_levels:
+            return Series(edges_s, rates, self.step_s)
+        level = np.ones(len(rates))
+        mix = np.array([self.input_levels or level, self.output_levels or level]).T
+        return Series(edges_s, rates, self.step_s, mix=mix / np.average(mix, axis=0, weights=rates))
 
 
 def _ratio(value: object) -> object:
@@ -110,9 +108,8 @@ class Traffic(Settings):
             raise refuse("a flat shape has no peak; choose a shape such as business-day", "peak_to_mean")
         for key in ("peak_to_mean", "weekend"):
             if getattr(self, key) is not None and self.shape not in SHAPES:
-                raise refuse(
-                    f"the shape's {'file decides' if self.file else 'levels decide'} this; remove the key", key
-                )
+                source = "file decides" if self.file else "levels decide"
+                raise refuse(f"the shape's {source} this; remove the key", key)
         if self.mean_rate is None and not self.file:
             raise refuse("this key is required", "mean_rate")
         return self
@@ -137,9 +134,11 @@ class Traffic(Settings):
     @cached_property
     def series(self) -> Series | None:
         """The rates that give the shape, unless it has a name."""
-        if isinstance(shape := self.shape, RateLevels):
-            return shape.series()
-        return None if isinstance(shape, str) else read_series(shape)
+        if isinstance(self.shape, RateLevels):
+            return self.shape.series()
+        if isinstance(self.shape, TableFile):
+            return read_series(self.shape)
+        return None
 
     @property
     def warnings(self) -> list[str]:
@@ -147,15 +146,21 @@ class Traffic(Settings):
             return ["traffic.bursts is not stated, so the fleet has no headroom for bursts. Real traffic has them."]
         return []
 
+    def _describe_shape(self) -> str:
+        if isinstance(self.shape, RateLevels):
+            return f"shape of {len(self.shape.levels)} steps of {units.write_duration(self.shape.step_s)}"
+        if isinstance(self.shape, TableFile):
+            return f"shape of {self.shape.name}"
+        return f"{self.shape} shape"
+
     def __str__(self) -> str:
-        if isinstance(shape := self.shape, RateLevels):
-            parts = [f"shape of {len(shape.levels)} steps of {units.write_duration(shape.step_s)}"]
-        else:
-            parts = [f"{shape} shape" if isinstance(shape, str) else f"shape of {shape.name}"]
-        parts += [] if self.weekend is None else [f"weekends at {self.weekend:.0%}"]
-        if bursts := self.bursts:
-            length, every = units.write_duration(bursts.length_s), units.write_duration(bursts.every_s)
-            parts.append(f"bursts of {bursts.height:g}× for {length} every {every}")
+        parts = [self._describe_shape()]
+        if self.weekend is not None:
+            parts.append(f"weekends at {self.weekend:.0%}")
+        if self.bursts:
+            length = units.write_duration(self.bursts.length_s)
+            every = units.write_duration(self.bursts.every_s)
+            parts.append(f"bursts of {self.bursts.height:g}× for {length} every {every}")
         if self.growth:
             parts.append(f"changing by {self.growth:+.1%} a month for {len(self.monthly_factors)} months")
         return ", ".join(parts)

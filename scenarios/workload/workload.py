@@ -25,9 +25,9 @@ from tokenplan.scenarios.tables.cells import MAX_TOKENS
 from tokenplan.scenarios.tables.table_file import TableFile
 from tokenplan.scenarios.traces.trace import Lengths, read_lengths
 from tokenplan.scenarios.workload import signature
-from tokenplan.scenarios.workload.lengths import Length, paired
+from tokenplan.scenarios.workload.lengths import Integers, Length, paired
 from tokenplan.scenarios.workload.population import Conversations, Population
-from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, read_prompts
+from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, OwnTurn, read_prompts
 from tokenplan.scenarios.workload.tokenizer import Counter, estimate_tokens, load_counter
 
 DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
@@ -50,7 +50,7 @@ class RequestClass(Settings):
     turns: Annotated[int, Field(ge=1, le=200)] = 1
     think_s: Annotated[Duration, Field(le=3600)] = Field(0, alias="think_time")
 
-    def _check(self) -> None:
+    def _check_source(self) -> None:
         given = [key for key in ("input_tokens", "output_tokens", "trace", "prompts") if getattr(self, key)]
         if given not in (["input_tokens", "output_tokens"], ["trace"], ["prompts"], ["output_tokens", "prompts"]):
             raise ValueError("give both input_tokens and output_tokens, or a trace, or prompts")
@@ -74,11 +74,12 @@ class RequestClass(Settings):
         return []
 
     @cached_property
-    def _own(self) -> OwnPrompts | None:
+    def _own_prompts(self) -> OwnPrompts | None:
         return read_prompts(self.prompts) if self.prompts else None
 
     @cached_property
     def _pairs(self) -> Lengths:
+        """The stated distributions as pairs of quantiles, or the trace's rows, sorted and scaled."""
         if self._traced is None:
             assert self.input_tokens
             assert self.output_tokens
@@ -89,57 +90,80 @@ class RequestClass(Settings):
         pairs = pairs[:, pairs.all(axis=0)]
         if not pairs.size:
             raise InputError(f"{self.trace.file}: no row has both input and output tokens")
-        inputs, outputs = np.maximum(np.rint(pairs[:, np.lexsort(pairs)] * self.scale), 1).astype(np.int64)
+        pairs = pairs[:, np.lexsort(pairs)]
+        inputs, outputs = np.maximum(np.rint(pairs * self.scale), 1).astype(np.int64)
         return Lengths(inputs, outputs)
 
-    def _own_conversations(self, own: OwnPrompts, count: Counter) -> Conversations:
-        played = [turns[: self.turns] for turns in own.conversations]
-        turns = [turn for conversation in played for turn in conversation]
-        present = np.arange(self.turns) < np.array(list(map(len, played)))[:, None]
-        new, outputs = np.zeros((2, *present.shape), np.int64)
-        new[present] = np.maximum(count(["\n".join(text for _, text in turn.messages) for turn in turns]), 1)
+    def _answer_lengths(self, turns: list[OwnTurn], count: Counter) -> Integers:
         if self.output_tokens:
-            outputs[present] = np.resize(
-                np.random.default_rng(0).permutation(self.output_tokens.quantiles()), len(turns)
-            )
+            shuffled = np.random.default_rng(0).permutation(self.output_tokens.quantiles())
+            return np.resize(shuffled, len(turns))
+        recorded = count([turn.answer or "" for turn in turns])
+        lengths = [
+            turn.output_tokens or tokens or _ASSUMED_ANSWER for turn, tokens in zip(turns, recorded, strict=True)
+        ]
+        return np.array(lengths, np.int64)
+
+    def _own_conversations(self, prompts: OwnPrompts, count: Counter) -> Conversations:
+        played = [conversation[: self.turns] for conversation in prompts.conversations]
+        turns = [turn for conversation in played for turn in conversation]
+        turn_counts = np.array([len(conversation) for conversation in played])
+        is_played = np.arange(self.turns) < turn_counts[:, None]
+        texts = ["\n".join(text for _, text in turn.messages) for turn in turns]
+        new_tokens = np.zeros(is_played.shape, np.int64)
+        new_tokens[is_played] = np.maximum(count(texts), 1)
+        output_tokens = np.zeros(is_played.shape, np.int64)
+        output_tokens[is_played] = self._answer_lengths(turns, count)
+        return Conversations(new_tokens, output_tokens, [turn.messages for turn in turns])
+
+    def _made_up_conversations(self) -> Conversations:
+        if self.turns == 1:
+            turns = [self._pairs]
         else:
-            recorded = count([turn.answer or "" for turn in turns])
-            outputs[present] = [t.output_tokens or n or _ASSUMED_ANSWER for t, n in zip(turns, recorded, strict=True)]
-        return Conversations(new, outputs, [turn.messages for turn in turns])
+            rng = np.random.default_rng(0)
+            count = min(len(self._pairs), _MAX_CONVERSATIONS)
+            turns = [self._pairs.draw(count, rng) for _ in range(self.turns)]
+        new_tokens = np.stack([turn.input_tokens for turn in turns], axis=1)
+        output_tokens = np.stack([turn.output_tokens for turn in turns], axis=1)
+        if self.shared_prefix:  # a drawn length includes it, and only the first turn adds it
+            new_tokens[:, 0] = np.maximum(new_tokens[:, 0], self.shared_prefix + _FRESH_TOKENS)
+            new_tokens[:, 1:] = np.maximum(new_tokens[:, 1:] - self.shared_prefix, _FRESH_TOKENS)
+        return Conversations(new_tokens, output_tokens, [], self.shared_prefix)
 
     def conversations(self, tokenizer: str | None) -> Conversations:
-        if self._own:
-            return self._own_conversations(self._own, load_counter(tokenizer) if tokenizer else estimate_tokens)
-        rng, count = np.random.default_rng(0), min(len(self._pairs), _MAX_CONVERSATIONS)
-        turns = [self._pairs] if self.turns == 1 else [self._pairs.draw(count, rng) for _ in range(self.turns)]
-        new = np.stack([turn.input_tokens for turn in turns], axis=1)
-        if self.shared_prefix:
-            new[:, 0] = np.maximum(new[:, 0], self.shared_prefix + _FRESH_TOKENS)
-            new[:, 1:] = np.maximum(new[:, 1:] - self.shared_prefix, _FRESH_TOKENS)
-        return Conversations(new, np.stack([turn.output_tokens for turn in turns], axis=1), [], self.shared_prefix)
+        if self._own_prompts:
+            count = load_counter(tokenizer) if tokenizer else estimate_tokens
+            return self._own_conversations(self._own_prompts, count)
+        return self._made_up_conversations()
 
     def notes(self) -> list[str]:
-        notes = list(self._trace_notes) if self._traced else []
-        if self._traced and (left_out := len(self._traced) - len(self._pairs)):
-            notes.append(f"{left_out:,} rows of the workload's trace have no input or no output and are left out.")
-        if (own := self._own) and self.prompts:
-            if own.entries > MAX_ENTRIES:
-                notes.append(
-                    f"{MAX_ENTRIES:,} of the {own.entries:,} entries of {self.prompts.name} are used, at random."
-                )
-            if own.empty:
-                notes.append(f"{own.empty:,} entries of {self.prompts.name} ask nothing and are left out.")
-            if (most := max(map(len, own.conversations))) < self.turns:
-                notes.append(f"No entry of {self.prompts.name} has {self.turns} turns; the longest has {most}.")
-            unknown = sum(not (turns[0].output_tokens or turns[0].answer) for turns in own.conversations)
-            if unknown and not self.output_tokens:
-                notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
+        if self._traced:
+            notes = list(self._trace_notes)
+            if left_out := len(self._traced) - len(self._pairs):
+                notes.append(f"{left_out:,} rows of the workload's trace have no input or no output and are left out.")
+            return notes
+        if self._own_prompts and self.prompts:
+            return self._prompt_notes(self._own_prompts, self.prompts.name)
+        return []
+
+    def _prompt_notes(self, prompts: OwnPrompts, name: str) -> list[str]:
+        notes = []
+        if prompts.entries > MAX_ENTRIES:
+            notes.append(f"{MAX_ENTRIES:,} of the {prompts.entries:,} entries of {name} are used, at random.")
+        if prompts.empty:
+            notes.append(f"{prompts.empty:,} entries of {name} ask nothing and are left out.")
+        most_turns = max(map(len, prompts.conversations))
+        if most_turns < self.turns:
+            notes.append(f"No entry of {name} has {self.turns} turns; the longest has {most_turns}.")
+        unknown = sum(1 for first, *_ in prompts.conversations if not (first.output_tokens or first.answer))
+        if unknown and not self.output_tokens:
+            notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
         return notes
 
     def fingerprint(self) -> bytes:
         """Returns this class's part of the workload's signature."""
-        if self._own:
-            source = signature.of_own_prompts(self._own, self.output_tokens)
+        if self._own_prompts:
+            source = signature.of_own_prompts(self._own_prompts, self.output_tokens)
         elif self.input_tokens and self.output_tokens:
             source = signature.of_stated_lengths(self.input_tokens, self.output_tokens)
         else:
@@ -152,21 +176,27 @@ class RequestClass(Settings):
             verbatim=self.verbatim,
         )
 
-    def describe(self) -> str:
+    def _describe_source(self) -> str:
         if self.prompts:
-            parts = [f"prompts of {self.prompts.name}" + (f"; {self.output_tokens} out" if self.output_tokens else "")]
-        elif self.trace:
+            answers = f"; {self.output_tokens} out" if self.output_tokens else ""
+            return f"prompts of {self.prompts.name}{answers}"
+        if self.trace:
             scaled = "" if self.scale == 1 else f" × {self.scale:g}"
-            means = (
-                f"mean {self._pairs.input_tokens.mean():,.0f} tokens in, {self._pairs.output_tokens.mean():,.0f} out"
-            )
-            parts = [f"lengths of {self.trace.name}{scaled} ({means})"]
-        else:
-            parts = [f"{self.input_tokens} tokens in; {self.output_tokens} out"]
-        parts += [f"a correlation of {self.correlation:g}"] * bool(self.correlation)
-        parts += [f"a shared prefix of {self.shared_prefix:,}"] * bool(self.shared_prefix)
-        parts += [f"{self.turns} turns"] * (self.turns > 1)
-        parts += [f"{units.write_duration(self.think_s)} to think"] * bool(self.think_s)
+            mean_in = self._pairs.input_tokens.mean()
+            mean_out = self._pairs.output_tokens.mean()
+            return f"lengths of {self.trace.name}{scaled} (mean {mean_in:,.0f} tokens in, {mean_out:,.0f} out)"
+        return f"{self.input_tokens} tokens in; {self.output_tokens} out"
+
+    def describe(self) -> str:
+        parts = [self._describe_source()]
+        if self.correlation:
+            parts.append(f"a correlation of {self.correlation:g}")
+        if self.shared_prefix:
+            parts.append(f"a shared prefix of {self.shared_prefix:,}")
+        if self.turns > 1:
+            parts.append(f"{self.turns} turns")
+        if self.think_s:
+            parts.append(f"{units.write_duration(self.think_s)} to think")
         return "; ".join(parts)
 
 
@@ -177,38 +207,40 @@ class MixPart(RequestClass):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        self._check()
+        self._check_source()
         return self
 
 
+ClassName = Annotated[str, StringConstraints(pattern=f"^{CLASS_NAME}$")]
+
+
 class Workload(RequestClass):
-    mix: (
-        Annotated[
-            dict[Annotated[str, StringConstraints(pattern=f"^{CLASS_NAME}$")], MixPart],
-            Field(min_length=1, max_length=20),
-        ]
-        | None
-    ) = None
+    """One class of requests, or a mix of several."""
+
+    mix: Annotated[dict[ClassName, MixPart], Field(min_length=1, max_length=20)] | None = None
     tokenizer: str | None = None
 
     @field_validator("tokenizer")
     @classmethod
     def _file_or_name(cls, name: str | None, info: ValidationInfo) -> str | None:
-        return str(path.absolute()) if name and (path := beside_the_file(Path(name), info)).exists() else name
+        if not name:
+            return name
+        path = beside_the_file(Path(name), info)
+        return str(path.absolute()) if path.exists() else name
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.mix is None:
-            self._check()
-        elif beside := self.model_dump(exclude={"mix", "tokenizer"}, exclude_defaults=True):
-            raise refuse("belongs inside each class of the mix", next(iter(beside)))
+            self._check_source()
+        elif stray_keys := self.model_dump(exclude={"mix", "tokenizer"}, exclude_defaults=True):
+            raise refuse("belongs inside each class of the mix", next(iter(stray_keys)))
         return self
 
     @classmethod
     def of_trace(cls, path: Path, read: Lengths, tokenizer: str | None) -> Self:
-        """With rows that have been read already."""
+        """Returns the workload of a trace whose rows have been read already."""
         workload = cls(trace=TableFile(file=path), tokenizer=tokenizer)
-        vars(workload)["_traced"] = read
+        vars(workload)["_traced"] = read  # where `cached_property` keeps its value
         return workload
 
     @property
@@ -226,26 +258,30 @@ class Workload(RequestClass):
         return self.population.lengths
 
     def settling_s(self, e2e_s: float, *, thinks: bool) -> float:
-        """How long a conversation of the slowest class takes, if a mean request takes `e2e_s`."""
-
-        def slower(own: Lengths) -> float:
-            return max(float(own.output_tokens.mean() / self.lengths.output_tokens.mean()), 1)
-
-        parts = zip(self.classes, self.population.parts, strict=True)
-        return max(own.mean_turns * (e2e_s * slower(own.lengths) + thinks * part.think_s) for part, own in parts)
+        """Returns how long a conversation of the slowest class takes, if a mean request takes `e2e_s`."""
+        mean_output_tokens = self.lengths.output_tokens.mean()
+        durations_s = []
+        for part, conversations in zip(self.classes, self.population.parts, strict=True):
+            slowdown = max(float(conversations.lengths.output_tokens.mean() / mean_output_tokens), 1)
+            think_s = part.think_s if thinks else 0
+            durations_s.append(conversations.mean_turns * (e2e_s * slowdown + think_s))
+        return max(durations_s)
 
     def rules(self, general: tuple[Rule, ...]) -> tuple[Rule, ...]:
-        """The whole SLA: each class's own rules, and the general ones for each class that has none."""
+        """Returns the whole SLA: each class's own rules, and the general ones for each class that has none."""
         for rule in general:
             if rule.scope is not None and rule.scope not in (self.mix or {}):
                 raise ValueError(f'"{rule}" names a class that the workload\'s mix does not have')
         if not self.mix:
             return general
+        unscoped = [rule for rule in general if rule.scope is None]
         rules = []
         for name, part in self.mix.items():
-            own = [*part.sla, *([Rule("e2e", 99, part.deadline_s)] if part.deadline_s else [])]
-            own += [rule for rule in general if rule.scope == name]
-            rules += [replace(rule, scope=name) for rule in own or [rule for rule in general if rule.scope is None]]
+            class_rules = list(part.sla)
+            if part.deadline_s:
+                class_rules.append(Rule("e2e", 99, part.deadline_s))
+            class_rules += [rule for rule in general if rule.scope == name]
+            rules += [replace(rule, scope=name) for rule in class_rules or unscoped]
         return tuple(rules)
 
     @property
