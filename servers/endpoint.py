@@ -25,10 +25,10 @@ from tokenplan.scenarios.secrets import (
 )
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.plugins import wire_named
-from tokenplan.servers.protocols.azure import API_VERSION, Azure
 from tokenplan.servers.protocols.mapping import Mapped, StreamMapping
 from tokenplan.servers.protocols.routes import DEFAULT, WIRES, base_for, part, plain_protocol, with_model
-from tokenplan.servers.protocols.sagemaker import SageMaker
+from tokenplan.servers.protocols.vendors.azure import API_VERSION, Azure
+from tokenplan.servers.protocols.vendors.sagemaker import SageMaker
 from tokenplan.servers.protocols.wire import Dialect, Wire
 from tokenplan.servers.signing import USED_SECRETS, Signer, require_botocore
 

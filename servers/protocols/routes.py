@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.servers.protocols.anthropic import Anthropic
-from tokenplan.servers.protocols.azure import Azure, AzureResponses
-from tokenplan.servers.protocols.bedrock import Bedrock
-from tokenplan.servers.protocols.llamacpp import LlamaCpp
-from tokenplan.servers.protocols.ollama import Ollama
-from tokenplan.servers.protocols.openai import OpenAI
-from tokenplan.servers.protocols.responses import Responses
-from tokenplan.servers.protocols.sagemaker import SageMaker
-from tokenplan.servers.protocols.sglang import SGLang
-from tokenplan.servers.protocols.tgi import TGI
-from tokenplan.servers.protocols.triton import Triton, TritonLLMAPI
+from tokenplan.servers.protocols.vendors.anthropic import Anthropic
+from tokenplan.servers.protocols.vendors.azure import Azure, AzureResponses
+from tokenplan.servers.protocols.vendors.bedrock import Bedrock
+from tokenplan.servers.protocols.vendors.llamacpp import LlamaCpp
+from tokenplan.servers.protocols.vendors.ollama import Ollama
+from tokenplan.servers.protocols.vendors.openai import OpenAI
+from tokenplan.servers.protocols.vendors.responses import Responses
+from tokenplan.servers.protocols.vendors.sagemaker import SageMaker
+from tokenplan.servers.protocols.vendors.sglang import SGLang
+from tokenplan.servers.protocols.vendors.tgi import TGI
+from tokenplan.servers.protocols.vendors.triton import Triton, TritonLLMAPI
 from tokenplan.servers.protocols.wire import Wire
 
 DEFAULT = "openai-chat"

@@ -9,7 +9,7 @@ from tests.waiting import eventually
 from tokenplan.scenarios.records.stages import TokenTotals
 from tokenplan.servers.control import ServedModel, http_client, served_models
 from tokenplan.servers.endpoint import EMULATOR_HEADER, Endpoint
-from tokenplan.servers.protocols.openai import OpenAI
+from tokenplan.servers.protocols.vendors.openai import OpenAI
 from tokenplan.servers.telemetry.prometheus import parse_page
 from tokenplan.servers.telemetry.settings import Sources
 from tokenplan.servers.telemetry.watch import Watch

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tokenplan.servers.protocols.openai import OpenAI
+from tokenplan.servers.protocols.vendors.openai import OpenAI
 
 CHAT = OpenAI(chat=True)
 DONE = b"data: [DONE]\n\n"

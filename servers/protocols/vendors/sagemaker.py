@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, Decoder, Events
-from tokenplan.servers.protocols.frames import FrameDecoder
+from tokenplan.servers.protocols.aws_frames import FrameDecoder
 from tokenplan.servers.protocols.wire import Dialect, Fields, Wire
 
 PATH = "/endpoints/{model}/invocations-response-stream"

@@ -1,7 +1,7 @@
 """Azure's routes to OpenAI's streams: by deployment with an api-version, or under /openai/v1."""
 
-from tokenplan.servers.protocols.openai import OpenAI
-from tokenplan.servers.protocols.responses import Responses
+from tokenplan.servers.protocols.vendors.openai import OpenAI
+from tokenplan.servers.protocols.vendors.responses import Responses
 
 API_VERSION = "2024-10-21"
 _KEY_ENV = "AZURE_OPENAI_API_KEY"

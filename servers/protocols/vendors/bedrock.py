@@ -7,7 +7,7 @@ import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, count
-from tokenplan.servers.protocols.frames import FrameDecoder
+from tokenplan.servers.protocols.aws_frames import FrameDecoder
 from tokenplan.servers.protocols.wire import Fields, Wire, system_apart
 
 _REFUSALS = ("guardrail_intervened", "content_filtered", "malformed_model_output", "malformed_tool_use")
