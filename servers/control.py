@@ -17,23 +17,26 @@ _MAX_PAGE_BYTES = 16 * 2**20
 
 @functools.cache
 def tls_context(ca_pem: str | None) -> ssl.SSLContext:
-    """Verifies certificates, against `ca_pem` and the usual authorities, or SSL_CERT_FILE where that is set."""
+    """Returns a context that trusts `ca_pem` and the usual authorities, or SSL_CERT_FILE's where that is set."""
     context = httpx.create_ssl_context()
     if ca_pem:
         context.load_verify_locations(cadata=ca_pem)
     return context
 
 
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for this URL. Loopback never uses one."""
+    """Returns the proxy that the environment names for this URL. Loopback never uses one."""
     parts = urlsplit(url)
     host = parts.hostname or ""
-    try:
-        loopback = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = host == "localhost"
     proxies = urllib.request.getproxies()
-    if loopback or not proxies or urllib.request.proxy_bypass(host):
+    if _is_loopback(host) or not proxies or urllib.request.proxy_bypass(host):
         return None
     return proxies.get(parts.scheme) or proxies.get("all")
 
@@ -49,10 +52,11 @@ def http_client(endpoint: Endpoint, timeout: httpx.Timeout | float) -> httpx.Cli
 
 
 def get_page(client: httpx.Client, url: str, *, posting: object = None) -> bytes | None:
-    """The body of an optional page, or None if the server does not serve it."""
+    """Returns the body of an optional page, or None if the server does not serve it. `posting` is JSON to POST."""
+    method = "GET" if posting is None else "POST"
     body = bytearray()
     try:
-        with client.stream("GET" if posting is None else "POST", url, json=posting) as reply:
+        with client.stream(method, url, json=posting) as reply:
             for chunk in reply.iter_bytes():  # a refusal too, so that the connection can be used again
                 body += chunk
                 if len(body) > _MAX_PAGE_BYTES:
@@ -63,8 +67,10 @@ def get_page(client: httpx.Client, url: str, *, posting: object = None) -> bytes
 
 
 def get_json(client: httpx.Client, url: str, *, posting: object = None) -> Any:
+    """Returns an optional page decoded, or None if it is missing or is not JSON."""
     try:
-        return msgspec.json.decode(get_page(client, url, posting=posting) or b"null")
+        body = get_page(client, url, posting=posting)
+        return msgspec.json.decode(body) if body else None
     except (ValueError, RecursionError):
         return None
 

@@ -26,7 +26,15 @@ from tokenplan.scenarios.secrets import (
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.plugins import wire_named
 from tokenplan.servers.protocols.mapping import Mapped, StreamMapping
-from tokenplan.servers.protocols.routes import DEFAULT, WIRES, base_for, part, plain_protocol, with_model
+from tokenplan.servers.protocols.routes import (
+    DEFAULT,
+    WIRES,
+    SplitPath,
+    base_for,
+    implied_protocol,
+    split_path,
+    with_model,
+)
 from tokenplan.servers.protocols.vendors.azure import API_VERSION, Azure
 from tokenplan.servers.protocols.vendors.sagemaker import SageMaker
 from tokenplan.servers.protocols.wire import Dialect, Wire
@@ -34,17 +42,27 @@ from tokenplan.servers.signing import USED_SECRETS, Signer, require_botocore
 
 EMULATOR_HEADER = "x-tokenplan-emulated"
 _MAX_MESSAGE_CHARS = 400
-_SHARED_ROUTES = ("sglang", "triton")  # another protocol has the same one
+_SHARED_ROUTES = ("sglang", "triton")  # protocols whose route another protocol has too
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def _wire(protocol: str, mapping: StreamMapping | None) -> Wire:
     if mapping is None:
         return wire_named(protocol)
-    return SageMaker(Mapped(mapping), mapping.path, sends_model=True) if mapping.sagemaker else Mapped(mapping)
+    if mapping.sagemaker:
+        return SageMaker(Mapped(mapping), mapping.path, sends_model=True)
+    return Mapped(mapping)
+
+
+def _value_of(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True, dict=True):
-    """Holds the name of the key's variable, never the key, so each worker reads its own environment."""
+    """Everything that it takes to send a server a request.
+
+    It holds the name of the key's variable, never the key, so each worker reads its own environment.
+    """
 
     base_url: str
     protocol: str = DEFAULT
@@ -69,25 +87,33 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return _wire(self.protocol, self.mapping)
 
     def speaking(self, protocol: str) -> "Endpoint":
-        """The same server, in one of our own protocols."""
-        wire, parts = WIRES[protocol], urlsplit(self.base_url)
+        """Returns the same server's endpoint in another of our own protocols."""
+        wire = WIRES[protocol]
+        parts = urlsplit(self.base_url)
+        api_key_env = self.api_key_env
+        if api_key_env and self.key_is_default:
+            api_key_env = wire.key_env
         return msgspec.structs.replace(
             self,
             base_url=urlunsplit(parts._replace(path=base_for(wire, parts.path, self.model))),
             protocol=protocol,
             route=self.route if wire.path == self.wire.path else "",
-            api_key_env=self.api_key_env and (wire.key_env if self.key_is_default else self.api_key_env),
+            api_key_env=api_key_env,
         )
 
     @property
     def key(self) -> str:
-        return os.environ.get(self.api_key_env, "").strip() if self.api_key_env else ""
+        return _value_of(self.api_key_env) if self.api_key_env else ""
 
     def url(self, path: str, *, from_root: bool = False) -> str:
-        """A route below the base URL or, with `from_root`, beside its /v1."""
+        """Returns the URL of a route below the base URL or, with `from_root`, beside its /v1."""
         parts = urlsplit(self.base_url)
-        base = re.sub(r"/v[13]$" if self.wire.base else r"/v1$", "", parts.path) if from_root else parts.path
-        return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], base + path, parts.query, ""))
+        base = parts.path
+        if from_root:
+            version_suffix = r"/v[13]$" if self.wire.base else r"/v1$"
+            base = re.sub(version_suffix, "", base)
+        host_without_login = parts.netloc.rpartition("@")[2]
+        return urlunsplit((parts.scheme, host_without_login, base + path, parts.query, ""))
 
     @property
     def request_url(self) -> str:
@@ -101,75 +127,120 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def named_in_route(self) -> str:
-        return part(self.route, {self.protocol: self.wire}).model
+        """The model that the URL's own route names, or "" if it names none."""
+        return split_path(self.route, {self.protocol: self.wire}).model
 
     def headers(self) -> dict[str, str]:
         # A compressed stream is buffered, which would falsify every timing.
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "tokenplan"}
-        headers |= self.wire.headers(self.key) | ({"Connection": "close"} if self.hangs_up else {})
+        headers |= self.wire.headers(self.key)
+        if self.hangs_up:
+            headers["Connection"] = "close"
         parts = urlsplit(self.base_url)
         if parts.username or parts.password:
             login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
             headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
         for name, value in self.extra_headers:
-            headers[name.title()] = VARIABLE.sub(lambda named: os.environ.get(named[1], "").strip(), value)
+            headers[name.title()] = VARIABLE.sub(lambda variable: _value_of(variable[1]), value)
         return headers
 
     def signer(self) -> Signer | None:
-        """For AWS, unless a key stands in for the signature. Each process finds its own credentials."""
-        headers, service = self.headers(), self.wire.aws_service
-        return Signer(service, self.request_url, headers) if service and "Authorization" not in headers else None
+        """Returns a signer for AWS, unless a key stands in for it. Each process finds its own credentials."""
+        headers = self.headers()
+        service = self.wire.aws_service
+        if not service or "Authorization" in headers:
+            return None
+        return Signer(service, self.request_url, headers)
 
     @property
     def variables(self) -> list[str]:
-        """Those that requests are made with here, and so must be set for every worker."""
-        named = [name for _, value in self.extra_headers for name in VARIABLE.findall(value)]
-        return [*named, *([self.api_key_env] if self.api_key_env and self.key else [])]
+        """The environment variables that requests are made with here, and so must be set for every worker."""
+        names = [name for _, value in self.extra_headers for name in VARIABLE.findall(value)]
+        if self.api_key_env and self.key:
+            names.append(self.api_key_env)
+        return names
 
     @property
     def holds_a_secret(self) -> bool:
-        """In itself, rather than by naming a variable."""
-        literal = any(is_secret_header(name) and not VARIABLE.search(value) for name, value in self.extra_headers)
+        """Whether a secret is written in the endpoint itself, rather than in a variable that it names."""
         parts = urlsplit(self.base_url)
-        queried = any(name not in HARMLESS_PARAMETERS for name, _ in parse_qsl(parts.query))
-        return literal or queried or "@" in parts.netloc or bool(secrets_in_fields(self.extra_body))
+        in_header = any(is_secret_header(name) and not VARIABLE.search(value) for name, value in self.extra_headers)
+        in_query = any(name not in HARMLESS_PARAMETERS for name, _ in parse_qsl(parts.query))
+        has_login = "@" in parts.netloc
+        return in_header or in_query or has_login or bool(secrets_in_fields(self.extra_body))
 
     def request(self, prompt: str | Sequence[Message], output_tokens: int, greedy: bool = False) -> bytes:
-        """`greedy` asks for temperature 0, and lets the answer end by itself."""
+        """Returns the body of a request. `greedy` asks for temperature 0, and lets the answer end by itself."""
         return self.wire.request(self.model, prompt, output_tokens, self.dialect, self.extra_body, greedy)
 
     @property
     def secrets(self) -> list[str]:
+        """Every text that must be removed from whatever is shown or saved."""
         headers = self.headers()
-        values = [headers.get("Authorization", ""), *(headers[name.title()] for name, _ in self.extra_headers)]
-        values += [*secrets_in_fields(self.extra_body), *USED_SECRETS]
-        secrets = [self.key, *values, *(value.partition(" ")[2] for value in values), *secrets_in_url(self.base_url)]
-        return [*secrets, *(os.environ.get(name, "") for name in self.variables)]
+        values = [
+            headers.get("Authorization", ""),
+            *(headers[name.title()] for name, _ in self.extra_headers),
+            *secrets_in_fields(self.extra_body),
+            *USED_SECRETS,
+        ]
+        without_scheme = [value.partition(" ")[2] for value in values]  # the token of "Bearer TOKEN"
+        from_environment = [os.environ.get(name, "") for name in self.variables]
+        return [self.key, *values, *without_scheme, *secrets_in_url(self.base_url), *from_environment]
 
     def quote(self, text: str) -> str:
-        """A server's words as one short line with our secrets removed."""
+        """Returns a server's words as one short line, with our secrets removed."""
         line = " ".join(redact(text, self.secrets).split())
         return line if len(line) <= _MAX_MESSAGE_CHARS else line[:_MAX_MESSAGE_CHARS] + "…"
 
 
 def _read_certificates(path: Path) -> str:
-    """Only the certificates, since the file may hold a private key too and this text goes to the workers."""
-    found = re.findall(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", read_text(path, 10), re.DOTALL)
+    """Returns only the certificates, since the file may hold a private key too and this text goes to the workers."""
+    pem = "\n".join(_CERTIFICATE.findall(read_text(path, 10)))
     try:
-        ssl.create_default_context(cadata=(pem := "\n".join(found)) or "none")
+        ssl.create_default_context(cadata=pem or "none")  # an empty text would pass, as if none were given
     except (ssl.SSLError, TypeError):
         raise InputError(f"{path}: holds no certificate in PEM form") from None
     return pem
 
 
-def _checked(given: StreamMapping | Mapping[str, Any]) -> StreamMapping:
+def _checked_mapping(given: StreamMapping | Mapping[str, Any]) -> StreamMapping:
     try:
         mapping = given if isinstance(given, StreamMapping) else msgspec.convert(given, StreamMapping)
     except msgspec.ValidationError as error:
         raise InputError(f"protocol: {error}") from None
-    for key, problem in mapping.problems():
+    if first_problem := next(mapping.problems(), None):
+        key, problem = first_problem
         raise InputError(f"protocol.{key}: {problem}")
     return mapping
+
+
+def _wires_to_recognize(chosen: str | None, mapping: StreamMapping | None) -> dict[str, Wire]:
+    """Returns the protocols whose routes a URL may end with: all of ours, or the user's own alone."""
+    if chosen is None or chosen in WIRES:
+        return WIRES
+    return {chosen: _wire(chosen, mapping)}
+
+
+def _base_and_route(path: SplitPath, protocol: str, wire: Wire, model: str) -> tuple[str, str]:
+    """Returns the path that routes hang from, and the URL's own route if it is one of this protocol."""
+    fits_protocol = split_path(path.route, {protocol: wire}).route == path.route
+    if path.route and fits_protocol:
+        return path.base, path.route
+    # The route of another protocol that hangs from a base still shows exactly where the base ends.
+    if path.protocol in WIRES and WIRES[path.protocol].base:
+        return path.base, ""
+    return base_for(wire, path.base, model), ""
+
+
+def _check_variables(endpoint: Endpoint) -> None:
+    if not endpoint.key_is_default and not endpoint.key:
+        raise InputError(f"the environment variable {endpoint.api_key_env} should hold the API key, but it is not set")
+    for variable in endpoint.variables:
+        value = _value_of(variable)
+        if not value:
+            raise InputError(f"a header needs the environment variable {variable}, but it is not set")
+        if not re.fullmatch(r"[ -~]*", value):
+            raise InputError(f"the key in {variable} holds characters that cannot go in a header")
 
 
 def endpoint_at(
@@ -184,25 +255,32 @@ def endpoint_at(
 ) -> Endpoint:
     """Accept a URL as people give it: the bare host, its /v1, or the whole route."""
     parts = urlsplit(url)
-    mapping = None if protocol is None or isinstance(protocol, str) else _checked(protocol)
-    name = "mapping" if mapping else None if protocol is None else str(protocol)
-    parted = part(parts.path.rstrip("/"), WIRES if name is None or name in WIRES else {name: _wire(name, mapping)})
-    plain = plain_protocol(parts.hostname or "", parted)
-    wire = _wire(name := name or plain or DEFAULT, mapping)
+    chosen = None
+    mapping = None
+    if isinstance(protocol, str):
+        chosen = str(protocol)
+    elif protocol is not None:
+        chosen = "mapping"
+        mapping = _checked_mapping(protocol)
+
+    path = split_path(parts.path.rstrip("/"), _wires_to_recognize(chosen, mapping))
+    implied = implied_protocol(parts.hostname or "", path)
+    name = chosen or implied or DEFAULT
+    wire = _wire(name, mapping)
     if wire.aws_service:
         require_botocore()
-    route = parted.route if part(parted.route, {name: wire}).route == parted.route else ""
-    is_exact = route or (parted.protocol in WIRES and WIRES[parted.protocol].base)
-    base, query = parted.base if is_exact else base_for(wire, parted.base, model or ""), parts.query
+
+    base, route = _base_and_route(path, name, wire, model or "")
+    query = parts.query
     if isinstance(wire, Azure) and "/deployments/" in base and "api-version" not in dict(parse_qsl(query)):
         query = f"{query}&api-version={API_VERSION}".lstrip("&")
     endpoint = Endpoint(
         base_url=urlunsplit((parts.scheme, parts.netloc, base, query, "")),
         protocol=name,
         mapping=mapping,
-        protocol_is_open=protocol is None and plain in (None, *_SHARED_ROUTES),
+        protocol_is_open=chosen is None and (implied is None or implied in _SHARED_ROUTES),
         route=route,
-        model=model or parted.model,
+        model=model or path.model,
         api_key_env=api_key_env or wire.key_env,
         key_is_default=not api_key_env,
         dialect=wire.first_dialect(force_length=False),
@@ -210,11 +288,5 @@ def endpoint_at(
         extra_body=extra_body or {},
         ca_pem=_read_certificates(ca_file) if ca_file else None,
     )
-    if api_key_env and not endpoint.key:
-        raise InputError(f"the environment variable {api_key_env} should hold the API key, but it is not set")
-    for variable in endpoint.variables:
-        if not (value := os.environ.get(variable, "").strip()):
-            raise InputError(f"a header needs the environment variable {variable}, but it is not set")
-        if not re.fullmatch(r"[ -~]*", value):
-            raise InputError(f"the key in {variable} holds characters that cannot go in a header")
+    _check_variables(endpoint)
     return endpoint

@@ -21,7 +21,7 @@ GROUP = "tokenplan.protocols"
 
 @contextmanager
 def _blaming(plugin: str, doing: str) -> Iterator[None]:
-    """A plug-in's own fault must never pass for the server's."""
+    """Turns any failure into an error that names the plug-in, whose own fault must never pass for the server's."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -29,7 +29,7 @@ def _blaming(plugin: str, doing: str) -> Iterator[None]:
         raise InputError(f"{plugin} failed {doing} ({cause}); mend, upgrade or remove its package") from None
 
 
-def _check(adapter: Any) -> None:
+def _check_adapter(adapter: Any) -> None:
     for name in ("request", "read"):
         if not callable(getattr(adapter, name, None)):
             raise TypeError(f'it has no function "{name}"')
@@ -39,13 +39,15 @@ def _check(adapter: Any) -> None:
         raise ValueError(f"framing: choose from {', '.join(FRAMINGS)}")
 
 
-class _Plugged(Wire):
+class _PluginWire(Wire):
     lists_models = False
     forcing = ("force_length",)
 
     def __init__(self, title: str, adapter: Any) -> None:
-        _check(adapter)
-        self._title, self._adapter, self.path = title, adapter, adapter.path
+        _check_adapter(adapter)
+        self._title = title
+        self._adapter = adapter
+        self.path = adapter.path
         self.needs_model = "{model}" in self.path
         self.greedy = msgspec.convert(getattr(adapter, "greedy", None), dict[str, Any] | None)
 
@@ -68,23 +70,30 @@ class _Plugged(Wire):
         )
 
 
+def _hint_for(unknown: str, names: list[str]) -> str:
+    same_family = [name for name in names if name.startswith(f"{unknown}-")]
+    close = same_family or difflib.get_close_matches(unknown, names, n=1)
+    if close:
+        return f"did you mean {' or '.join(close)}?"
+    return f"choose from {', '.join(names)}"
+
+
 @functools.cache
 def wire_named(name: str) -> Wire:
-    """Our own names come first, and only the plug-in that is asked for is loaded."""
+    """Returns the protocol of this name. Our own come first, and only the plug-in that is asked for is loaded."""
     if name in WIRES:
         return WIRES[name]
     from importlib.metadata import entry_points
 
     installed = entry_points(group=GROUP)
-    found = sorted({entry.value: entry for entry in installed if entry.name == name}.items())
-    if not found:
+    entries = {entry.value: entry for entry in installed if entry.name == name}
+    sources = sorted(entries)
+    if not sources:
         names = [*WIRES, *sorted(installed.names - set(WIRES))]
-        close = [each for each in names if each.startswith(f"{name}-")] or difflib.get_close_matches(name, names, n=1)
-        hint = f"did you mean {' or '.join(close)}?" if close else f"choose from {', '.join(names)}"
-        raise InputError(f'unknown protocol "{name}"; {hint}')
-    if len(found) > 1:
-        raise InputError(f'the protocol "{name}" is offered by both {found[0][0]} and {found[1][0]}; remove one')
-    [(source, entry)] = found
+        raise InputError(f'unknown protocol "{name}"; {_hint_for(name, names)}')
+    if len(sources) > 1:
+        raise InputError(f'the protocol "{name}" is offered by both {sources[0]} and {sources[1]}; remove one')
+    [(source, entry)] = entries.items()
     title = f'the plug-in for the protocol "{name}" ({source})'
     with _blaming(title, "to load"):
-        return _Plugged(title, entry.load())
+        return _PluginWire(title, entry.load())

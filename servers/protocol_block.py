@@ -13,7 +13,9 @@ from tokenplan.servers.protocols.mapping import StreamMapping
 Template = Annotated[dict[str, Any], BeforeValidator(typed)]
 
 
-class _Mapping(Settings):
+class _MappingBlock(Settings):
+    """The keys of a `StreamMapping`, read as a study's settings so that a mistake is reported with its line."""
+
     path: str
     request: Template
     force_length: Template = Field(default_factory=dict)
@@ -35,24 +37,27 @@ class _Mapping(Settings):
         return StreamMapping(**typed(self.model_dump()))
 
     @model_validator(mode="after")
-    def _sound(self) -> Self:
-        for key, problem in self.mapping.problems():
+    def _has_no_problem(self) -> Self:
+        if first_problem := next(self.mapping.problems(), None):
+            key, problem = first_problem
             raise refuse(problem, key)
         return self
 
 
 def protocol_in(document: Document, at: tuple[str, ...], *, installed: bool = True) -> str | StreamMapping | None:
-    """With `installed`, a name must be one that can be spoken here."""
+    """Returns the protocol at the keys `at`. With `installed`, a name must be one that can be spoken here."""
     given: Any = document.data
     for key in at:
         given = given.get(key)
     if isinstance(given, dict):
-        return document.parse(_Mapping, at).mapping
-    if not isinstance(given, str | None):
+        return document.parse(_MappingBlock, at).mapping
+    if given is None:
+        return None
+    if not isinstance(given, str):
         raise document.error(at, "expected a name like openai-chat, or a block that maps a stream")
-    try:
-        if given is not None and installed:
+    if installed:
+        try:
             wire_named(given)
-    except InputError as error:
-        raise document.error(at, str(error)) from None
-    return None if given is None else str(given)
+        except InputError as error:
+            raise document.error(at, str(error)) from None
+    return str(given)

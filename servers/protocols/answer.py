@@ -14,31 +14,39 @@ Events = list[tuple[bytes, bool]]  # each event's data, and whether the server m
 
 
 class Decoder(Protocol):
+    """Cuts the body of a reply into events, wherever the reads are split."""
+
     def feed(self, chunk: bytes) -> Events: ...
 
     def finish(self) -> Events: ...
 
 
-def count(given: int | None) -> int | None:
-    return given if given is not None and 0 <= given < _MAX_COUNT else None
+def valid_count(tokens: int | None) -> int | None:
+    """Returns a server's count of tokens, or None if it is missing, negative or absurdly large."""
+    return tokens if tokens is not None and 0 <= tokens < _MAX_COUNT else None
 
 
-def message_of(found: Any) -> str:
+def _error_message_of(error: Any) -> str:
+    """Returns the text of a decoded error, out of the objects that vendors wrap it in."""
     for key in ("error", "detail", "message", "Message"):
-        if isinstance(found, dict) and found.get(key):
-            found = found[key]
-    return str(found)
+        if isinstance(error, dict) and error.get(key):
+            error = error[key]
+    return str(error)
 
 
-def message_in(body: bytes) -> str:
+def error_message_in(body: bytes) -> str:
+    """Returns the message of a JSON error, or the body itself if it is not JSON."""
     try:
-        return message_of(msgspec.json.decode(body))
+        return _error_message_of(msgspec.json.decode(body))
     except (ValueError, RecursionError):
         return body.decode(errors="replace")
 
 
 class Answer(ABC):
-    """One streamed reply, read as it arrives."""
+    """One streamed reply, read as it arrives.
+
+    A subclass implements `_event`, which runs once for every token of a load test, and so must stay cheap.
+    """
 
     unreadable: str  # how to say that an event is not of this protocol
     marks_its_end = True  # otherwise the end of the body is the only one
@@ -52,8 +60,12 @@ class Answer(ABC):
         self.said: list[tuple[str, bool]] = []  # each text, and whether it was reasoning; only if asked to keep it
         self.decoder = decoder or EventDecoder()
         self._keep_text = keep_text
-        self._answering = self._ended = self._is_stream = False
-        self._so_far = ("", "")  # of a stream that repeats itself: the answer and the reasoning
+        self._answering = False  # the answer itself has begun, after any reasoning
+        self._ended = False
+        self._has_events = False
+        # These two serve streams whose every event repeats all the text so far.
+        self._output_so_far = ""
+        self._reasoning_so_far = ""
 
     def feed(self, chunk: bytes) -> int:
         """Take body bytes, and return how many output events they completed."""
@@ -74,25 +86,29 @@ class Answer(ABC):
             return 0
         if self.error and self.error.startswith(self.unreadable):
             self.error = CUT_SHORT  # the body ended inside an event
-        elif self.error is None and not self._is_stream:
+        elif self.error is None and not self._has_events:
             self.error = "the reply held no stream events"
         elif self.error is None and self.marks_its_end and not self._ended:
             self.error = CUT_SHORT
         return outputs
 
     def _read(self, events: Events) -> int:
+        """Take decoded events, and return how many of them held output."""
         outputs = 0
         for data, is_error in events:
-            self._is_stream = True
+            self._has_events = True
             if self.error is not None:
                 break
             if is_error:
-                self._fail(message_in(data))
-            elif (data := data.strip()) == b"[DONE]":
+                self._fail(error_message_in(data))
+                continue
+            data = data.strip()
+            if data == b"[DONE]":
                 self._ended = True
             elif data:
                 try:
-                    outputs += self._event(data)
+                    if self._event(data):
+                        outputs += 1
                 except (ValueError, RecursionError) as error:
                     self.error = f"{self.unreadable}: {error}"
         return outputs
@@ -101,29 +117,43 @@ class Answer(ABC):
     def _event(self, data: bytes) -> bool:
         """Take one event, and return whether it held output. Raises ValueError if it is not of this protocol."""
 
-    def _say(self, output: object, reasoning: object = None) -> bool:
-        """A tool call is output too, but not text."""
+    def _add_output(self, output: object, reasoning: object = None) -> bool:
+        """Take what one event adds, and return whether it added anything.
+
+        Any true value counts, but only strings are kept: a tool call is output too, though it is not text.
+        """
         if output:
             self._answering = True
-        elif reasoning:
-            self.reasoning_events += not self._answering
-        else:
+        elif not reasoning:
             return False
+        elif not self._answering:
+            self.reasoning_events += 1
         if self._keep_text:
-            self.said += [(text, why) for text, why in ((reasoning, True), (output, False)) if isinstance(text, str)]
+            if isinstance(reasoning, str):
+                self.said.append((reasoning, True))
+            if isinstance(output, str):
+                self.said.append((output, False))
         return True
 
-    def _say_again(self, output: str | None, reasoning: str | None = None) -> bool:
-        """For events that hold all the text so far. Its end may be rewritten, when a character takes several tokens."""
-        before, self._so_far = self._so_far, (output or self._so_far[0], reasoning or self._so_far[1])
-        is_new = self._say(self._so_far[0] != before[0], self._so_far[1] != before[1])
+    def _add_cumulative_output(self, output: str | None, reasoning: str | None = None) -> bool:
+        """Take an event that holds all the text so far, and return whether the text changed.
+
+        The text is replaced and not extended, since its end is rewritten when a character takes several tokens.
+        """
+        output = output or self._output_so_far
+        reasoning = reasoning or self._reasoning_so_far
+        has_changed = self._add_output(output != self._output_so_far, reasoning != self._reasoning_so_far)
+        self._output_so_far = output
+        self._reasoning_so_far = reasoning
         if self._keep_text:
-            self.said = [(self._so_far[1], True), (self._so_far[0], False)]
-        return is_new
+            self.said = [(reasoning, True), (output, False)]
+        return has_changed
 
     def _fail(self, error: object) -> bool:
-        self.error = f"error in the stream: {message_of(error)}"
+        """Note an error that the server sent. Returns False, as `_event` does for an event with no output."""
+        self.error = f"error in the stream: {_error_message_of(error)}"
         return False
 
     def _refuse(self, reason: object) -> None:
+        """Note that the server chose to stop the answer, as a content filter does."""
         self.error = f"the server ended the answer with {reason}"

@@ -2,7 +2,7 @@
 
 import struct
 
-from tokenplan.servers.protocols.answer import Events, message_in
+from tokenplan.servers.protocols.answer import Events, error_message_in
 
 
 class FrameDecoder:
@@ -10,7 +10,7 @@ class FrameDecoder:
         from botocore import eventstream  # type: ignore[import-untyped, unused-ignore]
 
         self._frames = eventstream.EventStreamBuffer()
-        self._faults = (eventstream.ParserError, struct.error, KeyError, ValueError)
+        self._parse_errors = (eventstream.ParserError, struct.error, KeyError, ValueError)
         self._unread_bytes = 0
 
     def feed(self, chunk: bytes) -> Events:
@@ -21,12 +21,13 @@ class FrameDecoder:
             for frame in self._frames:
                 self._unread_bytes -= frame.prelude.total_length
                 headers = frame.headers
-                if headers.get(":message-type") not in ("exception", "error"):
+                if headers.get(":message-type") in ("exception", "error"):
+                    kind = headers.get(":exception-type") or headers.get(":error-code")
+                    message = headers.get(":error-message") or error_message_in(frame.payload)
+                    events.append((f"{kind}: {message}".encode(), True))
+                else:
                     events.append((frame.payload, False))
-                    continue
-                kind = headers.get(":exception-type") or headers.get(":error-code")
-                events.append((f"{kind}: {headers.get(':error-message') or message_in(frame.payload)}".encode(), True))
-        except self._faults as error:
+        except self._parse_errors as error:
             events.append((f"it is not a sound AWS event stream ({type(error).__name__})".encode(), True))
         return events
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.servers.protocols.answer import Answer, count
+from tokenplan.servers.protocols.answer import Answer, valid_count
 from tokenplan.servers.protocols.framing import FRAMINGS
 
 
 class EventContent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """What one event says."""
+    """The text, counts and marks that one event holds."""
 
     text: str | None = None
     reasoning: str | None = None
@@ -35,17 +35,22 @@ class DescribedAnswer(Answer):
         marks_its_end: bool,
     ) -> None:
         super().__init__(keep_text, FRAMINGS[framing]())
-        self._reading_of, self._cumulative, self.marks_its_end = read, cumulative, marks_its_end
+        self._content_of = read
+        self._cumulative = cumulative
+        self.marks_its_end = marks_its_end
 
     def _event(self, data: bytes) -> bool:
-        event = self._reading_of(msgspec.json.decode(data))
+        event = self._content_of(msgspec.json.decode(data))
         if event.error:
             return self._fail(event.error)
-        self.input_tokens = count(event.input_tokens) or self.input_tokens
+        self.input_tokens = valid_count(event.input_tokens) or self.input_tokens
         if event.cached_tokens is not None:
-            self.cached_tokens = count(event.cached_tokens)
-        if more := count(event.new_tokens):
-            self.output_tokens = count((self.output_tokens or 0) + more)
-        self.output_tokens = count(event.output_tokens) or self.output_tokens
-        self._ended |= bool(event.end)
-        return (self._say_again if self._cumulative else self._say)(event.text, event.reasoning)
+            self.cached_tokens = valid_count(event.cached_tokens)
+        if new_tokens := valid_count(event.new_tokens):
+            self.output_tokens = valid_count((self.output_tokens or 0) + new_tokens)
+        self.output_tokens = valid_count(event.output_tokens) or self.output_tokens
+        if event.end:
+            self._ended = True
+        if self._cumulative:
+            return self._add_cumulative_output(event.text, event.reasoning)
+        return self._add_output(event.text, event.reasoning)

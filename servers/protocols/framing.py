@@ -6,12 +6,12 @@ from collections.abc import Callable
 from tokenplan.servers.protocols.answer import Decoder, Events
 from tokenplan.servers.protocols.sse import EventDecoder, check_size
 
-_MARK = re.compile(rb'\\.?|["{}]', re.DOTALL)
-_BETWEEN = b" \t\r\n,[]"
+_MARK = re.compile(rb'\\.?|["{}]', re.DOTALL)  # an escape, a quote or a brace
+_BETWEEN_OBJECTS = b" \t\r\n,[]"
 
 
 class LineDecoder:
-    """One event on each line."""
+    """Reads a stream with one event on each line."""
 
     def __init__(self) -> None:
         self._partial = b""
@@ -26,41 +26,49 @@ class LineDecoder:
 
 
 class ObjectDecoder:
-    """Objects back to back, or as the items of one array."""
+    """Reads JSON objects that come back to back, or as the items of one array, by matching their braces."""
 
     def __init__(self) -> None:
-        self._held = b""
-        self._scanned = self._depth = 0
+        self._held = b""  # bytes that are not yet part of a delivered event
+        self._scanned = 0  # how many of them `_end_of_first_object` has been through
+        self._depth = 0  # the braces that are open at that point
         self._in_string = False
 
     def feed(self, chunk: bytes) -> Events:
         self._held += chunk
         events: Events = []
-        while held := self._held if self._depth else self._held.lstrip(_BETWEEN):
+        while True:
+            held = self._held if self._depth else self._held.lstrip(_BETWEEN_OBJECTS)
+            if not held:
+                break
             if not held.startswith(b"{"):
                 return [*events, (b"it holds text that is not a JSON object", True)]
-            end = self._scan(held)
+            end = self._end_of_first_object(held)
             check_size(end or len(held))
             if end is None:
                 break
             events.append((held[:end], False))
-            self._held, self._scanned = held[end:], 0
+            self._held = held[end:]
+            self._scanned = 0
         self._held = held
         return events
 
-    def _scan(self, held: bytes) -> int | None:
-        """Where the first object ends."""
-        for found in _MARK.finditer(held, self._scanned):
-            mark = found[0]
+    def _end_of_first_object(self, held: bytes) -> int | None:
+        """Returns the offset past the first object, or None if it is incomplete. The next call resumes the scan."""
+        for match in _MARK.finditer(held, self._scanned):
+            mark = match[0]
             if mark == b"\\":  # what it escapes has not come yet
-                self._scanned = found.start()
+                self._scanned = match.start()
                 return None
             if mark == b'"':
                 self._in_string = not self._in_string
             elif not self._in_string:
-                self._depth += (mark == b"{") - (mark == b"}")
+                if mark == b"{":
+                    self._depth += 1
+                elif mark == b"}":
+                    self._depth -= 1
                 if not self._depth:
-                    return found.end()
+                    return match.end()
         self._scanned = len(held)
         return None
 

@@ -16,33 +16,48 @@ from tokenplan.servers.protocols.framing import FRAMINGS
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text
 
 _PLACEHOLDER = re.compile(r"\$(\$|\w+|\{\w*\})")
-_NAMES = ("prompt", "messages", "max_tokens", "model")
+_PLACEHOLDER_NAMES = ("prompt", "messages", "max_tokens", "model")
 
 
 def path_problem(path: object) -> str | None:
-    plain = isinstance(path, str) and re.fullmatch(r"/[\w./:@%~+=,-]*", path.replace("{model}", "m"), re.ASCII)
-    return None if plain else "write a route like /generate or /models/{model}/stream; a query goes in the URL"
+    """Returns advice if `path` is not a plain route, and otherwise None."""
+    if isinstance(path, str) and re.fullmatch(r"/[\w./:@%~+=,-]*", path.replace("{model}", "m"), re.ASCII):
+        return None
+    return "write a route like /generate or /models/{model}/stream; a query goes in the URL"
 
 
 def _placeholders(template: Any) -> Iterator[str]:
+    """Yields the name of each $placeholder, at any depth of a template."""
     if isinstance(template, str):
         yield from (name for name in _PLACEHOLDER.findall(template) if name != "$")
-    elif isinstance(template, dict | list):
-        for item in template.values() if isinstance(template, dict) else template:
+    elif isinstance(template, dict):
+        for item in template.values():
+            yield from _placeholders(item)
+    elif isinstance(template, list):
+        for item in template:
             yield from _placeholders(item)
 
 
 def _filled(template: Any, values: Fields) -> Any:
-    """A placeholder alone keeps its type, so a count stays a number."""
+    """Returns the template with its placeholders replaced. One that stands alone keeps its type, such as a number."""
     if isinstance(template, dict):
         return {key: _filled(item, values) for key, item in template.items()}
     if isinstance(template, list):
         return [_filled(item, values) for item in template]
     if not isinstance(template, str):
         return template
-    if template.startswith("$") and template[1:] in _NAMES:
+    if template.startswith("$") and template[1:] in _PLACEHOLDER_NAMES:
         return values[template[1:]]
-    return _PLACEHOLDER.sub(lambda found: str(values.get(found[1], "$")), template)
+    return _PLACEHOLDER.sub(lambda match: str(values.get(match[1], "$")), template)
+
+
+def _template_problems(template: Any, allowed_names: Sequence[str]) -> Iterator[str]:
+    if secrets_in_fields(template):
+        yield "has a field named like a secret, and is saved with the run; move it to extra_body"
+    allowed = ", ".join(f"${name}" for name in allowed_names) or "none"
+    for name in _placeholders(template):
+        if name not in allowed_names:
+            yield f"${name} is not a placeholder here; it takes {allowed}, and $$ is a dollar sign"
 
 
 def _expression_problem(expression: str) -> str | None:
@@ -60,6 +75,8 @@ def _expression_problem(expression: str) -> str | None:
 
 
 class StreamMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A user's description of a protocol: templates for the request, and where an event holds each value."""
+
     path: str
     request: dict[str, Any]
     force_length: dict[str, Any] = {}
@@ -78,21 +95,23 @@ class StreamMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 
     @property
     def expressions(self) -> dict[str, str]:
-        return {key: given for key in EventContent.__struct_fields__ if (given := getattr(self, key)) is not None}
+        """The JMESPath expressions that were given, by the field of `EventContent` that each one fills."""
+        expressions = {key: getattr(self, key) for key in EventContent.__struct_fields__}
+        return {key: expression for key, expression in expressions.items() if expression is not None}
 
     def problems(self) -> Iterator[tuple[str, str]]:
-        """Each as its key and what is wrong with it."""
+        """Yields each mistake, as its key and what is wrong with it."""
         if problem := path_problem(self.path):
             yield "path", problem
         if self.framing not in FRAMINGS:
             yield "framing", f"choose from {', '.join(FRAMINGS)}"
-        for key in ("request", "force_length", "greedy"):
-            if secrets_in_fields(getattr(self, key)):
-                yield key, "has a field named like a secret, and is saved with the run; move it to extra_body"
-            for name in _placeholders(getattr(self, key)):
-                if key == "greedy" or name not in _NAMES:
-                    known = "none" if key == "greedy" else ", ".join(f"${each}" for each in _NAMES)
-                    yield key, f"${name} is not a placeholder here; it takes {known}, and $$ is a dollar sign"
+        for key, allowed_names in (
+            ("request", _PLACEHOLDER_NAMES),
+            ("force_length", _PLACEHOLDER_NAMES),
+            ("greedy", ()),
+        ):
+            for problem in _template_problems(getattr(self, key), allowed_names):
+                yield key, problem
         used = set(_placeholders(self.request))
         if not used & {"prompt", "messages"}:
             yield "request", "needs $prompt or $messages somewhere"
@@ -102,18 +121,29 @@ class StreamMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 
 
 class Mapped(Wire):
+    """The protocol that a `StreamMapping` describes."""
+
     lists_models = False
 
     def __init__(self, mapping: StreamMapping) -> None:
-        self._mapping, self.path, self.greedy = mapping, mapping.path, mapping.greedy
+        self._mapping = mapping
+        self.path = mapping.path
+        self.greedy = mapping.greedy
         self.forcing = ("force_length",) if mapping.force_length else ()
         self.needs_model = "{model}" in mapping.path or "model" in _placeholders(mapping.request)
         self._searches = {key: jmespath.compile(given).search for key, given in mapping.expressions.items()}
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        values = {"prompt": as_text(messages), "messages": as_chat(messages), "max_tokens": output_tokens}
-        template = laid_over(self._mapping.request, self._mapping.force_length if "force_length" in wanted else {})
-        return dict(_filled(template, values | {"model": model}))
+        values = {
+            "prompt": as_text(messages),
+            "messages": as_chat(messages),
+            "max_tokens": output_tokens,
+            "model": model,
+        }
+        template = self._mapping.request
+        if "force_length" in wanted:
+            template = laid_over(template, self._mapping.force_length)
+        return dict(_filled(template, values))
 
     def _read(self, event: Any) -> EventContent:
         try:
@@ -122,7 +152,10 @@ class Mapped(Wire):
             raise ValueError(error) from None
 
     def answer(self, keep_text: bool = False) -> DescribedAnswer:
-        given = self._mapping
         return DescribedAnswer(
-            keep_text, self._read, framing=given.framing, cumulative=given.cumulative, marks_its_end=bool(given.end)
+            keep_text,
+            self._read,
+            framing=self._mapping.framing,
+            cumulative=self._mapping.cumulative,
+            marks_its_end=bool(self._mapping.end),
         )

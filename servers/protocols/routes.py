@@ -1,7 +1,7 @@
 """The protocols that come with tokenplan, and what a URL says of them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote, unquote
 
 from tokenplan.scenarios.errors import InputError
@@ -52,7 +52,7 @@ _DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)$")
 
 
 @dataclass(frozen=True)
-class Parted:
+class SplitPath:
     """A URL's path, cut where a route begins."""
 
     base: str
@@ -61,24 +61,44 @@ class Parted:
     model: str = ""  # if the path names one
 
 
-def part(path: str, wires: dict[str, Wire]) -> Parted:
-    found = Parted(path)
+def _split_at_route(path: str, wires: dict[str, Wire]) -> SplitPath:
     for name, wire in wires.items():
         pattern = re.escape(wire.path.rstrip("/")).replace(r"\{model\}", r"([^/]+)(?:/versions/\d+)?")
-        if pattern and (route := re.search(f"{pattern}$", path)):
-            found = Parted(path[: route.start()], route[0], name, unquote(route[1]) if route.groups() else "")
-            break
-    deployment = _DEPLOYMENT.search(found.base)
-    return Parted(found.base, found.route, found.protocol, unquote(deployment[1])) if deployment else found
+        if not pattern:
+            continue
+        if route := re.search(f"{pattern}$", path):
+            model = unquote(route[1]) if route.groups() else ""
+            return SplitPath(base=path[: route.start()], route=route[0], protocol=name, model=model)
+    return SplitPath(base=path)
 
 
-def plain_protocol(host: str, parted: Parted) -> str | None:
-    """The one that the URL makes plain."""
-    name = parted.protocol or next((name for pattern, name in _HOSTS.items() if re.fullmatch(pattern, host)), None)
-    is_azure = _DEPLOYMENT.search(parted.base) or (
-        re.fullmatch(_AZURE_HOST, host) and parted.base in ("", "/openai/v1")
-    )
-    return (name or DEFAULT).replace("openai-", "azure-") if is_azure else name
+def split_path(path: str, wires: dict[str, Wire]) -> SplitPath:
+    """Cuts a path at the first of the wires' routes that it ends with. An Azure deployment counts as its model."""
+    split = _split_at_route(path, wires)
+    if deployment := _DEPLOYMENT.search(split.base):
+        return replace(split, model=unquote(deployment[1]))
+    return split
+
+
+def _protocol_of_host(host: str) -> str | None:
+    for pattern, name in _HOSTS.items():
+        if re.fullmatch(pattern, host):
+            return name
+    return None
+
+
+def _is_azure(host: str, base: str) -> bool:
+    if _DEPLOYMENT.search(base):
+        return True
+    return re.fullmatch(_AZURE_HOST, host) is not None and base in ("", "/openai/v1")
+
+
+def implied_protocol(host: str, path: SplitPath) -> str | None:
+    """Returns the protocol that a URL's route or host gives away, if any."""
+    name = path.protocol or _protocol_of_host(host)
+    if _is_azure(host, path.base):
+        return (name or DEFAULT).replace("openai-", "azure-")
+    return name
 
 
 def with_model(template: str, model: str) -> str:
@@ -86,7 +106,7 @@ def with_model(template: str, model: str) -> str:
 
 
 def base_for(wire: Wire, given: str, model: str) -> str:
-    """The path that the wire's route hangs from. A bare /v1 is only people's habit, and gives way."""
+    """Returns the path that the wire's route hangs from. A bare /v1 is only people's habit, and gives way."""
     if wire.base is None or given not in ("", "/v1"):
         return given
     if "{model}" in wire.base and not model:

@@ -6,6 +6,8 @@ an `error:` field is kept (older llama.cpp), and an event cut off by the end of 
 
 MAX_EVENT_BYTES = 4 * 2**20
 _CR = ord("\r")
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_DATA_FIELDS = (b"data", _BYTE_ORDER_MARK + b"data", b"error")
 
 
 class OversizedEventError(ValueError):
@@ -19,23 +21,24 @@ def check_size(size: int) -> None:
 
 class EventDecoder:
     def __init__(self) -> None:
-        self._partial = b""
-        self._data: list[bytes] = []
+        self._partial = b""  # a line whose end has not come yet
+        self._data: list[bytes] = []  # the data lines of the event being read
         self._size = 0
         self._is_error = False
-        self._after_cr = False
+        self._after_cr = False  # so a "\n" at the start of the next read ends no further line
         self._idle = True  # between events
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bool]]:
-        """The events that `chunk` completes, each as (data, whether the server marked it an error)."""
+        """Returns the events that `chunk` completes, each as (data, whether the server marked it an error)."""
         if self._idle and chunk.startswith(b"data: ") and len(chunk) <= MAX_EVENT_BYTES:
             data, _, rest = chunk[6:].partition(b"\n")
             if rest == b"\n" and _CR not in data:  # nearly every read: one whole, plain event
                 return [(data, False)]
         if not chunk:
             return []
-        after_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
-        if after_cr:
+        was_after_cr = self._after_cr
+        self._after_cr = chunk.endswith(b"\r")
+        if was_after_cr:
             chunk = chunk.removeprefix(b"\n")
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -43,11 +46,13 @@ class EventDecoder:
         events = []
         for line in lines:
             if line:
-                self._field(line)
+                self._read_field(line)
                 continue
             if self._data:
                 events.append((b"\n".join(self._data), self._is_error))
-            self._data, self._size, self._is_error = [], 0, False
+            self._data = []
+            self._size = 0
+            self._is_error = False
         check_size(self._size + len(self._partial))
         self._idle = not (self._partial or self._data or self._is_error or self._after_cr)
         return events
@@ -55,9 +60,9 @@ class EventDecoder:
     def finish(self) -> list[tuple[bytes, bool]]:
         return self.feed(b"\n\n\n")
 
-    def _field(self, line: bytes) -> None:
+    def _read_field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")
-        if name in (b"data", b"\xef\xbb\xbfdata", b"error"):
+        if name in _DATA_FIELDS:
             check_size(self._size + len(line))
             self._size += len(line)
             self._data.append(value.removeprefix(b" "))

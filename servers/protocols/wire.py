@@ -9,9 +9,11 @@ import msgspec
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.merging import laid_over
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, message_in
+from tokenplan.servers.protocols.answer import Answer, error_message_in
 
-Fields = dict[str, Any]
+Fields = dict[str, Any]  # of a request's JSON body
+
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class Dialect(msgspec.Struct, frozen=True):
@@ -21,12 +23,12 @@ class Dialect(msgspec.Struct, frozen=True):
     least_output: int = 1  # the lowest cap that it takes
 
 
-def only(wanted: Collection[str], **fields: Any) -> Fields:
+def only_wanted(wanted: Collection[str], **fields: Any) -> Fields:
     return {name: value for name, value in fields.items() if name in wanted}
 
 
 def as_text(messages: Sequence[Message]) -> str:
-    """For a route that applies no chat template."""
+    """Returns a conversation as one prompt, for a route that applies no chat template."""
     return "\n".join(text for _, text in messages)
 
 
@@ -34,19 +36,29 @@ def as_chat(messages: Sequence[Message]) -> list[Fields]:
     return [{"role": role, "content": text} for role, text in messages]
 
 
-def system_apart(messages: Sequence[Message]) -> tuple[list[str], list[Message]]:
-    """For an API whose turns are only the user's and the assistant's."""
-    system = [text for role, text in messages if role in ("system", "developer")]
-    return system, [(role, text) for role, text in messages if role not in ("system", "developer")]
+def split_off_system(messages: Sequence[Message]) -> tuple[list[str], list[Message]]:
+    """Returns the system texts and the other messages, for an API whose turns are only the user's and assistant's."""
+    system = [text for role, text in messages if role in _SYSTEM_ROLES]
+    turns = [(role, text) for role, text in messages if role not in _SYSTEM_ROLES]
+    return system, turns
 
 
-def _unremoved(ours: Mapping[str, Any], extra: Mapping[str, Any]) -> Fields:
-    kept = {name: value for name, value in ours.items() if extra.get(name, True) is not None}
-    blocks = (name for name in kept if isinstance(kept[name], dict) and isinstance(extra.get(name), dict))
-    return kept | {name: _unremoved(kept[name], extra[name]) for name in blocks}
+def _without_removed(ours: Mapping[str, Any], extra: Mapping[str, Any]) -> Fields:
+    """Returns our fields, less those that the user's `extra` removes with None, at any depth."""
+    kept: Fields = {}
+    for name, value in ours.items():
+        if name in extra and extra[name] is None:
+            continue
+        if isinstance(value, dict) and isinstance(extra.get(name), dict):
+            kept[name] = _without_removed(value, extra[name])
+        else:
+            kept[name] = value
+    return kept
 
 
 class Wire(ABC):
+    """One protocol: where its requests go, how to write one, and how to read the reply."""
+
     path: str  # the route, which may hold {model}
     base: str | None = None  # where the route hangs unless the URL says; None is the server's root
     key_env: str | None = None  # the only key that is sent unasked
@@ -59,7 +71,7 @@ class Wire(ABC):
 
     @abstractmethod
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        """A request, with those optional fields that are `wanted`."""
+        """Returns the body of a request, with those optional fields that are `wanted`."""
 
     @abstractmethod
     def answer(self, keep_text: bool = False) -> Answer: ...
@@ -68,18 +80,26 @@ class Wire(ABC):
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def first_dialect(self, force_length: bool) -> Dialect:
-        """Everything that we would like to send."""
-        return Dialect((*(self.forcing if force_length else ()), *self.optional))
+        """Returns the dialect to try first, which has every field that we would like to send."""
+        forcing = self.forcing if force_length else ()
+        return Dialect((*forcing, *self.optional))
 
     def unforced(self, dialect: Dialect) -> Dialect:
+        """Returns the dialect without the fields that force the answer's length."""
         return Dialect(tuple(name for name in dialect.fields if name not in self.forcing), dialect.least_output)
 
     def plainer_dialect(self, refused: Dialect, complaint: str) -> Dialect | None:
-        """What to try after a server refused a request, or None when nothing is left to drop."""
-        optional = [name for name in refused.fields if not name.startswith("max_")]
-        dropped = [name for name in optional if name in complaint] or optional[:1]
+        """Returns what to try after a server refused a request, or None when nothing is left to drop.
+
+        It drops the fields that the complaint names, or else the least needed one. The cap on the output always stays.
+        """
+        droppable = [name for name in refused.fields if not name.startswith("max_")]
+        if not droppable:
+            return None
+        named = [name for name in droppable if name in complaint]
+        dropped = named or droppable[:1]
         kept = tuple(name for name in refused.fields if name not in dropped)
-        return Dialect(kept, refused.least_output) if dropped else None
+        return Dialect(kept, refused.least_output)
 
     def request(
         self,
@@ -90,18 +110,18 @@ class Wire(ABC):
         extra: Mapping[str, Any] | None = None,
         greedy: bool = False,
     ) -> bytes:
-        """`extra` are the user's own fields, where None removes one of ours."""
+        """Returns a request as JSON. `extra` are the user's own fields, where None removes one of ours."""
         messages = [("user", prompt)] if isinstance(prompt, str) else prompt
-        wanted = (self.unforced(dialect) if greedy else dialect).fields
+        wanted = self.unforced(dialect).fields if greedy else dialect.fields
         fields = self.fields(model, messages, max(output_tokens, dialect.least_output), wanted)
         if extra:
             fields = laid_over(fields, extra)
         if greedy:
             if self.greedy is None:
                 raise InputError('this protocol has no "greedy" fields, which say how to ask for temperature 0')
-            fields = laid_over(fields, _unremoved(self.greedy, extra or {}))
+            fields = laid_over(fields, _without_removed(self.greedy, extra or {}))
         return msgspec.json.encode(fields)
 
     def complaint(self, body: bytes) -> str:
-        """The message in an error reply."""
-        return message_in(body)
+        """Returns the message in an error reply."""
+        return error_message_in(body)

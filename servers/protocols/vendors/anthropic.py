@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count, message_in
-from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, only, system_apart
+from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, only_wanted, split_off_system
 
 _VERSION = "2023-06-01"  # the next one refuses a temperature
 
@@ -43,36 +43,38 @@ _decode = msgspec.json.Decoder(_AnthropicEvent).decode
 
 class AnthropicAnswer(Answer):
     unreadable = "an event is not of Anthropic's Messages"
-    _fresh: int | None = None
-    _written: int | None = None
+    _uncached_tokens: int | None = None  # of the prompt, neither read from the cache nor written to it
+    _cache_write_tokens: int | None = None
 
     def _event(self, data: bytes) -> bool:
         event = _decode(data)
-        if event.type == "content_block_delta" and (delta := event.delta):
-            return self._say(delta.text or bool(delta.partial_json), delta.thinking)
+        delta = event.delta
+        if delta and event.type == "content_block_delta":
+            return self._add_output(delta.text or bool(delta.partial_json), delta.thinking)
         if event.error or event.type == "error":
-            return self._fail(message_in(data))
+            return self._fail(error_message_in(data))
         if isinstance(event.message, _AnthropicMessage) and event.message.usage:
             self._count_input(event.message.usage)  # its output count is only a first token or so
         if event.usage:
             self._count_input(event.usage)
-            self.output_tokens = count(event.usage.output_tokens) or self.output_tokens
-        if event.delta and event.delta.stop_reason == "refusal":
+            self.output_tokens = valid_count(event.usage.output_tokens) or self.output_tokens
+        if delta and delta.stop_reason == "refusal":
             self._refuse("refusal")
-        self._ended |= event.type == "message_stop"
+        if event.type == "message_stop":
+            self._ended = True
         return False
 
     def _count_input(self, usage: _AnthropicUsage) -> None:
         """The prompt is counted in three parts, and a later event may restate any of them."""
         if usage.input_tokens is not None:
-            self._fresh = count(usage.input_tokens)
+            self._uncached_tokens = valid_count(usage.input_tokens)
         if usage.cache_creation_input_tokens is not None:
-            self._written = count(usage.cache_creation_input_tokens)
+            self._cache_write_tokens = valid_count(usage.cache_creation_input_tokens)
         if usage.cache_read_input_tokens is not None:
-            self.cached_tokens = count(usage.cache_read_input_tokens)
-        if self._fresh is not None:
-            total = self._fresh + (self._written or 0) + (self.cached_tokens or 0)
-            self.input_tokens = count(total) or self.input_tokens
+            self.cached_tokens = valid_count(usage.cache_read_input_tokens)
+        if self._uncached_tokens is not None:
+            total = self._uncached_tokens + (self._cache_write_tokens or 0) + (self.cached_tokens or 0)
+            self.input_tokens = valid_count(total) or self.input_tokens
 
 
 class Anthropic(Wire):
@@ -85,9 +87,12 @@ class Anthropic(Wire):
         return {"Anthropic-Version": _VERSION} | super().headers(key)
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        system, turns = system_apart(messages)
+        system, turns = split_off_system(messages)
         fields = {"model": model, "stream": True, "max_tokens": output_tokens, "messages": as_chat(turns)}
-        return fields | only(wanted, min_tokens=output_tokens) | ({"system": "\n".join(system)} if system else {})
+        fields |= only_wanted(wanted, min_tokens=output_tokens)
+        if system:
+            fields["system"] = "\n".join(system)
+        return fields
 
     def answer(self, keep_text: bool = False) -> AnthropicAnswer:
         return AnthropicAnswer(keep_text)

@@ -6,22 +6,22 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count
+from tokenplan.servers.protocols.answer import Answer, valid_count
 from tokenplan.servers.protocols.aws_frames import FrameDecoder
-from tokenplan.servers.protocols.wire import Fields, Wire, system_apart
+from tokenplan.servers.protocols.wire import Fields, Wire, split_off_system
 
 _REFUSALS = ("guardrail_intervened", "content_filtered", "malformed_model_output", "malformed_tool_use")
 
 
-class _Piece(msgspec.Struct, gc=False):
+class _BedrockContent(msgspec.Struct, gc=False):
     text: str | None = None
     input: str | None = None
 
 
 class _BedrockDelta(msgspec.Struct, gc=False, rename="camel"):
     text: str | None = None
-    reasoning_content: _Piece | None = None
-    tool_use: _Piece | None = None
+    reasoning_content: _BedrockContent | None = None
+    tool_use: _BedrockContent | None = None
 
 
 class _BedrockUsage(msgspec.Struct, gc=False, rename="camel"):
@@ -48,14 +48,15 @@ class BedrockAnswer(Answer):
     def _event(self, data: bytes) -> bool:
         event = _decode(data)
         if delta := event.delta:
-            output = delta.text or bool(delta.tool_use and delta.tool_use.input)
-            return self._say(output, delta.reasoning_content and delta.reasoning_content.text)
+            has_tool_input = delta.tool_use is not None and bool(delta.tool_use.input)
+            reasoning = delta.reasoning_content.text if delta.reasoning_content else None
+            return self._add_output(delta.text or has_tool_input, reasoning)
         if usage := event.usage:
-            self.output_tokens = count(usage.output_tokens) or None
-            self.cached_tokens = count(usage.cache_read_input_tokens)
+            self.output_tokens = valid_count(usage.output_tokens) or None
+            self.cached_tokens = valid_count(usage.cache_read_input_tokens)
             if usage.input_tokens is not None:
-                written = count(usage.cache_write_input_tokens)
-                self.input_tokens = count(usage.input_tokens + (self.cached_tokens or 0) + (written or 0))
+                written = valid_count(usage.cache_write_input_tokens)
+                self.input_tokens = valid_count(usage.input_tokens + (self.cached_tokens or 0) + (written or 0))
         if event.stop_reason:
             self._ended = True
             if event.stop_reason in _REFUSALS:
@@ -71,12 +72,14 @@ class Bedrock(Wire):
     greedy: Mapping[str, Any] = {"inferenceConfig": {"temperature": 0}}
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        system, turns = system_apart(messages)
-        return {
+        system, turns = split_off_system(messages)
+        fields: Fields = {
             "messages": [{"role": role, "content": [{"text": text}]} for role, text in turns],
             "inferenceConfig": {"maxTokens": output_tokens},
-            **({"system": [{"text": text} for text in system]} if system else {}),
         }
+        if system:
+            fields["system"] = [{"text": text} for text in system]
+        return fields
 
     def answer(self, keep_text: bool = False) -> BedrockAnswer:
         return BedrockAnswer(keep_text, FrameDecoder())

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count
-from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only
+from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only_wanted
 
 
 class _Timings(msgspec.Struct, gc=False):
@@ -34,15 +34,16 @@ class LlamaCppAnswer(Answer):
         event = _decode(data)
         if event.error:
             return self._fail(event.error)
-        self.input_tokens = count(event.tokens_evaluated) or self.input_tokens
-        self.output_tokens = count(event.tokens_predicted) or self.output_tokens
+        self.input_tokens = valid_count(event.tokens_evaluated) or self.input_tokens
+        self.output_tokens = valid_count(event.tokens_predicted) or self.output_tokens
         if event.timings:
             # Not tokens_cached, which is what the slot holds afterwards, the answer included.
-            self.cached_tokens = count(event.timings.cache_n)
+            self.cached_tokens = valid_count(event.timings.cache_n)
         if event.truncated:
             self.error = "the server cut the request to fit its context"
-        self._ended |= event.stop
-        return self._say(event.content)
+        if event.stop:
+            self._ended = True
+        return self._add_output(event.content)
 
 
 class LlamaCpp(Wire):
@@ -53,7 +54,7 @@ class LlamaCpp(Wire):
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
         # Only a server that routes between models reads the name.
         fields = {"model": model, "prompt": as_text(messages), "n_predict": output_tokens, "stream": True}
-        return fields | only(wanted, ignore_eos=True)
+        return fields | only_wanted(wanted, ignore_eos=True)
 
     def answer(self, keep_text: bool = False) -> LlamaCppAnswer:
         return LlamaCppAnswer(keep_text)

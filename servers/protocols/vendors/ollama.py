@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count
+from tokenplan.servers.protocols.answer import Answer, valid_count
 from tokenplan.servers.protocols.framing import LineDecoder
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text
 
@@ -17,7 +17,7 @@ class _OllamaMessage(msgspec.Struct, gc=False):
     tool_calls: Any = None
 
 
-class _Line(msgspec.Struct, gc=False):
+class _OllamaLine(msgspec.Struct, gc=False):
     message: _OllamaMessage | None = None
     response: str | None = None
     thinking: str | None = None
@@ -27,7 +27,7 @@ class _Line(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Line).decode
+_decode = msgspec.json.Decoder(_OllamaLine).decode
 
 
 class OllamaAnswer(Answer):
@@ -39,17 +39,19 @@ class OllamaAnswer(Answer):
             return self._fail(line.error)
         if line.done:
             self._ended = True
-            self.input_tokens, self.output_tokens = count(line.prompt_eval_count), count(line.eval_count) or None
+            self.input_tokens = valid_count(line.prompt_eval_count)
+            self.output_tokens = valid_count(line.eval_count) or None
         if message := line.message:
-            return self._say(message.content or message.tool_calls, message.thinking)
-        return self._say(line.response, line.thinking)
+            return self._add_output(message.content or message.tool_calls, message.thinking)
+        return self._add_output(line.response, line.thinking)
 
 
 class Ollama(Wire):
     greedy: Mapping[str, Any] = {"options": {"temperature": 0}}
 
     def __init__(self, chat: bool) -> None:
-        self.chat, self.path = chat, "/api/chat" if chat else "/api/generate"
+        self.chat = chat
+        self.path = "/api/chat" if chat else "/api/generate"
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
         prompt: Fields = {"messages": as_chat(messages)} if self.chat else {"prompt": as_text(messages), "raw": True}

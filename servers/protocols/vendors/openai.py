@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count, message_in
-from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, as_text, only
+from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, as_text, only_wanted
 
 
 class _OpenAiDelta(msgspec.Struct, gc=False):
@@ -52,13 +52,13 @@ class OpenAIAnswer(Answer):
     def _event(self, data: bytes) -> bool:
         chunk = _decode_chunk(data)
         if chunk.error or chunk.object == "error":
-            return self._fail(message_in(data))
+            return self._fail(error_message_in(data))
         if chunk.usage:
             # Ollama sends zeros until the last chunk.
-            self.input_tokens = count(chunk.usage.prompt_tokens) or self.input_tokens
-            self.output_tokens = count(chunk.usage.completion_tokens) or self.output_tokens
+            self.input_tokens = valid_count(chunk.usage.prompt_tokens) or self.input_tokens
+            self.output_tokens = valid_count(chunk.usage.completion_tokens) or self.output_tokens
             if chunk.usage.prompt_tokens_details:
-                self.cached_tokens = count(chunk.usage.prompt_tokens_details.cached_tokens)
+                self.cached_tokens = valid_count(chunk.usage.prompt_tokens_details.cached_tokens)
         if not chunk.choices:
             return False
         choice = chunk.choices[0]
@@ -71,7 +71,7 @@ class OpenAIAnswer(Answer):
         if output and not self._keep_text:  # nearly every event, so it is spared a call
             self._answering = True
             return True
-        return self._say(output, delta.reasoning or delta.reasoning_content)
+        return self._add_output(output, delta.reasoning or delta.reasoning_content)
 
 
 class OpenAI(Wire):
@@ -80,17 +80,26 @@ class OpenAI(Wire):
     optional = ("stream_options", "max_tokens")
 
     def __init__(self, chat: bool, base: str = "/v1", forcing: tuple[str, ...] = ("min_tokens", "ignore_eos")) -> None:
-        self.chat, self.base, self.forcing = chat, base, forcing
+        self.chat = chat
+        self.base = base
+        self.forcing = forcing
         self.path = "/chat/completions" if chat else "/completions"
 
     def plainer_dialect(self, refused: Dialect, complaint: str) -> Dialect | None:
         if "max_tokens" in refused.fields and "max_completion_tokens" in complaint:
-            return Dialect(tuple("max_completion_tokens" if name == "max_tokens" else name for name in refused.fields))
+            renamed = ["max_completion_tokens" if name == "max_tokens" else name for name in refused.fields]
+            return Dialect(tuple(renamed))
         return super().plainer_dialect(refused, complaint)
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        lengths = dict.fromkeys(("max_tokens", "max_completion_tokens", "min_tokens"), output_tokens)
-        optional = only(wanted, **lengths, ignore_eos=True, stream_options={"include_usage": True})
+        optional = only_wanted(
+            wanted,
+            max_tokens=output_tokens,
+            max_completion_tokens=output_tokens,
+            min_tokens=output_tokens,
+            ignore_eos=True,
+            stream_options={"include_usage": True},
+        )
         prompt: Fields = {"messages": as_chat(messages)} if self.chat else {"prompt": as_text(messages)}
         return {"model": model, "stream": True, **optional, **prompt}
 

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count, message_in
-from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, only
+from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, only_wanted
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
@@ -52,13 +52,13 @@ class ResponsesAnswer(Answer):
     def _event(self, data: bytes) -> bool:
         event = _decode(data)
         if event.type in _TEXT:
-            return self._say(event.delta)
+            return self._add_output(event.delta)
         if event.type in _REASONING:
-            return self._say(None, event.delta)
+            return self._add_output(None, event.delta)
         if event.type in _TOOL_CALL:
-            return self._say(bool(event.delta))
+            return self._add_output(bool(event.delta))
         if event.error or event.type == "error":
-            return self._fail(message_in(data))
+            return self._fail(error_message_in(data))
         if event.type in _ENDS:
             self._end(event.response or _Response(), failed=event.type == "response.failed")
         return False
@@ -66,12 +66,15 @@ class ResponsesAnswer(Answer):
     def _end(self, response: _Response, *, failed: bool) -> None:
         self._ended = True
         if usage := response.usage:
-            self.input_tokens, self.output_tokens = count(usage.input_tokens), count(usage.output_tokens) or None
-            self.cached_tokens = count((usage.input_tokens_details or _InputDetails()).cached_tokens)
+            self.input_tokens = valid_count(usage.input_tokens)
+            self.output_tokens = valid_count(usage.output_tokens) or None
+            details = usage.input_tokens_details
+            self.cached_tokens = valid_count(details.cached_tokens) if details else None
+        incomplete = response.incomplete_details
         if failed or response.error:
             self._fail(response.error or "the response failed")
-        elif (reason := (response.incomplete_details or _Incomplete()).reason) not in (None, "max_output_tokens"):
-            self._refuse(reason)
+        elif incomplete and incomplete.reason not in (None, "max_output_tokens"):
+            self._refuse(incomplete.reason)
 
 
 class Responses(Wire):
@@ -88,13 +91,8 @@ class Responses(Wire):
         return super().plainer_dialect(refused, complaint)
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        optional = only(wanted, ignore_eos=True, store=False)
-        return {
-            "model": model,
-            "stream": True,
-            "input": as_chat(messages),
-            "max_output_tokens": output_tokens,
-        } | optional
+        fields = {"model": model, "stream": True, "input": as_chat(messages), "max_output_tokens": output_tokens}
+        return fields | only_wanted(wanted, ignore_eos=True, store=False)
 
     def answer(self, keep_text: bool = False) -> ResponsesAnswer:
         return ResponsesAnswer(keep_text)

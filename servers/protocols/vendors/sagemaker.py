@@ -11,15 +11,19 @@ PATH = "/endpoints/{model}/invocations-response-stream"
 
 
 class _PartDecoder:
-    """A frame may end anywhere in the container's stream."""
+    """Unwraps AWS's frames and decodes the container's stream within. A frame may end anywhere in that stream."""
 
     def __init__(self, inner: Decoder) -> None:
-        self._frames, self._inner = FrameDecoder(), inner
+        self._frames = FrameDecoder()
+        self._inner = inner
 
     def feed(self, chunk: bytes) -> Events:
         events: Events = []
         for part, is_error in self._frames.feed(chunk):
-            events += [(part, True)] if is_error else self._inner.feed(part)
+            if is_error:
+                events.append((part, True))
+            else:
+                events += self._inner.feed(part)
         return events
 
     def finish(self) -> Events:
@@ -31,17 +35,23 @@ class SageMaker(Wire):
     lists_models = False
 
     def __init__(self, container: Wire, path: str = PATH, *, sends_model: bool = False) -> None:
-        self.path, self._container, self._sends_model = path, container, sends_model
-        self.forcing, self.optional, self.greedy = container.forcing, container.optional, container.greedy
+        self._container = container
+        self._sends_model = sends_model
+        self.path = path
+        self.forcing = container.forcing
+        self.optional = container.optional
+        self.greedy = container.greedy
         self.needs_model = "{model}" in path or container.needs_model
 
     def plainer_dialect(self, refused: Dialect, complaint: str) -> Dialect | None:
         return self._container.plainer_dialect(refused, complaint)
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        # Our name is the endpoint's, which the container does not know.
         fields = self._container.fields(model, messages, output_tokens, wanted)
-        return {name: value for name, value in fields.items() if name != "model" or self._sends_model}
+        if self._sends_model:
+            return fields
+        # Our name is the endpoint's, which the container does not know.
+        return {name: value for name, value in fields.items() if name != "model"}
 
     def answer(self, keep_text: bool = False) -> Answer:
         answer = self._container.answer(keep_text)

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count
-from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only
+from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only_wanted
 
 
 class _Finish(msgspec.Struct, gc=False):
@@ -34,29 +34,35 @@ _decode = msgspec.json.Decoder(_SglangEvent).decode
 
 class SGLangAnswer(Answer):
     unreadable = "an event is not of SGLang"
-    _repeats: bool | None = None  # the second text tells
+    _cumulative: bool | None = None  # whether events hold all the text so far; unknown until the second text
 
     def _event(self, data: bytes) -> bool:
         event = _decode(data)
         if event.error:
             return self._fail(event.error)
         if meta := event.meta_info:
-            self.input_tokens = count(meta.prompt_tokens) or self.input_tokens
-            self.output_tokens = count(meta.completion_tokens) or self.output_tokens
-            self.cached_tokens = count(meta.cached_tokens)
+            self.input_tokens = valid_count(meta.prompt_tokens) or self.input_tokens
+            self.output_tokens = valid_count(meta.completion_tokens) or self.output_tokens
+            self.cached_tokens = valid_count(meta.cached_tokens)
             if finish := meta.finish_reason:
                 self._ended = True
                 if finish.type == "abort":
                     self._refuse(f"abort: {finish.message}" if finish.message else "abort")
-        if self._repeats is None and event.text and self._so_far[0]:
-            self._repeats = self._is_repeating(event.text, bytes(event.output_ids))
-        return self._say(event.text) if self._repeats is False else self._say_again(event.text)
+        if self._cumulative is None and event.text and self._output_so_far:
+            self._cumulative = self._is_cumulative(event.text, bytes(event.output_ids))
+        if self._cumulative is False:
+            return self._add_output(event.text)
+        return self._add_cumulative_output(event.text)
 
-    def _is_repeating(self, text: str, ids: bytes) -> bool:
+    def _is_cumulative(self, text: str, ids: bytes) -> bool:
+        """Returns whether the second event that has text also repeats the first."""
         # The text alone cannot tell a model that repeats its first word. Without all the ids, it has to.
-        if ids.startswith(b"[") and ids.count(b",") + 1 == self.output_tokens:
+        has_every_id = ids.startswith(b"[") and ids.count(b",") + 1 == self.output_tokens
+        if has_every_id:
             return True
-        return text.startswith(self._so_far[0]) and (not ids or text != self._so_far[0])
+        if ids and text == self._output_so_far:
+            return False
+        return text.startswith(self._output_so_far)
 
 
 class SGLang(Wire):
@@ -66,7 +72,7 @@ class SGLang(Wire):
     greedy: Mapping[str, Any] = {"sampling_params": {"temperature": 0}}
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        sampling = {"max_new_tokens": output_tokens, **only(wanted, ignore_eos=True)}
+        sampling = {"max_new_tokens": output_tokens, **only_wanted(wanted, ignore_eos=True)}
         return {"text": as_text(messages), "stream": True, "sampling_params": sampling}
 
     def answer(self, keep_text: bool = False) -> SGLangAnswer:

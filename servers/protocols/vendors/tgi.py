@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count
+from tokenplan.servers.protocols.answer import Answer, valid_count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text
 
 
@@ -38,10 +38,13 @@ class TGIAnswer(Answer):
         if event.error:
             return self._fail(event.error)
         if event.details:
-            self.input_tokens = count(event.details.input_length)
-            self.output_tokens = count(event.details.generated_tokens) or None
-        self._ended |= event.generated_text is not None
-        return event.token is not None and not event.token.special and self._say(event.token.text)
+            self.input_tokens = valid_count(event.details.input_length)
+            self.output_tokens = valid_count(event.details.generated_tokens) or None
+        if event.generated_text is not None:
+            self._ended = True
+        if event.token is None or event.token.special:
+            return False
+        return self._add_output(event.token.text)
 
 
 class TGI(Wire):
@@ -49,7 +52,7 @@ class TGI(Wire):
     needs_model = False
     # It refuses a temperature of 0, and samples as soon as any of these is given.
     greedy: Mapping[str, Any] = {
-        "parameters": {"do_sample": False} | dict.fromkeys(("temperature", "top_k", "top_p", "typical_p"))
+        "parameters": {"do_sample": False, "temperature": None, "top_k": None, "top_p": None, "typical_p": None}
     }
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, count
-from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only
+from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only_wanted
 
 _PATH = "/v2/models/{model}/generate_stream"
 
@@ -26,22 +26,24 @@ class TritonAnswer(Answer):
     unreadable = "an event is not of Triton"
     marks_its_end = False
 
-    def __init__(self, keep_text: bool, *, repeats: bool) -> None:
+    def __init__(self, keep_text: bool, *, cumulative: bool) -> None:
         super().__init__(keep_text)
-        self._repeats = repeats
+        self._cumulative = cumulative
 
     def _event(self, data: bytes) -> bool:
         event = _decode(data)
         if event.error:
             return self._fail(event.error)
-        self.input_tokens = count(event.num_input_tokens) or self.input_tokens
-        if more := count(event.num_output_tokens):
-            self.output_tokens = count((self.output_tokens or 0) + more)
-        return self._say_again(event.text_output) if self._repeats else self._say(event.text_output)
+        self.input_tokens = valid_count(event.num_input_tokens) or self.input_tokens
+        if new_tokens := valid_count(event.num_output_tokens):
+            self.output_tokens = valid_count((self.output_tokens or 0) + new_tokens)
+        if self._cumulative:
+            return self._add_cumulative_output(event.text_output)
+        return self._add_output(event.text_output)
 
 
 class Triton(Wire):
-    """The models `ensemble` and `tensorrt_llm_bls`."""
+    """The protocol of the models `ensemble` and `tensorrt_llm_bls`."""
 
     path = _PATH
     forcing = ("min_tokens",)
@@ -49,15 +51,24 @@ class Triton(Wire):
     greedy: Mapping[str, Any] = {"top_k": 1, "temperature": None}  # only the likeliest token
 
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
-        optional = only(wanted, min_tokens=output_tokens, return_num_input_tokens=True, return_num_output_tokens=True)
-        fields = {"text_input": as_text(messages), "max_tokens": output_tokens, "stream": True}
-        return fields | {"exclude_input_in_output": True} | optional
+        optional = only_wanted(
+            wanted, min_tokens=output_tokens, return_num_input_tokens=True, return_num_output_tokens=True
+        )
+        return {
+            "text_input": as_text(messages),
+            "max_tokens": output_tokens,
+            "stream": True,
+            "exclude_input_in_output": True,
+            **optional,
+        }
 
     def answer(self, keep_text: bool = False) -> TritonAnswer:
-        return TritonAnswer(keep_text, repeats=False)
+        return TritonAnswer(keep_text, cumulative=False)
 
 
 class TritonLLMAPI(Wire):
+    """The protocol of the model that is built on TensorRT-LLM's LLM API."""
+
     path = _PATH
     greedy: Mapping[str, Any] = {"sampling_param_temperature": 0.0}
 
@@ -70,4 +81,4 @@ class TritonLLMAPI(Wire):
         }
 
     def answer(self, keep_text: bool = False) -> TritonAnswer:
-        return TritonAnswer(keep_text, repeats=True)
+        return TritonAnswer(keep_text, cumulative=True)
