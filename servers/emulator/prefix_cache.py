@@ -2,27 +2,34 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import takewhile
 
 _BLOCK_TOKENS = 16
 _MOST_BLOCKS = 200_000
 
 
-def _blocks(tokens: Sequence[Hashable]) -> Iterator[int]:
+def _block_hashes(tokens: Sequence[Hashable]) -> Iterator[int]:
+    """Yields a hash for each whole block, which stands for the block and all the tokens before it."""
     chain = 0
     for end in range(_BLOCK_TOKENS, len(tokens) + 1, _BLOCK_TOKENS):
-        yield (chain := hash((chain, *tokens[end - _BLOCK_TOKENS : end])))
+        chain = hash((chain, *tokens[end - _BLOCK_TOKENS : end]))
+        yield chain
 
 
 class PrefixCache:
     def __init__(self) -> None:
-        self._blocks: OrderedDict[int, None] = OrderedDict()
+        self._blocks: OrderedDict[int, None] = OrderedDict()  # the least recently used first
 
-    def seen(self, tokens: Sequence[Hashable]) -> int:
-        return _BLOCK_TOKENS * sum(1 for _ in takewhile(self._blocks.__contains__, _blocks(tokens)))
+    def cached_tokens(self, tokens: Sequence[Hashable]) -> int:
+        """Returns how many tokens at the start of a prompt are in the cache."""
+        cached = 0
+        for block in _block_hashes(tokens):
+            if block not in self._blocks:
+                break
+            cached += _BLOCK_TOKENS
+        return cached
 
     def add(self, tokens: Sequence[Hashable]) -> None:
-        for block in _blocks(tokens):
+        for block in _block_hashes(tokens):
             self._blocks[block] = None
             self._blocks.move_to_end(block)
         while len(self._blocks) > _MOST_BLOCKS:

@@ -7,8 +7,7 @@ import itertools
 import signal
 import time
 from collections.abc import AsyncIterator, Callable
-from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -16,6 +15,7 @@ from aiohttp import web
 from tokenplan.scenarios.errors import ServerError
 from tokenplan.scenarios.profile import Profile
 from tokenplan.servers.emulator.faults import Faults
+from tokenplan.servers.emulator.openai_api import WORD, CompletionRequest, ReplyWriter
 from tokenplan.servers.emulator.prefix_cache import PrefixCache
 from tokenplan.servers.emulator.timed import Ticket, TimedEngine
 from tokenplan.servers.endpoint import EMULATOR_HEADER
@@ -24,40 +24,8 @@ from tokenplan.servers.limits import allow_many_connections
 _MAX_REQUEST_BYTES = 64 * 2**20
 _MAX_CONTEXT = 2**20
 _HEADERS = {EMULATOR_HEADER: "true"}
-_WORD = " token"
-_TTFT, _E2E = "time_to_first_token_seconds", "e2e_request_latency_seconds"
-_Tokens = Annotated[int, msgspec.Meta(ge=1)]
-
-
-class _Part(msgspec.Struct):
-    text: str = ""
-
-
-class _ChatMessage(msgspec.Struct):
-    content: str | list[_Part] | None = None
-
-    @property
-    def text(self) -> str:
-        return " ".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
-
-
-class _StreamOptions(msgspec.Struct):
-    include_usage: bool = False
-
-
-class _Body(msgspec.Struct):
-    model: str = ""
-    messages: list[_ChatMessage] = []
-    prompt: str | list[int] = ""
-    max_tokens: _Tokens | None = None
-    max_completion_tokens: _Tokens | None = None
-    stream: bool = False
-    stream_options: _StreamOptions | None = None
-
-    @property
-    def tokens(self) -> list[str | int]:
-        prompt = self.prompt.split() if isinstance(self.prompt, str) else self.prompt
-        return [*prompt, *(word for message in self.messages for word in message.text.split())]
+_TTFT = "time_to_first_token_seconds"
+_E2E = "e2e_request_latency_seconds"
 
 
 def _json(document: dict[str, Any], status: int = 200) -> web.Response:
@@ -68,19 +36,16 @@ def _refusal(status: int, message: str) -> web.Response:
     return _json({"error": {"message": message, "type": "invalid_request_error", "code": status}}, status)
 
 
-def _event(document: dict[str, Any]) -> bytes:
-    return b"data: %s\n\n" % msgspec.json.encode(document)
-
-
 class Emulator:
     def __init__(self, profile: Profile, model: str | None, faults: Faults | None = None) -> None:
         self._faults = faults or Faults()
         self._engines = [TimedEngine(profile.engine, self._faults) for _ in range(profile.engines)]
-        self._cache, self._prefix_hits = PrefixCache(), profile.prefix_hits
+        self._cache = PrefixCache()
+        self._prefix_hits = profile.prefix_hits
         self._model = model
         self._context = min(profile.engine.longest_request, _MAX_CONTEXT)
         self._ids = itertools.count(1)
-        self._kv_tokens = profile.kv_tokens and profile.kv_tokens * profile.engines
+        self._kv_tokens = profile.kv_tokens * profile.engines if profile.kv_tokens else None
         self._histograms = {f"{name}_{part}": 0.0 for name in (_TTFT, _E2E) for part in ("sum", "count")}
 
     def application(self) -> web.Application:
@@ -103,7 +68,7 @@ class Emulator:
         return _json({"object": "list", "data": [model | {"max_model_len": self._context}]})
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        """Under vLLM's names, so that the same telemetry code reads both."""
+        """Serves a metrics page under vLLM's names, so that the same telemetry code reads both."""
         values: dict[str, float] = {
             "num_requests_running": sum(len(engine.scheduler.running) for engine in self._engines),
             "num_requests_waiting": sum(len(engine.scheduler.waiting) for engine in self._engines),
@@ -134,25 +99,35 @@ class Emulator:
                 yield
         self._observe(_E2E, arrived_s)
 
-    async def _generate(self, request: web.Request) -> web.StreamResponse:
-        arrived_s = time.monotonic()
-        try:
-            body = msgspec.json.decode(await request.read(), type=_Body)
-        except ValueError as error:
-            return _refusal(400, f"Invalid request: {error}")
-        tokens = body.tokens
-        ticket = Ticket(len(tokens), body.max_completion_tokens or body.max_tokens or 16)
+    def _refusal_of(self, body: CompletionRequest, ticket: Ticket) -> web.Response | None:
+        """Returns the error reply to a request that cannot be served, or None if it is admitted."""
         if self._model and body.model != self._model:
             return _refusal(404, f"The model `{body.model}` does not exist.")
         if not ticket.input_tokens:
             return _refusal(400, "The prompt is empty.")
-        if (needed := ticket.input_tokens + ticket.output_tokens) > self._context:
+        needed = ticket.input_tokens + ticket.output_tokens
+        if needed > self._context:
             return _refusal(400, f"The maximum context length is {self._context} tokens; this request needs {needed}.")
         if not self._faults.admits(sum(engine.outstanding for engine in self._engines)):
             return _refusal(503, "The server is overloaded.")
+        return None
+
+    async def _generate(self, request: web.Request) -> web.StreamResponse:
+        arrived_s = time.monotonic()
+        try:
+            body = msgspec.json.decode(await request.read(), type=CompletionRequest)
+        except ValueError as error:
+            return _refusal(400, f"Invalid request: {error}")
+        prompt = body.prompt_tokens
+        ticket = Ticket(len(prompt), body.output_tokens)
+        refusal = self._refusal_of(body, ticket)
+        if refusal is not None:
+            return refusal
         if self._prefix_hits:
-            ticket.cached_tokens = min(int(self._cache.seen(tokens) * self._prefix_hits), len(tokens) - 1)
-            self._cache.add([*tokens, *[_WORD.strip()] * ticket.output_tokens])
+            hit_tokens = int(self._cache.cached_tokens(prompt) * self._prefix_hits)
+            ticket.cached_tokens = min(hit_tokens, len(prompt) - 1)  # the last token is always computed
+            answer = [WORD.strip()] * ticket.output_tokens
+            self._cache.add([*prompt, *answer])
         engine = min(self._engines, key=lambda engine: engine.outstanding)
         engine.submit(ticket)
         try:
@@ -161,40 +136,29 @@ class Emulator:
             if not ticket.finished:
                 engine.cancel(ticket)
 
-    async def _answer(self, request: web.Request, body: _Body, ticket: Ticket, arrived_s: float) -> web.StreamResponse:
-        chat = request.path.endswith("/chat/completions")
-        kind = ("chat.completion.chunk" if body.stream else "chat.completion") if chat else "text_completion"
-        head = {"id": f"emulated-{next(self._ids)}", "object": kind, "created": int(time.time()), "model": body.model}
-        usage = {
-            "prompt_tokens": ticket.input_tokens,
-            "completion_tokens": ticket.output_tokens,
-            "total_tokens": ticket.input_tokens + ticket.output_tokens,
-        } | ({"prompt_tokens_details": {"cached_tokens": ticket.cached_tokens}} if self._prefix_hits else {})
-
-        def saying(text: str, finish_reason: str | None) -> dict[str, Any]:
-            message = {"delta" if body.stream else "message": {"role": "assistant", "content": text}}
-            choice = {"index": 0, **(message if chat else {"text": text}), "finish_reason": finish_reason}
-            return head | {"choices": [choice]}
-
+    async def _answer(
+        self, request: web.Request, body: CompletionRequest, ticket: Ticket, arrived_s: float
+    ) -> web.StreamResponse:
+        reply = ReplyWriter(
+            body,
+            chat=request.path.endswith("/chat/completions"),
+            number=next(self._ids),
+            input_tokens=ticket.input_tokens,
+            cached_tokens=ticket.cached_tokens if self._prefix_hits else None,
+        )
         if not body.stream:
             async for _ in self._steps(ticket, arrived_s):
                 pass
-            return _json(saying(_WORD * ticket.output_tokens, "length") | {"usage": usage})
+            return _json(reply.whole())
 
-        @cache
-        def step_of(tokens: int) -> bytes:
-            return _event(saying(_WORD * tokens, None))
-
-        counted = body.stream_options and body.stream_options.include_usage
-        ending = (_event(head | {"choices": [], "usage": usage}) if counted else b"") + b"data: [DONE]\n\n"
         response = web.StreamResponse(headers=_HEADERS | {"Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
             async for _ in self._steps(ticket, arrived_s):
-                due, ticket.unsent = ticket.unsent, []
-                await response.write(b"".join(map(step_of, due)))
-            *due, last = ticket.unsent
-            await response.write_eof(b"".join(map(step_of, due)) + _event(saying(_WORD * last, "length")) + ending)
+                due = ticket.unsent
+                ticket.unsent = []
+                await response.write(b"".join(map(reply.step_event, due)))
+            await response.write_eof(reply.last_events(ticket.unsent))
         return response
 
 
@@ -209,7 +173,9 @@ async def _serve(emulator: Emulator, host: str, port: int, on_ready: Callable[[s
     for stop in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop, stepping.cancel)
     gc.freeze()
-    on_ready(f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/v1")
+    url_host = f"[{host}]" if ":" in host else host
+    bound_port = runner.addresses[0][1]
+    on_ready(f"http://{url_host}:{bound_port}/v1")
     with contextlib.suppress(asyncio.CancelledError):
         await stepping
     await runner.cleanup()

@@ -12,13 +12,15 @@ from tokenplan.servers.emulator.scheduler import Scheduler, Sequence
 
 @dataclass(eq=False)
 class Ticket(Sequence):
-    ready_ns: int = 0
+    """A request inside the engine, through which the HTTP handler hears of its new tokens."""
+
+    ready_ns: int = 0  # when it reaches the scheduler
     unsent: list[int] = field(default_factory=list)  # the tokens of each step
     progress: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class TimedEngine:
-    """Steps end on the model's own clock, so a late wake-up delays tokens but never adds up."""
+    """Sleeps through each step. Steps end on the model's own clock, so a late wake-up never adds up."""
 
     def __init__(self, engine: Engine, faults: Faults) -> None:
         self._faults = faults
@@ -30,7 +32,8 @@ class TimedEngine:
 
     def submit(self, ticket: Ticket) -> None:
         engine = self.scheduler.engine
-        padding_ns = -ticket.input_tokens % self._faults.pad_to * engine.per_prefill_token_ps // 1000
+        padding_tokens = -ticket.input_tokens % self._faults.pad_to
+        padding_ns = padding_tokens * engine.per_prefill_token_ps // 1000
         ticket.ready_ns = time.monotonic_ns() + engine.ingress_ns + padding_ns
         self._arriving.append(ticket)
         self._arrival.set()
@@ -45,7 +48,8 @@ class TimedEngine:
         self.scheduler.cancel(ticket)
 
     async def run(self) -> None:
-        scheduler, clock_ns = self.scheduler, 0
+        scheduler = self.scheduler
+        clock_ns = 0
         while True:
             if not scheduler.running and not scheduler.waiting:
                 while not self._arriving:
@@ -59,8 +63,10 @@ class TimedEngine:
             await asyncio.sleep((clock_ns - time.monotonic_ns()) / 1e9)
             for ticket, tokens in yielding.items():
                 assert isinstance(ticket, Ticket)
-                ticket.unsent.append(min(tokens, ticket.output_tokens - ticket.generated))
-                self.input_tokens += 0 if ticket.generated else ticket.input_tokens
-                self.output_tokens += ticket.unsent[-1]
+                new_tokens = min(tokens, ticket.output_tokens - ticket.generated)
+                if not ticket.generated:
+                    self.input_tokens += ticket.input_tokens
+                self.output_tokens += new_tokens
+                ticket.unsent.append(new_tokens)
                 ticket.progress.set()
             scheduler.complete(yielding)
