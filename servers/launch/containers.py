@@ -29,24 +29,44 @@ _INHERITED = ("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "CUDA_VISIBLE_DEVICES
 
 
 def _mounts(weights: str) -> list[str]:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
-    cache = Path(os.environ.get("HF_HOME") or usual).absolute()
+    """Returns the options that show the container the Hugging Face cache, and the weights if they are local."""
+    default_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+    cache = Path(os.environ.get("HF_HOME") or default_cache).absolute()
     # The cache keeps its path, since a snapshot's files are links into it.
-    own = [f"--volume={weights}:{weights}:ro"] if Path(weights).is_absolute() else []
-    return [f"--volume={cache}:{cache}", f"--env=HF_HOME={cache}", *own]
+    options = [f"--volume={cache}:{cache}", f"--env=HF_HOME={cache}"]
+    if Path(weights).is_absolute():
+        options.append(f"--volume={weights}:{weights}:ro")
+    return options
+
+
+def _platform_options(platform: str) -> list[str]:
+    options = _OPTIONS[platform].split()
+    if platform == "neuron":
+        options += [f"--device={path}" for path in sorted(Path("/dev").glob("neuron*"))]
+    return options
+
+
+def _variables(recipe: Recipe) -> list[str]:
+    """Returns the options that pass variables by name alone, which keeps their values off the command line."""
+    inherited = [name for name in _INHERITED if name in os.environ and name not in recipe.env]
+    return [f"--env={name}" for name in (*recipe.env, *inherited)]
 
 
 def contained(recipe: Recipe, launch: Launch, slot: Slot) -> Recipe:
-    """On the host's network, so that no proxy adds to the latency. The engine itself keeps to loopback."""
-    if (image := launch.image or _IMAGES.get((launch.engine, launch.platform))) is None:
+    """Returns the recipe that runs this one in a container.
+
+    It uses the host's network, so that no proxy adds to the latency. The engine itself keeps to loopback.
+    """
+    image = launch.image or _IMAGES.get((launch.engine, launch.platform))
+    if image is None:
         raise InputError(f"launch.image: name the image of {recipe.name} for {launch.platform} that suits your driver")
-    program, name = launch.container_program, f"tokenplan-{slot.port}"
-    devices = [f"--device={path}" for path in sorted(Path("/dev").glob("neuron*")) if launch.platform == "neuron"]
-    # A variable passed by name alone keeps its value off the command line.
-    variables = [f"--env={key}" for key in {**recipe.env, **{key: None for key in _INHERITED if key in os.environ}}]
-    command = [
-        *(program, "run", "--rm", "--init", f"--name={name}", "--network=host"),
-        *(*_OPTIONS[launch.platform].split(), *devices, *_mounts(slot.weights), *variables, *launch.container_args),
-        *(f"--entrypoint={recipe.command[0]}", image, *recipe.command[1:]),
-    ]
+    program = launch.container_program
+    name = f"tokenplan-{slot.port}"
+    entrypoint, *arguments = recipe.command
+    command = [program, "run", "--rm", "--init", f"--name={name}", "--network=host"]
+    command += _platform_options(launch.platform)
+    command += _mounts(slot.weights)
+    command += _variables(recipe)
+    command += launch.container_args
+    command += [f"--entrypoint={entrypoint}", image, *arguments]
     return replace(recipe, command=command, afterwards=[program, "rm", "--force", name])

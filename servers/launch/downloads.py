@@ -5,12 +5,19 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from tokenplan.scenarios.errors import DownloadError
 from tokenplan.scenarios.secrets import names_a_secret, redact
 
-_BUILDS = {"Ollama": ("ollama", "0.24"), "llama.cpp": ("llama-server", "9222")}
-_COMPLETE = ".complete"
+
+class _CondaBuild(NamedTuple):
+    program: str
+    version: str
+
+
+_BUILDS = {"Ollama": _CondaBuild("ollama", "0.24"), "llama.cpp": _CondaBuild("llama-server", "9222")}
+_COMPLETE = ".complete"  # the file that marks a finished download
 
 
 def cache_folder() -> Path:
@@ -34,28 +41,32 @@ def _fetch_once(what: str, folder: Path, fetch: Callable[[], object], say: Calla
 
 
 def _cpu_build(engine: str) -> Path:
-    program, version = _BUILDS[engine]
-    return cache_folder() / f"{engine.lower()}-{version}-cpu" / "bin" / program
+    build = _BUILDS[engine]
+    return cache_folder() / f"{engine.lower()}-{build.version}-cpu" / "bin" / build.program
 
 
 def installed_or_cpu_build(engine: str, executable: str | None) -> tuple[str, tuple[str, ...]]:
-    """An engine's program, which `fetch_if_ours` may have to download first, and any warning."""
-    if found := shutil.which(executable or _BUILDS[engine][0]) or executable:
-        return found, ()
+    """Returns an engine's program, which `fetch_if_ours` may have to download first, and any warning."""
+    if executable:
+        return shutil.which(executable) or executable, ()
+    if installed := shutil.which(_BUILDS[engine].program):
+        return installed, ()
     warning = f"{engine} is not installed here, so its CPU build is downloaded and used: no GPU takes part."
     return str(_cpu_build(engine)), (warning,)
 
 
-def engine_of(program: str) -> str | None:
-    """If the program is a CPU build of ours."""
+def engine_of_cpu_build(program: str) -> str | None:
+    """Returns the engine's name if the program is a CPU build in our cache, downloaded yet or not."""
     return next((engine for engine in _BUILDS if str(_cpu_build(engine)) == program), None)
 
 
 def fetch_if_ours(program: str, say: Callable[[str], None]) -> None:
-    """conda-forge's CPU build, installed without conda."""
-    if (engine := engine_of(program)) is None:
+    """Installs conda-forge's CPU build of an engine, without conda, if `program` is the path that we keep it at."""
+    engine = engine_of_cpu_build(program)
+    if engine is None:
         return
-    prefix, version = Path(program).parent.parent, _BUILDS[engine][1]
+    prefix = Path(program).parent.parent
+    version = _BUILDS[engine].version
 
     async def install() -> None:
         import rattler
@@ -68,7 +79,7 @@ def fetch_if_ours(program: str, say: Callable[[str], None]) -> None:
 
 
 def fetch_model(name: str, say: Callable[[str], None]) -> Path:
-    """A Hugging Face model's safetensors, as plain files: Ollama refuses the links of the hub's own cache."""
+    """Downloads a Hugging Face model's safetensors as plain files, since Ollama refuses the hub cache's links."""
     folder = cache_folder() / "models" / name.replace("/", "--")
 
     def download() -> None:

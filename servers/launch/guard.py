@@ -18,7 +18,7 @@ GRACE_S = 8.0
 
 def _signal_group(engine: subprocess.Popen[bytes], number: int) -> bool:
     """Returns whether any process of the engine's group is left."""
-    engine.poll()
+    engine.poll()  # reaps the engine, which would otherwise count as left
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(engine.pid, number)
         return True
@@ -26,6 +26,7 @@ def _signal_group(engine: subprocess.Popen[bytes], number: int) -> bool:
 
 
 def _stop(engine: subprocess.Popen[bytes]) -> None:
+    """Asks the engine's group to end, and kills what is left after the grace, or a second after the engine ended."""
     _signal_group(engine, signal.SIGTERM)
     deadline = time.monotonic() + GRACE_S
     while _signal_group(engine, 0) and time.monotonic() < deadline:
@@ -35,8 +36,17 @@ def _stop(engine: subprocess.Popen[bytes]) -> None:
     _signal_group(engine, signal.SIGKILL)
 
 
+def _input_closes_within(wait_s: float) -> bool:
+    """Nothing is ever written to standard input, so it becomes readable only when it closes."""
+    readable, _, _ = select.select([sys.stdin], [], [], wait_s)
+    return bool(readable)
+
+
 def main(afterwards: list[str], owns_children: bool, command: list[str]) -> int:
-    """Without `owns_children`, a command that ends by itself may leave a server running."""
+    """Runs the command, and returns its exit status as a shell would give it.
+
+    Without `owns_children`, a command that ends by itself may leave a server running.
+    """
     # A signal is only noted, so that none can cut the stopping short.
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -47,8 +57,9 @@ def main(afterwards: list[str], owns_children: bool, command: list[str]) -> int:
         print(f"cannot run {command[0]}: {error.strerror}")
         return 127
     try:
-        while engine.poll() is None and not signals and not select.select([sys.stdin], [], [], 0.1)[0]:
-            pass
+        while engine.poll() is None and not signals:
+            if _input_closes_within(0.1):
+                break
     finally:
         if owns_children or engine.poll() is None:
             _stop(engine)
@@ -60,4 +71,5 @@ def main(afterwards: list[str], owns_children: bool, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*json.loads(sys.argv[1]), command=sys.argv[2:]))  # type: ignore[misc]
+    afterwards, owns_children = json.loads(sys.argv[1])
+    sys.exit(main(afterwards, owns_children, command=sys.argv[2:]))

@@ -10,17 +10,22 @@ from tokenplan.servers.launch.settings import Launch
 
 
 def recipe(launch: Launch, slot: Slot) -> Recipe:
-    if (local := Path(slot.weights)).is_absolute() and local.is_dir():
-        raise InputError(f"{local}: is a folder, and llama.cpp needs a GGUF file; name one in launch.weights")
+    weights = Path(slot.weights)
+    is_local = weights.is_absolute()
+    if is_local and weights.is_dir():
+        raise InputError(f"{weights}: is a folder, and llama.cpp needs a GGUF file; name one in launch.weights")
     executable, warnings = installed_or_cpu_build("llama.cpp", launch.executable)
+    weights_flag = "--model" if is_local else "--hf-repo"
+    context_tokens = None
+    if launch.max_model_len:
+        context_tokens = launch.max_model_len * (launch.max_num_seqs or 1)  # it is shared out among the slots
     options = {
-        "--model" if local.is_absolute() else "--hf-repo": slot.weights,
+        weights_flag: slot.weights,
         "--host": LOOPBACK,
         "--port": slot.port,
         "--alias": slot.model,
         "--parallel": launch.max_num_seqs,
-        # Its context is shared out among the slots.
-        "--ctx-size": launch.max_model_len and launch.max_model_len * (launch.max_num_seqs or 1),
+        "--ctx-size": context_tokens,
         "--batch-size": launch.max_num_batched_tokens,
         "--cache-type-k": launch.kv_cache_dtype,
         "--cache-type-v": launch.kv_cache_dtype,

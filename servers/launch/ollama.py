@@ -33,7 +33,7 @@ def weights_on_disk(weights: str, say: Callable[[str], None]) -> Path:
 
 
 def imported_name(launch: Launch, source: Path) -> str:
-    """A name that changes whenever the weights or their quantization do."""
+    """Returns the model's name in Ollama's store, which changes whenever the weights or their quantization do."""
     files = sorted(source.iterdir()) if source.is_dir() else [source]
     state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
     return "tokenplan-" + hashlib.sha256(repr((state, launch.quantization)).encode()).hexdigest()[:12]
@@ -44,6 +44,7 @@ def import_model(launch: Launch, server: Recipe, source: Path, log: Path) -> Non
         modelfile = Path(folder) / "Modelfile"
         modelfile.write_text(f'FROM "{source}"\n', encoding="utf-8")
         command = [server.command[0], "create", imported_name(launch, source), "-f", str(modelfile)]
-        command += ["--quantize", launch.quantization] if launch.quantization else []
+        if launch.quantization:
+            command += ["--quantize", launch.quantization]
         with EngineProcess("ollama create", command, server.env, log) as creating:
             creating.wait_for_success(launch.start_timeout_s)

@@ -22,6 +22,9 @@ from tokenplan.scenarios.secrets import names_a_secret, redact
 LOOPBACK = "127.0.0.1"
 _LOG_TAIL_LINES = 12
 _LOG_TAIL_BYTES = 2**16
+_MAX_LINE_CHARS = 300
+_GUARD_SCRIPT = Path(__file__).with_name("guard.py")
+_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|MemoryError|RESOURCE_EXHAUSTED|bad_alloc|failed to allocate|estimated maximum model length"
     r"|No available memory|less than desired|not enough memory",
@@ -36,6 +39,8 @@ def free_port() -> int:
 
 
 class EngineProcess:
+    """A command that runs under guard.py with its output in a log, and is stopped when the `with` block ends."""
+
     def __init__(
         self,
         name: str,
@@ -48,19 +53,16 @@ class EngineProcess:
         owns_children: bool = True,
         secrets: Sequence[str] = (),
     ) -> None:
-        self._name, self._log, self._secrets = name, log, secrets
+        self._name = name
+        self._log = log
+        self._secrets = secrets
+        guard_options = json.dumps([afterwards, owns_children])
         # The engine is ours and on loopback, so it takes no key.
         environment = {key: value for key, value in os.environ.items() if key != "VLLM_API_KEY"} | dict(env)
         with log.open("ab") as output:
             # Its own session, so that Ctrl-C reaches tokenplan alone, which then stops things in order.
             self._guard = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    str(Path(__file__).with_name("guard.py")),
-                    json.dumps([afterwards, owns_children]),
-                    *command,
-                ],
+                [sys.executable, "-P", str(_GUARD_SCRIPT), guard_options, *command],
                 cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -71,7 +73,7 @@ class EngineProcess:
 
     @property
     def pid(self) -> int:
-        """Of the process from which the engine's descend."""
+        """The id of the guard, from which every process of the engine descends."""
         return self._guard.pid
 
     def __enter__(self) -> Self:
@@ -84,28 +86,41 @@ class EngineProcess:
         self._guard.wait()
 
     def kill(self) -> None:
-        """As a crash would: every process of the engine, with no warning."""
-        for process in psutil.Process(self.pid).children(recursive=True) if self._guard.poll() is None else ():
+        """Kills every process of the engine with no warning, as a crash would."""
+        if self._guard.poll() is not None:
+            return
+        for process in psutil.Process(self.pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    def failure(self, what: str) -> ServerError:
+    def _last_log_lines(self) -> list[str]:
+        """Returns the lines at the end of the log that are not blank, without colours or secrets."""
         with self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - _LOG_TAIL_BYTES))
-            text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", log.read().decode(errors="replace"))
-        text = redact(text, [*self._secrets, *(value for name, value in os.environ.items() if names_a_secret(name))])
-        tail = [f"    {line.strip()[:300]}" for line in text.splitlines() if line.strip()][-_LOG_TAIL_LINES:]
+            text = _TERMINAL_ESCAPE.sub("", log.read().decode(errors="replace"))
+        from_environment = [value for name, value in os.environ.items() if names_a_secret(name)]
+        text = redact(text, [*self._secrets, *from_environment])
+        return [line.strip() for line in text.splitlines() if line.strip()]
+
+    def failure(self, what: str) -> ServerError:
+        """Returns an error that says what happened, with the end of the log and any sign that memory ran out."""
+        lines = self._last_log_lines()
+        summary = f"{self._name} {what}"
         # The cause is often far above the end of a traceback.
-        cause = next((line.strip()[:300] for line in text.splitlines() if _OUT_OF_MEMORY.search(line)), None)
-        memory = (
-            f". It ran out of memory (“{cause}”); lower max_model_len or max_num_seqs, or quantize" if cause else ""
-        )
-        return ServerError("\n".join([f"{self._name} {what}{memory}. The end of {self._log}:", *tail]))
+        cause = next((line[:_MAX_LINE_CHARS] for line in lines if _OUT_OF_MEMORY.search(line)), None)
+        if cause:
+            summary += f". It ran out of memory (“{cause}”); lower max_model_len or max_num_seqs, or quantize"
+        tail = [f"    {line[:_MAX_LINE_CHARS]}" for line in lines[-_LOG_TAIL_LINES:]]
+        return ServerError("\n".join([f"{summary}. The end of {self._log}:", *tail]))
 
     def check_alive(self) -> None:
-        if (status := self._guard.poll()) is not None:
-            killed = " (killed, as the kernel does when memory runs out)" * (status == 128 + signal.SIGKILL)
-            raise self.failure(f"exited with status {status}{killed}")
+        status = self._guard.poll()
+        if status is None:
+            return
+        what = f"exited with status {status}"
+        if status == 128 + signal.SIGKILL:
+            what += " (killed, as the kernel does when memory runs out)"
+        raise self.failure(what)
 
     def wait_until(self, ready: Callable[[], bool], timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s
@@ -120,7 +135,7 @@ class EngineProcess:
             time.sleep(0.1)
 
     def wait_for_success(self, timeout_s: float) -> None:
-        """For a set-up command, which should end by itself."""
+        """Waits for a set-up command to end by itself, and raises if it fails."""
         self.wait_until(lambda: self._guard.poll() is not None, timeout_s)
         if self._guard.returncode:
             self.check_alive()

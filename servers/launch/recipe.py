@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokenplan.servers.launch.settings import Launch
 
+# Variables that keep an engine from reporting its use.
 PRIVATE = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -28,19 +29,27 @@ class Recipe:
     name: str
     command: list[str]
     env: dict[str, str] = field(default_factory=dict)
-    ready: str = "/v1/models"
+    ready: str = "/v1/models"  # the route that answers 200 once it can serve
     afterwards: list[str] = field(default_factory=list)  # a command that removes what outlives the process
     folder: Path | None = None  # to run it in
     warnings: tuple[str, ...] = ()
 
 
 def flags(options: Mapping[str, object]) -> list[str]:
-    return [str(word) for option in options.items() if option[1] is not None for word in option]
+    """Returns options as the words of a command line, leaving out those whose value is None."""
+    words = []
+    for flag, value in options.items():
+        if value is not None:
+            words += [flag, str(value)]
+    return words
 
 
 def program(launch: Launch, usual: str) -> str:
-    """In a container it is the image's own. One that cannot be found keeps its name, to be shown."""
+    """Returns the engine's program, from the PATH or from beside this Python.
+
+    In a container it is the image's own. One that cannot be found keeps its name, to be shown.
+    """
     name = launch.executable or usual
-    return (
-        name if launch.container else shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent) or name
-    )
+    if launch.container:
+        return name
+    return shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent) or name

@@ -1,6 +1,7 @@
 """A study's `launch` block."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -22,6 +23,7 @@ from tokenplan.scenarios.secrets import names_a_secret
 
 Platform = Literal["cuda", "rocm", "cpu", "tpu", "gaudi", "neuron"]
 
+# Groups of keys, and below them the keys that each engine takes.
 _SHARED = {"engine", "start_timeout_s", "env"}
 _REAL = _SHARED | {"platform", "weights", "max_num_seqs", "max_model_len"}
 _PARALLEL = {"tensor_parallel_size", "pipeline_parallel_size"}
@@ -47,15 +49,14 @@ _DATA_PARALLEL = ("--data-parallel-size", "-dp", "--dp", "--dp-size")
 
 
 def flags_in(words: tuple[str, ...]) -> dict[str, str]:
-    """Each flag, with what follows it."""
-    pieces = [
-        piece for word in words for piece in (re.split(r"[=\s]", word, maxsplit=1) if word[:1] == "-" else [word])
-    ]
-    return {
-        piece.replace("_", "-"): value
-        for piece, value in zip(pieces, [*pieces[1:], ""], strict=False)
-        if piece.startswith("-")
-    }
+    """Returns each flag among the words with what follows it, whether after "=", after a space or as the next word."""
+    pieces = []
+    for word in words:
+        if word.startswith("-"):
+            pieces += re.split(r"[=\s]", word, maxsplit=1)
+        else:
+            pieces.append(word)
+    return {piece.replace("_", "-"): value for piece, value in pairwise([*pieces, ""]) if piece.startswith("-")}
 
 
 class Launch(Settings):
@@ -86,12 +87,22 @@ class Launch(Settings):
     @field_validator("executable", "container_program")
     @classmethod
     def _on_path_or_beside_the_study(cls, name: str | None, info: ValidationInfo) -> str | None:
-        return str(beside_the_file(Path(name), info).absolute()) if name and "/" in name else name
+        if name and "/" in name:
+            return str(beside_the_file(Path(name), info).absolute())
+        return name
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        for key in sorted(self.model_fields_set - _KEYS[self.engine]):
-            raise refuse(f"does not apply to {self.engine}", key)
+    def _sound(self) -> Self:
+        self._check_keys_suit_engine()
+        self._check_container()
+        self._check_no_secret()
+        self._check_args_hide_nothing()
+        return self
+
+    def _check_keys_suit_engine(self) -> None:
+        foreign_keys = self.model_fields_set - _KEYS[self.engine]
+        if foreign_keys:
+            raise refuse(f"does not apply to {self.engine}", min(foreign_keys))
         if self.engine == "emulator" and self.profile is None:
             raise ValueError("the emulator needs a profile")
         if self.engine == "command" and not any("{port}" in text for text in (*self.command, *self.env.values())):
@@ -100,34 +111,46 @@ class Launch(Settings):
             )
         if not re.fullmatch(r"/[!-~]*", self.ready):
             raise refuse("must be a route that answers 200 once the server is ready, like /health", "ready")
-        for key in sorted(self.model_fields_set & _CONTAINED - {"container"}) if not self.container else ():
-            raise refuse("needs container: true", key)
+
+    def _check_container(self) -> None:
+        container_keys = (self.model_fields_set & _CONTAINED) - {"container"}
+        if container_keys and not self.container:
+            raise refuse("needs container: true", min(container_keys))
         if self.container and self.executable:
             raise refuse("does not go with a container; name its image instead", "executable")
         if self.image and self.image.startswith("-"):
             raise refuse("is not the name of an image", "image")
-        return self
 
-    @model_validator(mode="after")
-    def _no_secret_and_nothing_hidden(self) -> Self:
-        words = {"args": self.args, "container_args": self.container_args, "command": self.command}
+    def _check_no_secret(self) -> None:
         assigned = [word.partition("=")[0] for word in (*self.container_args, *self.command) if "=" in word]
-        named = {key: list(flags_in(own)) for key, own in words.items()} | {"env": [*self.env, *assigned]}
-        for key, names in named.items():
-            for name in filter(names_a_secret, names):
-                raise refuse(f"{name} is a secret; set it in the environment, which the engine inherits", key)
-        flags = flags_in(self.args).keys()
-        for flag in flags & _OUR_FLAGS:
-            raise refuse(f"tokenplan sets {flag} itself, to keep the engine on loopback and find it there", "args")
+        names_by_key = {
+            "args": list(flags_in(self.args)),
+            "container_args": list(flags_in(self.container_args)),
+            "command": list(flags_in(self.command)),
+            "env": [*self.env, *assigned],
+        }
+        for key, names in names_by_key.items():
+            for name in names:
+                if names_a_secret(name):
+                    raise refuse(f"{name} is a secret; set it in the environment, which the engine inherits", key)
+
+    def _check_args_hide_nothing(self) -> None:
+        flags = flags_in(self.args)
+        for flag in flags:
+            if flag in _OUR_FLAGS:
+                raise refuse(f"tokenplan sets {flag} itself, to keep the engine on loopback and find it there", "args")
         for key, spellings in _FLAGS_OF_KEYS.items():
-            for flag in flags & spellings:
-                raise refuse(f"write {flag} as the key {key}, so that the plan knows of it", "args")
-        return self
+            for flag in flags:
+                if flag in spellings:
+                    raise refuse(f"write {flag} as the key {key}, so that the plan knows of it", "args")
 
     @property
     def devices(self) -> int:
-        copies = next((value for flag, value in flags_in(self.args).items() if flag in _DATA_PARALLEL), "1")
-        return self.shards * (int(copies) if copies.isdecimal() else 1)
+        """The devices of one replica, over all of its data-parallel copies."""
+        for flag, copies in flags_in(self.args).items():
+            if flag in _DATA_PARALLEL:
+                return self.shards * int(copies) if copies.isdecimal() else self.shards
+        return self.shards
 
     @property
     def shards(self) -> int:
@@ -136,5 +159,7 @@ class Launch(Settings):
 
     @property
     def stated_platform(self) -> Platform | None:
-        """The other engines find their own device."""
-        return self.platform if self.engine in ("vllm", "sglang") or "platform" in self.model_fields_set else None
+        """The platform, if it is known. Engines other than vLLM and SGLang find their own device unless told."""
+        if self.engine in ("vllm", "sglang") or "platform" in self.model_fields_set:
+            return self.platform
+        return None

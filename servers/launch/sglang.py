@@ -22,6 +22,7 @@ def recipe(launch: Launch, slot: Slot) -> Recipe:
         "--kv-cache-dtype": launch.kv_cache_dtype,
         "--mem-fraction-static": launch.gpu_memory_utilization,
     }
-    command = [program(launch, "sglang"), "serve", *flags(options), "--enable-metrics"]
+    executable = program(launch, "sglang")
+    command = [executable, "serve", *flags(options), "--enable-metrics", "--enable-cache-report", *launch.args]
     # It lists its model before it has warmed up, and answers /health only afterwards.
-    return Recipe("SGLang", [*command, "--enable-cache-report", *launch.args], launch.env | PRIVATE, ready="/health")
+    return Recipe("SGLang", command, launch.env | PRIVATE, ready="/health")

@@ -28,6 +28,6 @@ def recipe(launch: Launch, slot: Slot) -> Recipe:
         "--kv-cache-dtype": launch.kv_cache_dtype,
         "--gpu-memory-utilization": launch.gpu_memory_utilization,
     }
-    usual = {"VLLM_CPU_KVCACHE_SPACE": "1"} if launch.platform == "cpu" else {}
+    default_env = {"VLLM_CPU_KVCACHE_SPACE": "1"} if launch.platform == "cpu" else {}
     command = [program(launch, "vllm"), "serve", slot.weights, *flags(options), *launch.args]
-    return Recipe("vLLM", command, usual | launch.env | _PRIVATE)
+    return Recipe("vLLM", command, default_env | launch.env | _PRIVATE)
