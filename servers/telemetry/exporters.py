@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tokenplan.scenarios.secrets import redact
-from tokenplan.servers.telemetry.devices import MIB, DeviceState, nvidia_throttles, of_all, scaled
+from tokenplan.servers.telemetry.devices import MIB, DeviceState, combine_if_all_known, nvidia_throttles, scaled
 from tokenplan.servers.telemetry.ownership import Device
 from tokenplan.servers.telemetry.prometheus import samples_of
 from tokenplan.servers.telemetry.sampling import SourceUnreadable
@@ -28,10 +28,10 @@ _THROTTLE_COUNTERS = {
     "power cap": ["DCGM_FI_DEV_POWER_VIOLATION", "gpu_violation_ppt_residency_accumulated"],
     "heat": [
         "DCGM_FI_DEV_THERMAL_VIOLATION",
-        *(
-            f"gpu_violation_{part}_residency_accumulated"
-            for part in ("processor_hot", "socket_thermal", "vr_thermal", "hbm_thermal")
-        ),
+        "gpu_violation_processor_hot_residency_accumulated",
+        "gpu_violation_socket_thermal_residency_accumulated",
+        "gpu_violation_vr_thermal_residency_accumulated",
+        "gpu_violation_hbm_thermal_residency_accumulated",
     ],
 }
 _NEVER_ZERO = ("power_w", "temperature_c", "total_bytes")  # AMD's exporter writes 0 for a sensor that is absent
@@ -43,50 +43,76 @@ _WANTED = {prefix + name for name in _NAMES for prefix in ("", "amd_")}
 
 
 @dataclass(frozen=True)
-class ExporterPage:
+class ExportedDevice:
     state: DeviceState
     driver: str | None
     limit_w: float | None
 
 
 def _label(labels: dict[str, str], *names: str) -> str | None:
-    return next((redact(labels[name][:100], ()) for name in names if labels.get(name)), None)
+    """Returns the value of the first of these labels that is set, made safe to show."""
+    for name in names:
+        if labels.get(name):
+            return redact(labels[name][:100], ())
+    return None
 
 
-def _exported(values: dict[str, float], labels: dict[str, str]) -> ExporterPage:
-    def get(figure: str) -> float | None:
-        factor, names = _SERIES[figure]
-        found = (values[name] for name in names.split() if name in values)
-        return scaled(next((value for value in found if value or figure not in _NEVER_ZERO), None), factor)
+def _figure(values: dict[str, float], figure: str) -> float | None:
+    """Returns a figure in our unit, from the best of its series that a device has."""
+    factor, names = _SERIES[figure]
+    for name in names.split():
+        if name not in values:
+            continue
+        if values[name] or figure not in _NEVER_ZERO:
+            return values[name] * factor
+    return None
 
-    sliced = "gpu_i_id" in labels  # the series of one MIG slice tell of its own memory only
-    usable_bytes = of_all(sum, [get("used_bytes"), get("free_bytes"), get("reserved_bytes") or 0])
-    counters = {cause: [values[n] for n in names if n in values] for cause, names in _THROTTLE_COUNTERS.items()}
+
+def _total_bytes(values: dict[str, float]) -> float | None:
+    if total_bytes := _figure(values, "total_bytes"):
+        return total_bytes
+    parts = [_figure(values, "used_bytes"), _figure(values, "free_bytes"), _figure(values, "reserved_bytes") or 0]
+    return combine_if_all_known(sum, parts)
+
+
+def _throttle_counters(values: dict[str, float]) -> dict[str, float]:
+    counters = {}
+    for cause, names in _THROTTLE_COUNTERS.items():
+        counts = [values[name] for name in names if name in values]
+        if counts:
+            counters[cause] = sum(counts)
+    return counters
+
+
+def _exported_device(values: dict[str, float], labels: dict[str, str]) -> ExportedDevice:
+    is_slice = "gpu_i_id" in labels  # the series of one MIG slice tell of its own memory only
     state = DeviceState(
-        used_bytes=None if sliced else get("used_bytes"),
-        total_bytes=None if sliced else get("total_bytes") or usable_bytes,
-        busy_share=get("busy_share"),
-        power_w=get("power_w"),
-        energy_j=get("energy_j") or scaled(get("energy_mj"), 1e-3),
-        temperature_c=get("temperature_c"),
-        throttles=nvidia_throttles(get("reasons")),
-        throttle_counters={cause: sum(counts) for cause, counts in counters.items() if counts},
+        used_bytes=None if is_slice else _figure(values, "used_bytes"),
+        total_bytes=None if is_slice else _total_bytes(values),
+        busy_share=_figure(values, "busy_share"),
+        power_w=_figure(values, "power_w"),
+        energy_j=_figure(values, "energy_j") or scaled(_figure(values, "energy_mj"), 1e-3),
+        temperature_c=_figure(values, "temperature_c"),
+        throttles=nvidia_throttles(_figure(values, "reasons")),
+        throttle_counters=_throttle_counters(values),
     )
-    return ExporterPage(state, _label(labels, "dcgm_fi_driver_version", "driver_version"), get("limit_w"))
+    driver = _label(labels, "dcgm_fi_driver_version", "driver_version")
+    return ExportedDevice(state, driver, _figure(values, "limit_w"))
 
 
-def parse_exporter(page: str) -> dict[Device, ExporterPage]:
-    """A device that several pods share is listed for each, and counts once."""
-    values: dict[Device, dict[str, float]] = defaultdict(dict)
+def parse_exporter(page: str) -> dict[Device, ExportedDevice]:
+    """Returns what a page says of each device. One that several pods share is listed for each, and counts once."""
+    values_of: dict[Device, dict[str, float]] = defaultdict(dict)
     labels_of: dict[Device, dict[str, str]] = defaultdict(dict)
     for name, samples in samples_of(page, _WANTED).items():
         for sample in samples:
             labels = {key.lower(): value for key, value in sample.labels.items()}
             uuid = _label(labels, "uuid", "gpu_uuid")
-            if (index := _label(labels, "gpu", "gpu_id") or uuid) and 0 <= sample.value < math.inf:
+            index = _label(labels, "gpu", "gpu_id") or uuid
+            if index and 0 <= sample.value < math.inf:
                 device = Device(index=index, uuids=(uuid or "",), name=_label(labels, "modelname", "card_model"))
-                values[device][name.removeprefix("amd_")] = sample.value
+                values_of[device][name.removeprefix("amd_")] = sample.value
                 labels_of[device] |= labels
-    if not values:
+    if not values_of:
         raise SourceUnreadable("it has no series of dcgm-exporter or of AMD's exporter")
-    return {device: _exported(own, labels_of[device]) for device, own in values.items()}
+    return {device: _exported_device(values, labels_of[device]) for device, values in values_of.items()}

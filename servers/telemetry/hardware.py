@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from tokenplan.servers.telemetry import ownership
-from tokenplan.servers.telemetry.devices import DeviceState, of_all
+from tokenplan.servers.telemetry.devices import DeviceState, combine_if_all_known
 from tokenplan.servers.telemetry.exporters import parse_exporter
 from tokenplan.servers.telemetry.host import listeners
-from tokenplan.servers.telemetry.libraries import LIBRARIES, Library, listing
+from tokenplan.servers.telemetry.libraries import LIBRARIES, Library, describe_watts, listing
 from tokenplan.servers.telemetry.ownership import Device
 from tokenplan.servers.telemetry.prometheus import client_for, fetch
 from tokenplan.servers.telemetry.sampling import Opened, Source, within
@@ -22,54 +22,65 @@ _IDLE_READINGS = 9
 _IDLE_BUSY_SHARE = 0.05
 
 
-def _own(sources: Sources, devices: Sequence[Device], library: Library | None = None) -> list[Device]:
+def _candidates_devices(sources: Sources, devices: Sequence[Device], library: Library | None = None) -> list[Device]:
+    """Picks the candidate's devices: those that the user named, those that its processes hold, or else all."""
     if sources.device_ids:
-        return ownership.named(devices, sources.device_ids)
-    if library and (pids := [sources.pid] if sources.pid else listeners(sources.urls)):
-        return ownership.of_processes(devices, sources.device_count, pids, library.variables if sources.pid else ())
+        return ownership.with_ids(devices, sources.device_ids)
+    if library and sources.pid:
+        return ownership.held_by(devices, sources.device_count, [sources.pid], library.variables)
+    if library:
+        pids = listeners(sources.urls)
+        if pids:
+            return ownership.held_by(devices, sources.device_count, pids, variables=())
     return ownership.all_of(devices, sources.device_count)
 
 
 @contextlib.contextmanager
-def _local(sources: Sources, library: Library) -> Opened[list[DeviceState]]:
-    own = _own(sources, library.devices(), library)
-    yield lambda: library.states(own)
+def _library_source(sources: Sources, library: Library) -> Opened[list[DeviceState]]:
+    devices = _candidates_devices(sources, library.devices(), library)
+    yield lambda: library.states(devices)
 
 
 @contextlib.contextmanager
-def _remote(sources: Sources, page: Page) -> Opened[list[DeviceState]]:
+def _exporter_source(sources: Sources, page: Page) -> Opened[list[DeviceState]]:
     def read() -> list[DeviceState]:
         exported = parse_exporter(fetch(client, page.url))
-        return [exported[device].state for device in sorted(_own(sources, list(exported)), key=lambda one: one.index)]
+        devices = sorted(_candidates_devices(sources, list(exported)), key=lambda device: device.index)
+        return [exported[device].state for device in devices]
 
     with client_for(page) as client:
         yield read
 
 
 def device_source(sources: Sources) -> tuple[str, Source[list[DeviceState]]]:
-    """With its name."""
+    """Returns the name of the source of the devices' readings, and the source."""
     if isinstance(sources.devices, Page):
-        return repr(sources.devices), _remote(sources, sources.devices)
+        return repr(sources.devices), _exporter_source(sources, sources.devices)
     assert sources.devices
     library = LIBRARIES[sources.devices]()
-    return library.title, _local(sources, library)
+    return library.title, _library_source(sources, library)
+
+
+def _is_idle(state: DeviceState, *, exported: bool) -> bool:
+    if state.busy_share is None:
+        return not exported  # an exporter's sample may be old, so it must itself say that the device was idle
+    return state.busy_share <= _IDLE_BUSY_SHARE
 
 
 def idle_power_w(sources: Sources, *, over_s: float = 2.0) -> float | None:
-    """Of all the candidate's devices together, with the model loaded. Readings of a busy device do not count."""
+    """Measures the power of all the candidate's devices together, with the model loaded. Busy readings do not count."""
     if sources.devices is None:
         return None
     _, source = device_source(sources)
-    # An exporter's sample may be old, so it must itself say that the device was idle.
-    untold = 1 if isinstance(sources.devices, Page) else 0
+    exported = isinstance(sources.devices, Page)
 
     def measure() -> float | None:
         powers_w = []
         with source as read:
             for _ in range(_IDLE_READINGS):
                 states = read()
-                if all((untold if one.busy_share is None else one.busy_share) <= _IDLE_BUSY_SHARE for one in states):
-                    powers_w.append(of_all(sum, [state.power_w for state in states]))
+                if all(_is_idle(state, exported=exported) for state in states):
+                    powers_w.append(combine_if_all_known(sum, [state.power_w for state in states]))
                 time.sleep(over_s / _IDLE_READINGS)
         known_w = [power_w for power_w in powers_w if power_w]
         return median(known_w) if 2 * len(known_w) > _IDLE_READINGS else None
@@ -77,31 +88,33 @@ def idle_power_w(sources: Sources, *, over_s: float = 2.0) -> float | None:
     return within(over_s + _PATIENCE_S, measure)
 
 
-def _names(devices: Sequence[Device]) -> str | None:
-    names = Counter(device.name for device in devices)
-    return listing(name and f"{count} × {name}" for name, count in names.items())
+def _counted_names(devices: Sequence[Device]) -> str | None:
+    """Returns a text like "2 × NVIDIA H100", or None if a device's name is unknown."""
+    counts = Counter(device.name for device in devices)
+    return listing(f"{count} × {name}" if name else None for name, count in counts.items())
 
 
 def _describe_exported(sources: Sources, page: Page) -> dict[str, str | None]:
     with client_for(page) as client:
         exported = parse_exporter(fetch(client, page.url))
-    own = _own(sources, list(exported))
+    devices = _candidates_devices(sources, list(exported))
     return {
-        "devices": _names(own),
-        "driver": listing(exported[device].driver for device in own),
-        "power_limit": listing(f"{limit_w:.0f} W" if (limit_w := exported[one].limit_w) else None for one in own),
+        "devices": _counted_names(devices),
+        "driver": listing(exported[device].driver for device in devices),
+        "power_limit": listing(describe_watts(exported[device].limit_w) for device in devices),
     }
 
 
 def _describe_local(sources: Sources, library: Library) -> dict[str, str | None]:
-    own = _own(sources, library.devices(), library)
-    return {"devices": _names(own), **library.facts(own)}
+    devices = _candidates_devices(sources, library.devices(), library)
+    return {"devices": _counted_names(devices), **library.facts(devices)}
 
 
 def describe_devices(sources: Sources) -> dict[str, str]:
-    """Those of devices, driver, clocks, topology and power_limit that are known. None of them varies with load."""
+    """Returns those of devices, driver, clocks, topology and power_limit that are known. None varies with load."""
+    source = sources.devices
     facts = None
-    if isinstance(source := sources.devices, Page):
+    if isinstance(source, Page):
         facts = within(_PATIENCE_S, lambda: _describe_exported(sources, source))
     elif source:
         library = LIBRARIES[source]()
@@ -110,14 +123,17 @@ def describe_devices(sources: Sources) -> dict[str, str]:
 
 
 def device_memory_bytes(platform: str | None, count: int, env: Mapping[str, str] | None = None) -> int | None:
-    """Of the smallest of the `count` devices that an engine launched here, with `env` added, would take."""
+    """Returns the least memory among the `count` devices that an engine launched here, with `env` added, would take."""
     if platform not in LIBRARY_OF:
         return None
     library = LIBRARIES[LIBRARY_OF[platform]]()
 
     def smallest() -> float | None:
-        taken = ownership.visible(library.devices(), library.variables, {**os.environ, **(env or {})})[:count]
-        return of_all(min, [state.total_bytes for state in library.states(taken)]) if len(taken) == count else None
+        environ = {**os.environ, **(env or {})}
+        taken = ownership.visible(library.devices(), library.variables, environ)[:count]
+        if len(taken) != count:
+            return None
+        return combine_if_all_known(min, [state.total_bytes for state in library.states(taken)])
 
     total_bytes = within(_PATIENCE_S, smallest)
     return round(total_bytes) if total_bytes else None

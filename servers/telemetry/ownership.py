@@ -21,53 +21,80 @@ class Device:
 
 
 def _find(devices: Sequence[Device], name: str, by_number: Mapping[str, Device]) -> Device | None:
-    """By number, or by the start of one UUID."""
+    """Returns the device with this number, or the only one whose UUID starts with `name`."""
     if name.isdecimal():
         return by_number.get(str(int(name)))
-    found = [one for one in devices if any(uuid.lower().startswith(name.lower()) for uuid in one.uuids)]
-    return found[0] if len(found) == 1 else None
+    start = name.lower()
+    matches = [device for device in devices if any(uuid.lower().startswith(start) for uuid in device.uuids)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _first_set(environ: Mapping[str, str], names: Sequence[str]) -> str | None:
+    return next((environ[name] for name in names if name in environ), None)
+
+
+def _narrowed(devices: Sequence[Device], seen: Sequence[Device], listed: str) -> list[Device]:
+    """Returns the devices that a list like "0,2" leaves of those `seen`, or none if an item is not understood."""
+    by_number = {str(number): device for number, device in enumerate(seen)}
+    chosen = []
+    for name in listed.replace(" ", "").split(","):
+        device = _find(devices, name, by_number) if name else None
+        if device is None:
+            return []
+        if device not in chosen:
+            chosen.append(device)
+    return chosen
 
 
 def visible(devices: Sequence[Device], variables: Sequence[str], environ: Mapping[str, str]) -> list[Device]:
-    """What a process with this environment sees, in its order. Each variable counts within the one before."""
-    numbered = all(one.ordinal is not None for one in devices)
-    seen = sorted(devices, key=lambda one: one.ordinal or 0) if numbered or len(devices) == 1 else []
-    for choices in variables:
-        if (listed := next((environ[name] for name in choices.split("|") if name in environ), None)) is not None:
-            by_number, names = {str(n): one for n, one in enumerate(seen)}, listed.replace(" ", "").split(",")
-            found = [_find(devices, name, by_number) if name else None for name in names]
-            seen = [] if None in found else list(dict.fromkeys(one for one in found if one))
+    """Returns what a process with this environment sees, in its order. Each variable counts within the one before."""
+    order_is_known = len(devices) == 1 or all(device.ordinal is not None for device in devices)
+    seen = sorted(devices, key=lambda device: device.ordinal or 0) if order_is_known else []
+    for alternatives in variables:
+        listed = _first_set(environ, alternatives.split("|"))
+        if listed is not None:
+            seen = _narrowed(devices, seen, listed)
     return seen
 
 
-def named(devices: Sequence[Device], ids: Sequence[str]) -> list[Device]:
-    found = []
+def with_ids(devices: Sequence[Device], ids: Sequence[str]) -> list[Device]:
+    """Returns the devices that the user named, each by its index or UUID."""
+    by_index = {device.index: device for device in devices}
+    chosen = []
     for name in ids:
-        if (device := _find(devices, name, {one.index: one for one in devices})) is None or device in found:
-            listed = ", ".join(one.index for one in devices)
+        device = _find(devices, name, by_index)
+        if device is None or device in chosen:
+            listed = ", ".join(other.index for other in devices)
             raise SourceUnreadable(f"{name} in telemetry.device_ids is not one more of its devices, which are {listed}")
-        found.append(device)
-    return found
+        chosen.append(device)
+    return chosen
 
 
 def all_of(devices: Sequence[Device], count: int) -> list[Device]:
+    """Returns every device, provided that there are just as many as the candidate has."""
     if len(devices) != count:
         advice = _NAME_THEM if len(devices) > count else "check devices_per_replica"
         raise SourceUnreadable(f"it shows {len(devices)} devices and the candidate has {count}; {advice}")
     return list(devices)
 
 
-def of_processes(devices: Sequence[Device], count: int, pids: Sequence[int], variables: Sequence[str]) -> list[Device]:
-    """Those that the process trees hold. A container hides its processes, and then the launch's `variables` tell."""
+def held_by(devices: Sequence[Device], count: int, pids: Sequence[int], variables: Sequence[str]) -> list[Device]:
+    """Returns the devices that these processes and their descendants hold.
+
+    A container hides its processes, and then the `variables` in the first one's environment tell.
+    """
     with contextlib.suppress(psutil.Error):
-        roots = list(map(psutil.Process, pids))
-        tree = {*pids, *(child.pid for root in roots for child in root.children(recursive=True))}
-        if held := [one for one in devices if one.pids & tree]:
-            if len(held) != count:
-                raise SourceUnreadable(
-                    f"the engine holds {len(held)} devices and the candidate has {count}; {_NAME_THEM}"
-                )
+        roots = [psutil.Process(pid) for pid in pids]
+        tree = set(pids)
+        for root in roots:
+            tree.update(child.pid for child in root.children(recursive=True))
+        held = [device for device in devices if device.pids & tree]
+        if held and len(held) != count:
+            raise SourceUnreadable(f"the engine holds {len(held)} devices and the candidate has {count}; {_NAME_THEM}")
+        if held:
             return held
-        if variables and len(seen := visible(devices, variables, roots[0].environ())) >= count:
-            return seen[:count]
+        if variables:
+            seen = visible(devices, variables, roots[0].environ())
+            if len(seen) >= count:
+                return seen[:count]
     return all_of(devices, count)

@@ -17,7 +17,8 @@ from tokenplan.servers.telemetry.sampling import Opened, SourceUnreadable
 from tokenplan.servers.telemetry.settings import Page
 
 _TIMEOUT_S = 10  # llama.cpp answers only between two steps
-_NAME = re.compile(r"[\w:]*")
+_SERIES_NAME = re.compile(r"[\w:]+")
+_LARGEST_VALUE = 1e18
 SHARES = ("kv_share", "batch_share")
 GAUGES = ("queue", "running", *SHARES)
 # SGLang's ranks of one scheduler repeat its figures, and it gives each priority's part beside a gauge's total.
@@ -42,17 +43,20 @@ class EngineState:
     e2e_count: float | None = None
 
 
-def _histograms(**names: str) -> dict[str, str]:
-    parts = (("sum_s", "sum"), ("count", "count"))
-    return {f"{figure}_{ours}": f"{name}_{theirs}" for figure, name in names.items() for ours, theirs in parts}
+def _histogram(figure: str, series: str) -> dict[str, str]:
+    return {f"{figure}_sum_s": f"{series}_sum", f"{figure}_count": f"{series}_count"}
 
 
 _USUAL = {
     "input_tokens": "prompt_tokens_total",
     "output_tokens": "generation_tokens_total",
-    **_histograms(ttft="time_to_first_token_seconds", e2e="e2e_request_latency_seconds"),
+    **_histogram("ttft", "time_to_first_token_seconds"),
+    **_histogram("e2e", "e2e_request_latency_seconds"),
 }
-# Each server's prefix and series. Of "a|b" the first that is there counts, "a+b" adds, and "a/b" has the label value b.
+# For each server, the prefix of its series, and the series that give each field of EngineState:
+#   "a|b"  the first of the two that is on the page
+#   "a+b"  their sum
+#   "a/b"  the samples of a that have a label whose value is b
 _SERVERS = {
     "vLLM": (
         "vllm:",
@@ -96,7 +100,7 @@ _SERVERS = {
             "running": "batch_current_size",
             "input_tokens": "request_input_length_sum",
             "output_tokens": "request_generated_tokens_sum",
-            **_histograms(e2e="request_duration"),
+            **_histogram("e2e", "request_duration"),
         },
     ),
     "Triton": (
@@ -124,7 +128,8 @@ _SERVERS = {
             "batch_share": "slots_used_percentage",  # from 0 to 1
             "input_tokens": "request_input_length_sum",
             "output_tokens": "request_output_length_sum",
-            **_histograms(ttft="time_to_first_token", e2e="time_per_request"),
+            **_histogram("ttft", "time_to_first_token"),
+            **_histogram("e2e", "time_per_request"),
         },
     ),
 }
@@ -139,48 +144,68 @@ LINGERING = ("SGLang", "trtllm-serve", "Triton")
 
 
 def samples_of(page: str, names: Collection[str]) -> dict[str, list[Sample]]:
-    """Line by line, so that a series that cannot be read spoils only itself."""
-    found: dict[str, list[Sample]] = defaultdict(list)
+    """Returns the samples of these series. It parses line by line, so that a bad line spoils only its own series."""
+    samples: dict[str, list[Sample]] = defaultdict(list)
     for line in page.splitlines():
-        if (start := _NAME.match(line)) and (name := start[0]) in names:
-            try:
-                found[name] += [sample for family in text_string_to_metric_families(line) for sample in family.samples]
-            except (ValueError, IndexError):
-                found[name].append(Sample(name, {}, math.nan))
-    return dict(found)
+        match = _SERIES_NAME.match(line)
+        if match is None or match[0] not in names:
+            continue
+        name = match[0]
+        try:
+            samples[name] += [sample for family in text_string_to_metric_families(line) for sample in family.samples]
+        except (ValueError, IndexError):
+            samples[name].append(Sample(name, {}, math.nan))
+    return dict(samples)
 
 
-def _value(samples: dict[str, list[Sample]], prefix: str, figure: str, names: str) -> float | None:
-    """One endpoint may hide several engines: their counts add up, and their shares are averaged."""
-    repeated = _RANKS | {"priority"} if figure in GAUGES else _RANKS
-    for choice in names.split("|"):
-        engines = defaultdict(list)
-        for name, _, label in (part.partition("/") for part in choice.split("+")):
-            for sample in samples.get(prefix + name, ()):
-                if not label or label in sample.labels.values():
-                    engine = frozenset(pair for pair in sample.labels.items() if pair[0] not in repeated)
-                    engines[name, engine].append(sample.value)
-        if engines:
-            if not all(0 <= value < 1e18 for values in engines.values() for value in values):
-                return None
-            each = list(map(max, engines.values()))
-            return sum(each) if figure not in SHARES else fmean(each) if max(each) <= 1 else None
+def _values_by_engine(samples: dict[str, list[Sample]], prefix: str, figure: str, terms: str) -> list[list[float]]:
+    """Returns the values of the series "a+b", grouped so that each group repeats one series of one engine."""
+    repeating_labels = (_RANKS | {"priority"}) if figure in GAUGES else _RANKS
+    groups = defaultdict(list)
+    for term in terms.split("+"):
+        name, _, wanted_label = term.partition("/")
+        for sample in samples.get(prefix + name, ()):
+            if wanted_label and wanted_label not in sample.labels.values():
+                continue
+            engine = frozenset((key, value) for key, value in sample.labels.items() if key not in repeating_labels)
+            groups[name, engine].append(sample.value)
+    return list(groups.values())
+
+
+def _over_engines(figure: str, groups: list[list[float]]) -> float | None:
+    """Adds up the counts of the engines behind one page, or averages their shares. A bad value makes it unknown."""
+    if not all(0 <= value < _LARGEST_VALUE for group in groups for value in group):
+        return None
+    values = [max(group) for group in groups]
+    if figure not in SHARES:
+        return sum(values)
+    return fmean(values) if max(values) <= 1 else None
+
+
+def _read_figure(samples: dict[str, list[Sample]], prefix: str, figure: str, alternatives: str) -> float | None:
+    for terms in alternatives.split("|"):
+        if groups := _values_by_engine(samples, prefix, figure, terms):
+            return _over_engines(figure, groups)
     return None
 
 
 def parse_page(page: str) -> EngineState:
+    """Reads a page as that of the server whose series give the most figures."""
     samples = samples_of(page, _WANTED)
-    read = {
-        server: {figure: _value(samples, prefix, figure, names) for figure, names in series.items()}
-        for server, (prefix, series) in _SERVERS.items()
-    }
-    known = {server: sum(value is not None for value in values.values()) for server, values in read.items()}
-    server = max(known, key=known.__getitem__)
-    return EngineState(server=server, **read[server]) if known[server] else EngineState()
+    best = EngineState()
+    most_known = 0
+    for server, (prefix, series) in _SERVERS.items():
+        figures = {figure: _read_figure(samples, prefix, figure, names) for figure, names in series.items()}
+        known = [value for value in figures.values() if value is not None]
+        if len(known) > most_known:
+            best = EngineState(server=server, **figures)
+            most_known = len(known)
+    return best
 
 
 def fetch(client: httpx.Client, url: str) -> str:
-    if (body := get_page(client, url)) is None:
+    body = get_page(client, url)
+    if body is None:
         raise SourceUnreadable("it did not answer with a page; check the URL, and that the server's metrics are on")
     return body.decode(errors="replace")
 
@@ -199,7 +224,8 @@ def engine_source(page: Page) -> Opened[EngineState]:
         if text.startswith("[") and "/prometheus/" not in url:  # trtllm-serve's /metrics is JSON
             url = "/prometheus/metrics".join(url.rsplit("/metrics", 1))
             text = fetch(client, url)
-        if (state := parse_page(text)).server is None:
+        state = parse_page(text)
+        if state.server is None:
             raise SourceUnreadable(f"it has no series of {', '.join(_SERVERS)}")
         return state
 

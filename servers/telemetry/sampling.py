@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 # Opening it gives the function that takes one reading.
 Source = AbstractContextManager[Callable[[], T]]
-Opened = Iterator[Callable[[], T]]
+Opened = Iterator[Callable[[], T]]  # what the generator behind a source returns
+
+_LAST_TICK = -1  # of the reading that is taken on stopping
 
 
 class SourceUnreadable(Exception):
@@ -25,13 +28,16 @@ class Reading(Generic[T]):
     answered_s: float
     value: T
 
+    def with_value(self, value: U) -> "Reading[U]":
+        return Reading(self.tick, self.asked_s, self.answered_s, value)
+
 
 @dataclass(frozen=True)
 class Span:
     """A stage on the monotonic clock."""
 
     began_s: float  # before the first request
-    opens_s: float
+    opens_s: float  # the window that is measured
     closes_s: float
     ended_s: float  # after the last answer
     period_s: float  # between readings
@@ -41,10 +47,12 @@ class Span:
         return self.closes_s - self.opens_s
 
     def inside(self, readings: Sequence[Reading[T]]) -> list[Reading[T]]:
-        """Those in the window, unless they reach over too little of it to stand for it."""
-        found = [reading for reading in readings if self.opens_s <= reading.asked_s <= self.closes_s]
-        reach_s = found[-1].asked_s - found[0].asked_s + 2 * self.period_s if found else 0
-        return found if reach_s >= self.window_s / 2 else []
+        """Returns the readings in the window, or none if they reach over too little of it to stand for it."""
+        in_window = [reading for reading in readings if self.opens_s <= reading.asked_s <= self.closes_s]
+        if not in_window:
+            return []
+        reach_s = in_window[-1].asked_s - in_window[0].asked_s + 2 * self.period_s
+        return in_window if reach_s >= self.window_s / 2 else []
 
 
 class Sampler(Generic[T]):
@@ -54,41 +62,48 @@ class Sampler(Generic[T]):
         self.name = name
         self.readings: list[Reading[T]] = []
         self.problem: str | None = None
-        self.answered, self.finished, self.stop = threading.Event(), threading.Event(), threading.Event()
-        self._origin_s, self._period_s = origin_s, period_s
+        self.answered = threading.Event()  # set once the first reading has been tried
+        self.finished = threading.Event()  # set once the last has
+        self.stop = threading.Event()  # for the owner to set
+        self._origin_s = origin_s
+        self._period_s = period_s
         threading.Thread(target=self._run, args=(source,), name=f"telemetry: {name}", daemon=True).start()
 
-    def _note(self, error: Exception) -> None:
-        self.problem = (
-            str(error) if isinstance(error, SourceUnreadable) else f"reading it failed ({type(error).__name__})"
-        )
+    def _note_problem(self, error: Exception) -> None:
+        if isinstance(error, SourceUnreadable):
+            self.problem = str(error)
+        else:
+            self.problem = f"reading it failed ({type(error).__name__})"
 
     def _take(self, read: Callable[[], T], tick: int) -> None:
         try:
-            asked_s, value = time.monotonic(), read()
+            asked_s = time.monotonic()
+            value = read()
             self.readings.append(Reading(tick, asked_s, time.monotonic(), value))
         except Exception as error:  # a driver's binding may raise anything
-            self._note(error)
+            self._note_problem(error)
 
     def _run(self, source: Source[T]) -> None:
         try:
             with source as read:
-                self._take(read, tick := 0)
+                tick = 0
+                self._take(read, tick)
                 self.answered.set()
                 stopped = not self.readings
                 while not stopped:
-                    tick = max(tick + 1, math.ceil((time.monotonic() - self._origin_s) / self._period_s))
+                    next_on_clock = math.ceil((time.monotonic() - self._origin_s) / self._period_s)
+                    tick = max(tick + 1, next_on_clock)  # a slow reading skips the ticks that it missed
                     stopped = self.stop.wait(self._origin_s + tick * self._period_s - time.monotonic())
-                    self._take(read, -1 if stopped else tick)
+                    self._take(read, _LAST_TICK if stopped else tick)
         except Exception as error:
-            self._note(error)
+            self._note_problem(error)
         finally:
             self.answered.set()
             self.finished.set()
 
 
 def within(limit_s: float, call: Callable[[], T]) -> T | None:
-    """The call's result, or None if it fails or takes too long."""
+    """Returns the call's result, or None if it fails or takes too long."""
     results: list[T] = []
 
     def run() -> None:

@@ -26,8 +26,9 @@ def _page_url(value: object) -> str:
 
 
 def _device_source(value: object) -> str:
-    if str(value).lower() in (*LIBRARY_OF.values(), "none"):
-        return str(value).lower()
+    word = str(value).lower()
+    if word in (*LIBRARY_OF.values(), "none"):
+        return word
     try:
         return parse_url(value)
     except ValueError:
@@ -35,25 +36,26 @@ def _device_source(value: object) -> str:
 
 
 def _device_id(value: object) -> str:
-    if not re.fullmatch(r"[\w-]{1,80}", str(value).strip(), re.ASCII):
+    device_id = str(value).strip()
+    if not re.fullmatch(r"[\w-]{1,80}", device_id, re.ASCII):
         raise ValueError("a device is an index or a UUID; write several like [0, 1]")
-    return str(value).strip()
+    return device_id
 
 
-def _split(given: Any) -> Any:
-    """Also as the visible-devices variables write them."""
+def _split_at_commas(given: Any) -> Any:
+    """Accepts ids written like "0,1", as the visible-devices variables have them."""
     return str(given).split(",") if isinstance(given, str | int) else given
 
 
 _PageUrl = Annotated[str, PlainValidator(_page_url), PlainSerializer(public_url)]
-_DeviceIds = Annotated[tuple[Annotated[str, PlainValidator(_device_id)], ...], OneOrMore, BeforeValidator(_split)]
+_DeviceSource = Annotated[str, PlainValidator(_device_source), PlainSerializer(public_url)]
+_DeviceId = Annotated[str, PlainValidator(_device_id)]
+_DeviceIds = Annotated[tuple[_DeviceId, ...], OneOrMore, BeforeValidator(_split_at_commas)]
 
 
 class TelemetrySettings(Settings):
     metrics: Annotated[tuple[_PageUrl, ...], OneOrMore] | None = Field(None, repr=False)
-    devices: Annotated[str, PlainValidator(_device_source), PlainSerializer(public_url)] | None = Field(
-        None, repr=False
-    )
+    devices: _DeviceSource | None = Field(None, repr=False)
     device_ids: _DeviceIds | None = None
 
     @model_validator(mode="after")
@@ -80,19 +82,48 @@ class Page:
         return public_url(self.url)
 
 
+def port_of(url: str) -> int:
+    parts = urlsplit(url)
+    return parts.port or (443 if parts.scheme == "https" else 80)
+
+
 def _origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+    return parts.scheme, parts.hostname, port_of(url)
+
+
+def _access_to(url: str, endpoints: Sequence[Endpoint]) -> Endpoint:
+    """Returns what to read a page with. An endpoint's key and headers go only to its own scheme, host and port."""
+    has_own_login = bool(urlsplit(url).username)
+    for endpoint in endpoints:
+        if _origin(endpoint.base_url) == _origin(url) and not has_own_login:
+            return endpoint
+    return Endpoint(base_url=url, ca_pem=endpoints[0].ca_pem)
 
 
 def _named_page(url: str, endpoints: Sequence[Endpoint]) -> Page:
-    """An endpoint's key and headers go only to its own scheme, host and port."""
-    bare = Endpoint(base_url=url, ca_pem=endpoints[0].ca_pem)
-    own = next((endpoint for endpoint in endpoints if _origin(endpoint.base_url) == _origin(url)), None)
     parts = urlsplit(url)
     path = parts.path if parts.path.strip("/") else "/metrics"
-    address = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path).geturl()
-    return Page(address, bare if own is None or parts.username else own, named=True)
+    host_without_login = parts.netloc.rpartition("@")[2]
+    address = parts._replace(netloc=host_without_login, path=path).geturl()
+    return Page(address, _access_to(url, endpoints), named=True)
+
+
+def _metrics_pages(settings: TelemetrySettings, endpoints: Sequence[Endpoint]) -> tuple[Page, ...]:
+    """Returns the pages that the user named, or else the /metrics of each distinct server."""
+    if settings.metrics:
+        return tuple(_named_page(url, endpoints) for url in settings.metrics)
+    pages = {}
+    for endpoint in endpoints:
+        url = endpoint.url("/metrics", from_root=True)
+        pages[url] = Page(url, endpoint, named=False)
+    return tuple(pages.values())
+
+
+def _exporter_or_library(source: str, endpoints: Sequence[Endpoint]) -> Page | str | None:
+    if source == "none":
+        return None
+    return _named_page(source, endpoints) if "://" in source else source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,8 +146,12 @@ class Sources:
         devices: int = 1,
         pid: int | None = None,
     ) -> Self:
-        """`devices` is how many each endpoint has. `platform` and `pid` are those of a launched engine."""
-        settings, count = settings or TelemetrySettings(), devices * len(endpoints)
+        """Works out the sources from a `telemetry` block, or from the endpoints alone where there is none.
+
+        `devices` is how many each endpoint has. `platform` and `pid` are those of a launched engine.
+        """
+        settings = settings or TelemetrySettings()
+        count = devices * len(endpoints)
         source = settings.devices or LIBRARY_OF.get(platform or "", "none")
         if settings.device_ids and source == "none":
             raise InputError("telemetry.device_ids: say where to read them, with devices: nvml, amdsmi or a URL")
@@ -125,10 +160,9 @@ class Sources:
                 f"telemetry.device_ids: names {len(settings.device_ids)}, but by devices_per_replica the candidate "
                 f"has {count}; name each of its devices once"
             )
-        own = {(url := one.url("/metrics", from_root=True)): Page(url, one, named=False) for one in endpoints}
         return cls(
-            pages=tuple([_named_page(url, endpoints) for url in settings.metrics or ()] or own.values()),
-            devices=_named_page(source, endpoints) if "://" in source else None if source == "none" else source,
+            pages=_metrics_pages(settings, endpoints),
+            devices=_exporter_or_library(source, endpoints),
             device_ids=settings.device_ids or (),
             device_count=count,
             pid=pid,

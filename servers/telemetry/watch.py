@@ -2,10 +2,11 @@
 
 import time
 from dataclasses import dataclass
+from threading import Event
 from typing import Any
 
 from tokenplan.scenarios.records.stages import TokenTotals
-from tokenplan.scenarios.records.telemetry import DeviceFigures, Telemetry
+from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, Telemetry
 from tokenplan.servers.telemetry.devices import device_figures
 from tokenplan.servers.telemetry.engine import EngineHistory
 from tokenplan.servers.telemetry.hardware import device_source
@@ -23,33 +24,54 @@ _late: set[str] = set()
 @dataclass(frozen=True)
 class Observed:
     telemetry: Telemetry | None
-    peak_running: int | None = None  # these three are of the whole stage
+    # These three cover the whole stage, and not only its window.
+    peak_running: int | None = None
     totals: TokenTotals | None = None
     cache_share: float | None = None
 
 
-def _note(sampler: Sampler[Any], problem: str | None = None) -> str:
-    return f"No telemetry from {sampler.name}: {problem or sampler.problem or 'it did not answer in time'}."
+def _no_telemetry_note(sampler: Sampler[Any], problem: str | None = None) -> str:
+    problem = problem or sampler.problem or "it did not answer in time"
+    return f"No telemetry from {sampler.name}: {problem}."
+
+
+def _token_totals(counted: Counted | None) -> TokenTotals | None:
+    if counted is None or counted.input_tokens is None or counted.output_tokens is None:
+        return None
+    return TokenTotals(counted.input_tokens, counted.output_tokens)
+
+
+def _wait_for_page(page: Sampler[Any], event: Event, until_s: float) -> None:
+    """Waits for one of a page's events, unless the page is known to be late. If it does not come, the page is."""
+    if page.name in _late:
+        return
+    if not event.wait(until_s - time.monotonic()):
+        _late.add(page.name)
 
 
 class Watch:
-    """Make it before the first request, and close it after the last answer.
+    """Samples a candidate's sources. Make it before the first request, and close it after the last answer.
 
     Counters need a reading on either side of the load, so both ends give the metrics pages a short grace. Nothing
     else is waited for.
     """
 
     def __init__(self, sources: Sources, period_s: float = _PERIOD_S, grace_s: float = _GRACE_S) -> None:
-        self._sources, self._period_s, self._grace_s = sources, period_s, grace_s
-        devices = device_source(sources) if sources.devices else None
-        clock = time.monotonic(), period_s
-        self._pages = [Sampler(repr(page), engine_source(page), *clock) for page in sources.pages]
-        self._devices = Sampler(*devices, *clock) if devices else None
-        self._host = Sampler("this host", host_source(sources), *clock)
+        self._sources = sources
+        self._period_s = period_s
+        self._grace_s = grace_s
+        devices = device_source(sources) if sources.devices else None  # before the clock starts, as it imports
+        origin_s = time.monotonic()
+        self._pages = [Sampler(repr(page), engine_source(page), origin_s, period_s) for page in sources.pages]
+        self._devices = None
+        if devices:
+            name, source = devices
+            self._devices = Sampler(name, source, origin_s, period_s)
+        self._host = Sampler("this host", host_source(sources), origin_s, period_s)
         for page in self._pages:
-            if page.name not in _late and not page.answered.wait(clock[0] + grace_s - time.monotonic()):
-                _late.add(page.name)
-        self._began_s = self._ended_s = time.monotonic()
+            _wait_for_page(page, page.answered, until_s=origin_s + grace_s)
+        self._began_s = time.monotonic()
+        self._ended_s = self._began_s
 
     def close(self) -> None:
         self._ended_s = time.monotonic()
@@ -57,40 +79,55 @@ class Watch:
             if sampler:
                 sampler.stop.set()
         for page in self._pages:
-            if page.readings and page.readings[-1].answered_s - page.readings[-1].asked_s < self._grace_s:
+            latest = page.readings[-1] if page.readings else None
+            if latest and latest.answered_s - latest.asked_s < self._grace_s:
                 _late.discard(page.name)
-            if page.name not in _late and not page.finished.wait(self._ended_s + self._grace_s - time.monotonic()):
-                _late.add(page.name)
+            _wait_for_page(page, page.finished, until_s=self._ended_s + self._grace_s)
+
+    def _engine_history(self, span: Span, notes: list[str]) -> EngineHistory | None:
+        """Returns the readings of the metrics pages, if every page has some. Adds what went wrong to `notes`."""
+        readings = [list(page.readings) for page in self._pages]
+        if not all(readings):
+            # Many servers have no page, which is worth a word only if one was named, or others of the fleet have one.
+            if any(readings) or any(page.named for page in self._sources.pages):
+                for page, page_readings in zip(self._pages, readings, strict=True):
+                    if not page_readings:
+                        notes.append(_no_telemetry_note(page))
+            return None
+        engine = EngineHistory(readings, span)
+        if engine.counters_fell:
+            notes.append(
+                "The server's counters fell, so they are left out. It restarted, or a balancer hides several; "
+                "list each one's page in telemetry.metrics."
+            )
+        return engine
 
     def _device_figures(self, span: Span, notes: list[str]) -> DeviceFigures | None:
-        if (sampler := self._devices) is None:
+        """Returns the devices' figures, if they can be had. Adds what went wrong to `notes`."""
+        sampler = self._devices
+        if sampler is None:
+            return None
+        readings = list(sampler.readings)
+        if not readings:
+            notes.append(_no_telemetry_note(sampler))
             return None
         try:
-            if not (readings := list(sampler.readings)):
-                raise SourceUnreadable
             return device_figures(readings, span, sampler.name, exported=isinstance(self._sources.devices, Page))
         except SourceUnreadable as error:
-            notes.append(_note(sampler, str(error)))
+            notes.append(_no_telemetry_note(sampler, str(error)))
             return None
 
     def observed(self, epoch_s: float, opens_s: float, closes_s: float) -> Observed:
-        """The load began at `epoch_s` on the monotonic clock, and the window counts from there."""
+        """Returns what was seen. The load began at `epoch_s` on the monotonic clock; the window counts from there."""
 
         def moment_s(time_s: float) -> float:
             return min(max(epoch_s + time_s, self._began_s), self._ended_s)
 
         span = Span(moment_s(0), moment_s(opens_s), moment_s(closes_s), self._ended_s, self._period_s)
-        pages = [list(page.readings) for page in self._pages]
-        # Many servers have no page, which is worth a word only if one was named, or others of the fleet have one.
-        expected = any(pages) or any(page.named for page in self._sources.pages)
-        notes = [_note(page) for page, readings in zip(self._pages, pages, strict=True) if expected and not readings]
-        engine = EngineHistory(pages, span) if all(pages) else None
-        if engine and engine.counters_fell:
-            notes.append(
-                "The server's counters fell, so they are left out. It restarted, or a balancer hides several; "
-                "list each one's page in telemetry.metrics."
-            )
-        counted, devices = engine.counted() if engine else None, self._device_figures(span, notes)
+        notes: list[str] = []
+        engine = self._engine_history(span, notes)
+        devices = self._device_figures(span, notes)
+        counted = engine.counted() if engine else None
         telemetry = Telemetry(
             engine=engine.figures() if engine else None,
             devices=devices,
@@ -100,7 +137,4 @@ class Watch:
         )
         if engine is None:
             return Observed(None if telemetry == Telemetry() else telemetry)
-        totals = None
-        if counted and counted.input_tokens is not None and counted.output_tokens is not None:
-            totals = TokenTotals(counted.input_tokens, counted.output_tokens)
-        return Observed(telemetry, engine.peak_running, totals, engine.hit_share())
+        return Observed(telemetry, engine.peak_running, _token_totals(counted), engine.hit_share())
