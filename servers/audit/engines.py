@@ -1,6 +1,6 @@
 """The logs of LLM engines. A comment names the source of the phrases below it."""
 
-from tokenplan.servers.audit.signs import RequiredLine, Runtime, Sign, fewer
+from tokenplan.servers.audit.signs import RequiredLine, Runtime, Sign, fewer_than_all
 
 VLLM_START = r"Initializing an? (?:V\d )?LLM engine \(v"
 SGLANG_START = r"server_args=(?:ServerArgs\(|\{)"
@@ -13,8 +13,8 @@ _NO_START = "it lacks the start-up part; give the log from its first line, at le
 _NOT_SERVING = "it ends before the server was serving"
 _EAGER = "The model runs in eager mode, without captured graphs or compilation, which slows each step."
 _ALL_ON_CPU = "The engine uses no accelerator, and runs on the CPU."
-_WEIGHTS = "Part of the weights is kept in host memory, which slows each step."
-_QUANTIZED = "Quantized layers fell back to a slower kernel."
+_WEIGHTS_ON_HOST = "Part of the weights is kept in host memory, which slows each step."
+_SLOW_QUANTIZED = "Quantized layers fell back to a slower kernel."
 _COMPILING = "Kernels were compiled after the server began to serve, which stalls the requests in flight."
 _NO_FLASH = "Flash attention is not supported here, and was turned off."
 
@@ -72,12 +72,12 @@ _VLLM_SIGNS = (
         r"does not (?:have native support for|support native) (?P<type>(?:MX)?FP\d)",
         "The device cannot compute in {type}, so the weights are widened for each step.",
     ),
-    Sign("slow quantization", r"Falling back to (?:unoptimized AWQ|Moe WNA16) kernels", _QUANTIZED),
-    Sign("slow quantization", r"falling back to (?:the slow and unoptimized )?emulation", _QUANTIZED),
+    Sign("slow quantization", r"Falling back to (?:unoptimized AWQ|Moe WNA16) kernels", _SLOW_QUANTIZED),
+    Sign("slow quantization", r"falling back to (?:the slow and unoptimized )?emulation", _SLOW_QUANTIZED),
     Sign(
         "slow quantization",
         r"Using (?:\w{1,40}EmulationTritonExperts|Emulation\w{1,20}Kernel|emulation mode)",
-        _QUANTIZED,
+        _SLOW_QUANTIZED,
     ),
     Sign(
         "slow kernel",
@@ -104,7 +104,7 @@ _VLLM_SIGNS = (
     ),
     # model_executor/offloader/, and the flag as either engine prints it. "Offloader set to" alone is no offload.
     *_on_cpu(
-        _WEIGHTS,
+        _WEIGHTS_ON_HOST,
         r"Total CPU offloaded parameters: [0.]*[1-9]",
         r"\[PrefetchOffloader\] Initialized [1-9]",
         r"cpu_offload_gb'?[=:] ?[0.]*[1-9]",
@@ -116,7 +116,7 @@ _VLLM_SIGNS = (
     *_compiling(r"torch\.compile (?:took|takes) ", r"Dynamo bytecode transform time", r"Graph capturing finished in"),
     # TPU, tpu-inference 0.32: runner/compilation_manager.py, layers/ and kernels/.
     *_compiling(r"Compilation of .{1,200} finished in [\d.]+ \[secs\]"),
-    Sign("slow quantization", r"is not implemented - falling back to UnquantizedLinearMethod", _QUANTIZED),
+    Sign("slow quantization", r"is not implemented - falling back to UnquantizedLinearMethod", _SLOW_QUANTIZED),
     Sign(
         "slow attention",
         r"No tuned block sizes found for flash attention",
@@ -140,7 +140,7 @@ _SGLANG_SIGNS = (
         r"(?:fallback to |Use |attention_backend'?[=:] ?')torch_native",
         "Attention runs on PyTorch's own kernel, a fallback for when the fast ones do not apply.",
     ),
-    *_on_cpu(_WEIGHTS, r"\[offloader\] offload module_index"),
+    *_on_cpu(_WEIGHTS_ON_HOST, r"\[offloader\] offload module_index"),
     *_on_cpu(_ALL_ON_CPU, r"CPU device enabled, using torch native", r"server_args=.{0,60000}?[ ']device'?[=:] ?'cpu'"),
     *_compiling(r"to compile after serving started", after=None),
     *_compiling(r"Entering DeepGEMM JIT Pre-Compile session", r"Try DeepGEMM JIT Compiling"),
@@ -149,9 +149,9 @@ _SGLANG_SIGNS = (
 # llama.cpp: llama-model.cpp, llama-kv-cache.cpp, llama-context.cpp and common/. A "CPU_Mapped model buffer" is
 # healthy: the input embeddings always stay in host memory.
 _LLAMA_SIGNS = (
-    Sign("on the CPU", OFFLOADED, "Only {some} of {all} layers are on the GPU.", fewer, fine_on_cpu=True),
+    Sign("on the CPU", OFFLOADED, "Only {some} of {all} layers are on the GPU.", fewer_than_all, fine_on_cpu=True),
     *_on_cpu(_ALL_ON_CPU, r"no usable GPU found, --", r"MiB of host memory vs\. \d+ MiB of total host memory"),
-    *_on_cpu(_WEIGHTS, r"buffer type overridden to (?:CPU|\w{1,20}_Host)"),
+    *_on_cpu(_WEIGHTS_ON_HOST, r"buffer type overridden to (?:CPU|\w{1,20}_Host)"),
     *_on_cpu(
         "KV cache is kept in host memory, so its attention runs on the CPU.", r"CPU KV buffer size = +[0.,]*[1-9]"
     ),

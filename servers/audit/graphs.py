@@ -6,10 +6,10 @@ A comment names the source of the phrases below it. Most of them tell of placeme
 import re
 from collections.abc import Callable
 
-from tokenplan.servers.audit.signs import RequiredLine, Runtime, Sign, fewer
+from tokenplan.servers.audit.signs import RequiredLine, Runtime, Sign, always, fewer_than_all
 
 _ALL_ON_CPU = "The whole graph runs on the CPU."
-_PART = "Only {some} of {all} nodes run on the accelerator."
+_PARTLY_ON_CPU = "Only {some} of {all} nodes run on the accelerator."
 _CPU_PROVIDERS = r"(?:CPU|Xnnpack|Dnnl)ExecutionProvider"
 _CPU_DELEGATES = r"TfLite(?:XNNPack|Flex)Delegate"
 _QNN_PARTITIONS = r"nodes in the graph: (?P<all>\d{1,9}), number of nodes supported by QNN: (?P<some>\d{1,9})"
@@ -19,7 +19,7 @@ _DEVICES = r"(?:EXECUTION_DEVICES|Execution Devices):"
 _DLA_ASKED = r"\[DlaLayer\]|useDLACore=\d"
 
 
-def _left(pattern: str, sentence: str, when: Callable[[re.Match[str]], bool] = bool) -> Sign:
+def _left_on_cpu(pattern: str, sentence: str, when: Callable[[re.Match[str]], bool] = always) -> Sign:
     return Sign("nodes off the accelerator", pattern, sentence, when, fine_on_cpu=True)
 
 
@@ -41,9 +41,9 @@ GRAPH_RUNTIMES = (
             ),
         ),
         (
-            _left(_QNN_PARTITIONS, _PART, fewer),
-            _left(r"Number of partitions supported by QNN EP: 0\b", _ALL_ON_CPU),
-            _left(r"Unsupported nodes in QNN EP", "QNN does not support some nodes."),
+            _left_on_cpu(_QNN_PARTITIONS, _PARTLY_ON_CPU, fewer_than_all),
+            _left_on_cpu(r"Number of partitions supported by QNN EP: 0\b", _ALL_ON_CPU),
+            _left_on_cpu(r"Unsupported nodes in QNN EP", "QNN does not support some nodes."),
         ),
         embeds=("ONNX Runtime", "LiteRT"),
     ),
@@ -59,20 +59,20 @@ GRAPH_RUNTIMES = (
             ),
         ),
         (
-            _left(rf"All nodes placed on \[{_CPU_PROVIDERS}\]", _ALL_ON_CPU),
-            _left(
+            _left_on_cpu(rf"All nodes placed on \[{_CPU_PROVIDERS}\]", _ALL_ON_CPU),
+            _left_on_cpu(
                 rf"Node\(s\) placed on \[{_CPU_PROVIDERS}\]\. Number of nodes: (?P<count>\d{{1,9}})",
                 "Nodes left on the CPU: {count}. Those that only compute shapes cost little.",
             ),
-            _left(
+            _left_on_cpu(
                 r"Some nodes were not assigned to the preferred execution providers",
                 "Some nodes did not go to the preferred provider. Those that only compute shapes cost little.",
             ),
-            _left(
+            _left_on_cpu(
                 r"(?:Failed to create |Specified provider ')(?P<name>\w{1,30}ExecutionProvider)(?:\.|' is not)",
                 "{name} is unavailable, so the graph goes to the next provider, at last the CPU.",
             ),
-            _left(r"Falling back to \['CPUExecutionProvider'\] and retrying", _ALL_ON_CPU),
+            _left_on_cpu(r"Falling back to \['CPUExecutionProvider'\] and retrying", _ALL_ON_CPU),
         ),
     ),
     # LiteRT 2.4: subgraph.cc, simple_delegate.cc and the GPU delegate. XNNPACK is created even when it gets no node.
@@ -86,12 +86,12 @@ GRAPH_RUNTIMES = (
             ),
         ),
         (
-            _left(_REPLACING, _PART, fewer),
-            _left(_DELEGATED, _PART, fewer),
-            _left(
+            _left_on_cpu(_REPLACING, _PARTLY_ON_CPU, fewer_than_all),
+            _left_on_cpu(_DELEGATED, _PARTLY_ON_CPU, fewer_than_all),
+            _left_on_cpu(
                 rf"node\(s\) with delegate \({_CPU_DELEGATES}", "Nodes run on one of LiteRT's delegates for the CPU."
             ),
-            _left(
+            _left_on_cpu(
                 r"(?:the remaining|and all) (?P<count>[1-9]\d{0,9}) operations will run on the CPU",
                 "Operations left on the CPU: {count}.",
             ),
@@ -108,8 +108,8 @@ GRAPH_RUNTIMES = (
             ),
         ),
         (
-            _left(rf"{_DEVICES}[ \[']*CPU(?![ ',]*\w)", _ALL_ON_CPU),
-            _left(
+            _left_on_cpu(rf"{_DEVICES}[ \[']*CPU(?![ ',]*\w)", _ALL_ON_CPU),
+            _left_on_cpu(
                 rf"{_DEVICES}[ \[']*(?:CPU[ ',]+\w|[\w.]{{1,20}}[\w.', ]{{0,80}}[ ',]CPU\b)",
                 "The CPU is among the devices that run the graph.",
             ),
@@ -143,7 +143,7 @@ GRAPH_RUNTIMES = (
             RequiredLine(r" OutputOperator +\w+ +CPU", "it ends before the table of layers does"),
         ),
         (
-            _left(
+            _left_on_cpu(
                 r"\d +(?!(?:In|Out)putOperator)(?P<name>\w{1,40}) +(?:U?INT\d+|B?FLOAT\d*|BOOL) +CPU\s",
                 "{name} layers are left on the CPU.",
             ),
@@ -164,11 +164,11 @@ GRAPH_RUNTIMES = (
             ),
         ),
         (
-            _left(
+            _left_on_cpu(
                 r"Number of operations that will run on CPU: (?P<count>[1-9]\d{0,9})",
                 "Operations left on the CPU: {count}.",
             ),
-            _left(
+            _left_on_cpu(
                 r"  (?:More than one subgraph is not supported|Tensor has unsupported rank"
                 r"|Operation is (?:otherwise supported, but not mapped|working on an unsupported data type))",
                 "Some operators are not mapped to the Edge TPU.",
