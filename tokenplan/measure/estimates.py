@@ -1,6 +1,7 @@
 """How large a load will be, before it is sent."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.load import Load
@@ -16,75 +17,119 @@ from tokenplan.schema.documents import Estimate
 _RATE_PROOFS = 3
 
 
-def _sized(requests: tuple[float, float], lengths: Lengths, least_s: float | None, most_s: float | None) -> Estimate:
-    def times(each: float) -> tuple[int, int]:
-        return round(requests[0] * each), round(requests[1] * each)
+class _LoadSize(NamedTuple):
+    """The bounds on one load's requests and on its time."""
+
+    fewest: float
+    most: float
+    least_s: float
+    most_s: float
+
+
+def _estimate(fewest: float, most: float, lengths: Lengths, least_s: float | None, most_s: float | None) -> Estimate:
+    """Returns the estimate for between `fewest` and `most` requests of these lengths."""
+
+    def bounds(per_request: float) -> tuple[int, int]:
+        return round(fewest * per_request), round(most * per_request)
 
     return Estimate(
-        requests=times(1),
-        input_tokens=times(float(lengths.input_tokens.mean())),
-        output_tokens=times(float(lengths.output_tokens.mean())),
+        requests=bounds(1),
+        input_tokens=bounds(float(lengths.input_tokens.mean())),
+        output_tokens=bounds(float(lengths.output_tokens.mean())),
         least_s=least_s,
         most_s=most_s,
     )
 
 
 def search_estimate(workload: Workload, rules: Sequence[Rule], settings: Search, alone_s: float | None) -> Estimate:
-    """From a limit of 1 to one at the top level. `alone_s` is how long one request takes, where that is known."""
-    population, top = workload.population, settings.max_concurrency
+    """Estimates a search, from one that finds a limit of 1 to one that finds it at the top level.
+
+    `alone_s` is how long one request takes, where that is known.
+    """
+    population = workload.population
+    top = settings.max_concurrency
+    # A rule for one class is proved on that class's requests alone, so the rarest such class sizes the proof.
     shares = dict(zip(population.names, population.shares, strict=False))
-    proof = proof_size(rules) / min(shares.get(rule.scope or "", 1) for rule in rules)
-    more = proof - proof_size(rules) + _RATE_PROOFS * proof * settings.arrival_rate
-    more += POINTS * ROUNDS * settings.staircase
-    fewest, most = (typical_requests(rules, limit) + more for limit in (1, top))
-    least_s = alone_s and min(alone_s * most / top, settings.time_budget_s)
-    return _sized((fewest, most), population.lengths, least_s, settings.time_budget_s)
+    rarest_share = min(shares.get(rule.scope or "", 1) for rule in rules)
+    proof_requests = proof_size(rules) / rarest_share
+
+    extra_requests = proof_requests - proof_size(rules)
+    if settings.arrival_rate:
+        extra_requests += _RATE_PROOFS * proof_requests
+    if settings.staircase:
+        extra_requests += POINTS * ROUNDS
+    fewest = typical_requests(rules, 1) + extra_requests
+    most = typical_requests(rules, top) + extra_requests
+    least_s = None if alone_s is None else min(alone_s * most / top, settings.time_budget_s)
+    return _estimate(fewest, most, population.lengths, least_s, settings.time_budget_s)
 
 
 def peak_estimate(workload: Workload, rules: Sequence[Rule], settings: Search, peak: float, alone_s: float) -> Estimate:
-    """From a clean proof at the peak to that rate for the whole time budget."""
+    """Estimates a test at the peak rate, from one clean proof to that rate for the whole time budget."""
     most = peak * settings.time_budget_s
     fewest = min(proof_size(rules) + MIN_ROUNDS * peak * alone_s, most)
-    return _sized((fewest, most), workload.lengths, fewest / peak, settings.time_budget_s)
+    return _estimate(fewest, most, workload.lengths, fewest / peak, settings.time_budget_s)
+
+
+def _size_of_counted_load(load: Load, requests: int, alone_s: float) -> _LoadSize:
+    """Returns the size of a load that ends after a number of requests."""
+    if load.concurrency:
+        return _LoadSize(requests, requests, requests * alone_s / load.concurrency, requests * alone_s)
+    paced_s = requests / (load.rate or 1) if load.arrivals_s is None else float(load.arrivals_s[-1])
+    return _LoadSize(requests, requests, paced_s, paced_s)
+
+
+def _size_of_timed_load(load: Load, workload: Workload, alone_s: float) -> _LoadSize:
+    """Returns the size of a load that ends after a duration, with the time to settle on either side."""
+    span_s = load.duration_s or 0
+    span_s += workload.settling_s(alone_s, thinks=True)
+    span_s += workload.settling_s(alone_s, thinks=False)
+    if load.rate:
+        mean_rate = load.rate if load.ramp_from is None else (load.rate + load.ramp_from) / 2
+        requests = round(mean_rate * span_s)
+        return _LoadSize(requests, requests, span_s, span_s)
+    users = load.concurrency or 1
+    one_after_another = round(span_s / alone_s) + 2 * users
+    all_at_once = round(users * span_s / alone_s)
+    return _LoadSize(min(one_after_another, all_at_once), max(one_after_another, all_at_once), span_s, span_s)
 
 
 def bench_estimate(workload: Workload, loads: Sequence[Load], alone_s: float | None) -> Estimate:
-    """A closed loop's size depends on the server: it may serve all users at once, or one after another."""
+    """Estimates a list of loads. A closed loop's size is a range: the server may serve its users at once or in turn."""
     fewest = most = least_s = most_s = 0.0
     for load in loads:
-        if load.concurrency and not load.requests and not alone_s:
-            return Estimate(requests=None, input_tokens=None, output_tokens=None, least_s=None, most_s=None)
-        each_s, users = alone_s or 0, load.concurrency or 1
-        span_s = (
-            (load.duration_s or 0)
-            + workload.settling_s(each_s, thinks=True)
-            + workload.settling_s(each_s, thinks=False)
-        )
         if load.requests:
-            counts = (load.requests, load.requests)
-            paced_s = float(load.arrivals_s[-1]) if load.arrivals_s is not None else load.requests / (load.rate or 1)
-            spans_s = (load.requests * each_s / users, load.requests * each_s) if load.concurrency else (paced_s,) * 2
-        elif load.rate:
-            mean_rate = load.rate if load.ramp_from is None else (load.rate + load.ramp_from) / 2
-            counts, spans_s = (round(mean_rate * span_s),) * 2, (span_s, span_s)
+            size = _size_of_counted_load(load, load.requests, alone_s or 0)
+        elif load.concurrency and not alone_s:
+            return Estimate(requests=None, input_tokens=None, output_tokens=None, least_s=None, most_s=None)
         else:
-            counts, spans_s = (round(span_s / each_s) + 2 * users, round(users * span_s / each_s)), (span_s, span_s)
-        fewest, most = fewest + min(counts), most + max(counts)
-        least_s, most_s = least_s + spans_s[0], most_s + spans_s[1]
-    return _sized((fewest, most), loads[0].lengths or workload.lengths, least_s or None, most_s or None)
+            size = _size_of_timed_load(load, workload, alone_s or 0)
+        fewest += size.fewest
+        most += size.most
+        least_s += size.least_s
+        most_s += size.most_s
+    return _estimate(fewest, most, loads[0].lengths or workload.lengths, least_s or None, most_s or None)
+
+
+def _describe_range(*values: float) -> str:
+    """Returns a text like "1,200 to 35,000", to two significant digits. Values that round alike are given once."""
+    rounded = [float(f"{value:.2g}") for value in values]
+    return " to ".join(dict.fromkeys(f"{value:,.10g}" for value in rounded))
+
+
+def _describe_time(least_s: float | None, most_s: float) -> str:
+    unit = "min" if most_s >= 120 else "s"
+    unit_s = 60 if unit == "min" else 1
+    bounds = [time_s / unit_s for time_s in (least_s, most_s) if time_s is not None]
+    text = f"{_describe_range(*bounds)} {unit}"
+    return text if least_s else f"at most {text}"
 
 
 def describe_estimate(estimate: Estimate, allowance: Allowance | None = None) -> str:
-    def span(*values: float | None) -> str:
-        return " to ".join(dict.fromkeys(f"{float(f'{value:.2g}'):,.10g}" for value in values if value is not None))
-
     limits = f"; it stops at {allowance}" if allowance and str(allowance) else ""
     if not (estimate.requests and estimate.input_tokens and estimate.output_tokens):
         return f"Estimate: unknown, since it depends on the server's speed{limits}."
-    time = ""
-    if estimate.most_s:
-        unit, size_s = ("min", 60) if estimate.most_s >= 120 else ("s", 1)
-        least = estimate.least_s and estimate.least_s / size_s
-        time = f", in {'' if least else 'at most '}{span(least, estimate.most_s / size_s)} {unit}"
-    tokens = f"{span(*estimate.input_tokens)} tokens in and {span(*estimate.output_tokens)} out"
-    return f"Estimate: {span(*estimate.requests)} requests, {tokens}{time}{limits}."
+    requests = _describe_range(*estimate.requests)
+    tokens = f"{_describe_range(*estimate.input_tokens)} tokens in and {_describe_range(*estimate.output_tokens)} out"
+    time = f", in {_describe_time(estimate.least_s, estimate.most_s)}" if estimate.most_s else ""
+    return f"Estimate: {requests} requests, {tokens}{time}{limits}."

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 from pathlib import Path
+from typing import Any
 
 import psutil
 from msgspec.structs import replace
@@ -29,106 +30,141 @@ _SAMPLE_BYTES = 2**20
 _SAMPLES = 16
 _SAMPLING = re.compile(r"temperature|top_[pk]|min_p|penalty|seed|reasoning|thinking")
 _NOT_FLAGS = ("engine", "weights", "executable", "profile", "start_timeout")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*\w")
 
 
 def _digest(files: list[Path]) -> str | None:
-    """Of each file's size and of samples spread through it, since weights are too large to read whole."""
+    """Hashes each file's size and samples spread through it, since weights are too large to read whole."""
+    if not files:
+        return None
     digest = hashlib.sha256()
     for path in files:
-        digest.update(str(size := path.stat().st_size).encode())
+        size = path.stat().st_size
+        digest.update(str(size).encode())
         with path.open("rb") as file:
             for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
                 file.seek(start)
                 digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()[:12] if files else None
+    return digest.hexdigest()[:12]
 
 
 def _on_disk(weights: str) -> Path | None:
+    """Returns where the weights lie on this machine: at their own path, or in the Hugging Face cache."""
     if Path(weights).is_absolute():
         return Path(weights)
+    if not _HUB_NAME.fullmatch(weights):
+        return None
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(weights, "config.json") if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*\w", weights) else None
+    config = try_to_load_from_cache(weights, "config.json")
     return Path(config).parent if isinstance(config, str) else None
 
 
-def _of_weights(weights: str) -> Fingerprint:
-    if (path := _on_disk(weights)) is None:
+def _weights_fingerprint(weights: str) -> Fingerprint:
+    path = _on_disk(weights)
+    if path is None:
         return {"weights": weights}
-    digest = _digest(sorted(path.glob("*.safetensors")) if path.is_dir() else [path])
     name = path.name if Path(weights).is_absolute() else weights
-    tokenizer = _digest(list(path.glob("tokenizer.json")))
+    weights_digest = _digest(sorted(path.glob("*.safetensors")) if path.is_dir() else [path])
+    tokenizer_digest = _digest(list(path.glob("tokenizer.json")))
     return {
-        "weights": f"{name} ({digest})" if digest else name,
-        "tokenizer": tokenizer and f"tokenizer.json ({tokenizer})",
+        "weights": f"{name} ({weights_digest})" if weights_digest else name,
+        "tokenizer": f"tokenizer.json ({tokenizer_digest})" if tokenizer_digest else None,
     }
 
 
-def _host() -> str:
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*:\s*(.+)", info.read_text()) if info.exists() else None
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model_name = re.search(r"model name\s*:\s*(.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return model_name[1] if model_name else platform.machine()
+
+
+def _describe_host() -> str:
     memory = f"{psutil.virtual_memory().total / 2**30:.0f} GiB"
     system = f"{platform.system()} {platform.release()}"
-    return f"{named[1] if named else platform.machine()}, {os.cpu_count()} cores, {memory}, {system}"
+    return f"{_processor()}, {os.cpu_count()} cores, {memory}, {system}"
 
 
-def _of_launch(file: StudyFile, name: str, launch: Launch) -> Fingerprint:
-    settings = {key: value for key, value in (file.launch_settings(name) or {}).items() if key not in _NOT_FLAGS}
+def _launch_fingerprint(file: StudyFile, name: str, launch: Launch) -> Fingerprint:
+    settings = file.launch_settings(name) or {}
+    flags = {key: value for key, value in settings.items() if key not in _NOT_FLAGS}
     weights = weights_of(file, name)
     if launch.engine == "ollama":
         weights = str(weights_on_disk(weights, print))  # it is there, since it is being served
-    stored = gguf_precision(Path(weights)) if launch.engine == "llamacpp" and Path(weights).is_absolute() else None
-    return (_of_weights(weights) if launch.engine != "emulator" else {}) | {
-        "precision": launch.quantization or launch.dtype or stored,
-        "flags": json.dumps(settings, sort_keys=True) if settings else "the engine's defaults",
+    stored_precision = None
+    if launch.engine == "llamacpp" and Path(weights).is_absolute():
+        stored_precision = gguf_precision(Path(weights))
+    of_weights = {} if launch.engine == "emulator" else _weights_fingerprint(weights)
+    return of_weights | {
+        "precision": launch.quantization or launch.dtype or stored_precision,
+        "flags": json.dumps(flags, sort_keys=True) if flags else "the engine's defaults",
         "devices": "CPU" if launch.stated_platform == "cpu" else None,
-        "host": _host(),
+        "host": _describe_host(),
     }
+
+
+def _describe_sampling(extra_body: dict[str, Any], server_defaults: str | None) -> str:
+    """Returns the sampling options that our requests set, at the top or one block down, over the server's defaults."""
+    options = dict(extra_body)
+    for block in extra_body.values():
+        if isinstance(block, dict):
+            options |= block
+    ours = {}
+    for key, value in options.items():
+        if _SAMPLING.search(key) and not secrets_in_fields({key: value}):
+            ours[key] = value
+    defaults = "the server's defaults"
+    if server_defaults:
+        defaults += f": {server_defaults}"
+    return f"{json.dumps(ours, sort_keys=True)}, over {defaults}" if ours else defaults
 
 
 def fingerprint_of(file: StudyFile, name: str, served: Served, seen: Fingerprint) -> Fingerprint:
-    """`seen` is what the log and the devices told, which stands before what was only asked for."""
-    target, body = served.target, file.study.candidates[name].extra_body
-    options = body | {key: value for inner in body.values() if isinstance(inner, dict) for key, value in inner.items()}
-    ours = {
-        key: value for key, value in options.items() if _SAMPLING.search(key) and not secrets_in_fields({key: value})
-    }
-    defaults = f"the server's defaults{f': {told}' if (told := seen.get('sampling')) else ''}"
-    counting = f"one that adds {target.scale.overhead:.0f} tokens to a prompt" if target.counts_tokens else None
+    """Returns what the candidate was. `seen` is what the log and devices told, which beats what was only asked for."""
+    target = served.target
+    launch = file.launches.get(name)
+    tokenizer = f"one that adds {target.scale.overhead:.0f} tokens to a prompt" if target.counts_tokens else None
+    sampling = _describe_sampling(file.study.candidates[name].extra_body, seen.get("sampling"))
+    # What a later layer knows replaces what an earlier one said.
     layers: list[Fingerprint] = [
-        {"model": file.study.model_of(name), "protocol": target.endpoint.protocol, "tokenizer": counting},
-        {key: target.told.get(key) for key in ("weights", "precision")},
-        _of_launch(file, name, launch) if (launch := file.launches.get(name)) else {},
+        {"model": file.study.model_of(name), "protocol": target.endpoint.protocol, "tokenizer": tokenizer},
+        {"weights": target.told.get("weights"), "precision": target.told.get("precision")},
+        _launch_fingerprint(file, name, launch) if launch else {},
         seen,
-        {
-            "engine": target.engine,
-            "sampling": f"{json.dumps(ours, sort_keys=True)}, over {defaults}" if ours else defaults,
-        },
+        {"engine": target.engine, "sampling": sampling},
     ]
-    found: Fingerprint = dict.fromkeys(ASPECTS) | {key: own for layer in layers for key, own in layer.items() if own}
+    fingerprint: Fingerprint = dict.fromkeys(ASPECTS)
+    for layer in layers:
+        fingerprint |= {aspect: value for aspect, value in layer.items() if value}
     if launch and launch.kv_cache_dtype not in (None, "auto"):
-        found["precision"] = f"{found['precision'] or 'unknown'}, KV cache {launch.kv_cache_dtype}"
-    return found
+        fingerprint["precision"] = f"{fingerprint['precision'] or 'unknown'}, KV cache {launch.kv_cache_dtype}"
+    return fingerprint
 
 
 def audit_of(launch: Launch, logs: Path) -> Audit | None:
-    """Of all its starts and replicas, the log that shows the most."""
+    """Audits the log of each start and replica, and returns the audit that shows the most."""
+    on_cpu = launch.stated_platform == "cpu"
     try:
-        each = [audit_log(log, on_cpu=launch.stated_platform == "cpu") for log in sorted(logs.glob("engine*.log"))]
+        audits = [audit_log(log, on_cpu=on_cpu) for log in sorted(logs.glob("engine*.log"))]
     except InputError as error:
         return Audit(status="not audited", reason=str(error))
-    worst = max(each, key=lambda audit: (len(audit.findings), audit.status != "clean"), default=None)
-    return None if launch.engine == "emulator" else worst
+    if launch.engine == "emulator" or not audits:
+        return None
+    not_clean = [audit for audit in audits if audit.status != "clean"]
+    return max(not_clean or audits, key=lambda audit: len(audit.findings))
 
 
 def facts_seen(file: StudyFile, name: str, served: Served, logs: Path) -> Facts:
-    target, launch, sources = served.target, file.launches.get(name), sources_of(file, name, served)
+    """Returns everything that is stored about a live candidate beside its stages."""
+    target = served.target
+    launch = file.launches.get(name)
+    sources = sources_of(file, name, served)
     log = logs / "engine.log" if launch else file.study.candidates[name].log
-    told = read_startup(log) if log else LogFacts()
+    log_facts = read_startup(log) if log else LogFacts()
     facts = replace(
         facts_of(name, target, file.study.workload),
         replicas=len(served.targets),
-        fingerprint=fingerprint_of(file, name, served, of_log(told) | describe_devices(sources)),
+        fingerprint=fingerprint_of(file, name, served, of_log(log_facts) | describe_devices(sources)),
         idle_power_w=idle_power_w(sources),
         honours=target.honours,
         warnings=served.warnings,
@@ -146,9 +182,9 @@ def facts_seen(file: StudyFile, name: str, served: Served, logs: Path) -> Facts:
         devices_per_replica=launch.devices,
         startup=Startup(
             ready_s=served.running[0].ready_s,
-            download_s=told.download_s,
-            load_s=told.load_s,
-            compile_s=told.compile_s,
+            download_s=log_facts.download_s,
+            load_s=log_facts.load_s,
+            compile_s=log_facts.compile_s,
             first_token_s=first_token_s,
         ),
     )

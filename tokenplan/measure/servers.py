@@ -23,9 +23,9 @@ from tokenplan.servers.telemetry.settings import Sources
 
 @dataclass(frozen=True)
 class Served:
-    """One for each replica that is measured."""
+    """The servers of one candidate, probed and ready for load."""
 
-    targets: Sequence[Target]
+    targets: Sequence[Target]  # one for each replica that is measured
     running: Sequence[Running] = ()  # those that we launched
 
     @property
@@ -38,11 +38,12 @@ class Served:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        each = [one.warnings for one in self.running] + [one.warnings for one in self.targets]
-        return tuple({text: None for own in each for text in own})
+        texts = [text for running in self.running for text in running.warnings]
+        texts += [text for target in self.targets for text in target.warnings]
+        return tuple(dict.fromkeys(texts))
 
     def check(self) -> None:
-        """Raises if one has gone."""
+        """Raises if one of the servers has gone."""
         try:
             for endpoint in self.endpoints:
                 check_still_up(endpoint)
@@ -52,6 +53,7 @@ class Served:
 
 
 def _endpoint(file: StudyFile, name: str, url: str, model: str, *, ours: bool) -> Endpoint:
+    """Returns a candidate's endpoint at this URL. A server that is `ours`, since we launched it, is sent no key."""
     candidate = file.study.candidates[name]
     endpoint = endpoint_at(
         url,
@@ -67,23 +69,30 @@ def _endpoint(file: StudyFile, name: str, url: str, model: str, *, ours: bool) -
 
 def probe_endpoint(file: StudyFile, name: str, endpoint: Endpoint, allowance: Allowance) -> Target:
     study = file.study
-    forced, timeout_s = study.candidates[name].force_length, study.search.timeout_s(study.sla)
-    return probe(endpoint, study.workload, force_length=forced, timeout_s=timeout_s, allowance=allowance)
+    force_length = study.candidates[name].force_length
+    timeout_s = study.search.timeout_s(study.sla)
+    return probe(endpoint, study.workload, force_length=force_length, timeout_s=timeout_s, allowance=allowance)
 
 
-def _kind(target: Target) -> str:
+def _what_runs(target: Target) -> str:
+    """Returns a server's engine, weights and precision, as far as it told them."""
+    engine = target.engine or "an unknown engine"
     weights = PurePosixPath(target.told.get("weights", "")).name
-    return ", ".join(filter(None, (target.engine or "an unknown engine", weights, target.told.get("precision"))))
+    precision = target.told.get("precision")
+    return ", ".join(fact for fact in (engine, weights, precision) if fact)
 
 
 def reach(file: StudyFile, name: str, allowance: Allowance) -> Served:
-    candidate, model = file.study.candidates[name], file.study.model_of(name)
+    """Probes the servers at a candidate's URLs, and checks that they are alike."""
+    candidate = file.study.candidates[name]
+    model = file.study.model_of(name)
     endpoints = [_endpoint(file, name, url, model, ours=False) for url in candidate.urls[: candidate.under_test]]
-    first, *others = targets = [probe_endpoint(file, name, endpoint, allowance) for endpoint in endpoints]
+    targets = [probe_endpoint(file, name, endpoint, allowance) for endpoint in endpoints]
+    first, *others = targets
     for other in others:
-        if _kind(other) != _kind(first):
+        if _what_runs(other) != _what_runs(first):
             raise ServerError(
-                f"{first.endpoint!r} runs {_kind(first)} and {other.endpoint!r} runs {_kind(other)}; "
+                f"{first.endpoint!r} runs {_what_runs(first)} and {other.endpoint!r} runs {_what_runs(other)}; "
                 "the URLs of one candidate must be alike"
             )
     return Served(targets)
@@ -97,20 +106,27 @@ def slot_of(file: StudyFile, name: str, number: int, port: int | str) -> Slot:
     candidate = file.study.candidates[name]
     devices = devices_for(file.launches[name], candidate.devices_per_replica, candidate.under_test)
     return Slot(
-        file.study.model_of(name), weights_of(file, name), port, number, devices[number], file.document.path.parent
+        model=file.study.model_of(name),
+        weights=weights_of(file, name),
+        port=port,
+        number=number,
+        device_ids=devices[number],
+        folder=file.document.path.parent,
     )
 
 
 def recipes_of(file: StudyFile, name: str) -> list[Recipe]:
+    """Returns how each replica would be started, with the word PORT in place of its port."""
     numbers = range(file.study.candidates[name].under_test)
     return [recipe_for(file.launches[name], slot_of(file, name, number, "PORT")) for number in numbers]
 
 
 def _new_log(folder: Path, number: int) -> Path:
-    """Each start has a log of its own, and the first replica's latest is engine.log."""
+    """Returns the path for a start's own log, and moves any earlier one aside. The first replica's is engine.log."""
     log = folder / ("engine.log" if number == 0 else f"engine-replica-{number + 1}.log")
     if log.exists():
-        log.rename(log.with_suffix(f".{len(list(folder.glob(f'{log.stem}.*')))}.log"))
+        earlier_logs = list(folder.glob(f"{log.stem}.*"))
+        log.rename(log.with_suffix(f".{len(earlier_logs)}.log"))
     return log
 
 
@@ -124,17 +140,21 @@ def start(
     progress: Progress,
     cancelled: Event | None = None,
 ) -> Running:
-    slot, log = slot_of(file, name, number, port), _new_log(logs, number)
+    """Starts one replica and waits until it is ready. It stops when `stack` closes."""
+    slot = slot_of(file, name, number, port)
+    log = _new_log(logs, number)
     return stack.enter_context(launched(file.launches[name], slot, log, progress.say, cancelled))
 
 
 def launch(
     file: StudyFile, name: str, logs: Path, stacks: Sequence[ExitStack], progress: Progress, allowance: Allowance
 ) -> Served:
-    """One after another, so that each start is timed alone. Each replica stops when its stack closes."""
-    targets, each = [], []
+    """Starts and probes a replica for each stack, one after another, so that each start is timed alone."""
+    targets = []
+    replicas = []
     for number, stack in enumerate(stacks):
-        each.append(running := start(file, name, number, free_port(), logs, stack, progress))
+        running = start(file, name, number, free_port(), logs, stack, progress)
+        replicas.append(running)
         progress.tick("probing")
         endpoint = _endpoint(file, name, running.endpoint.base_url, running.endpoint.model, ours=True)
         try:
@@ -142,13 +162,23 @@ def launch(
         except ServerError as error:
             running.process.check_alive()
             raise running.process.failure(f"is up, but {error}") from None
-    return Served(targets, each)
+    return Served(targets, replicas)
+
+
+def _common_ancestor(replicas: Sequence[Running]) -> int | None:
+    """Returns the process from which all the launched engines descend, or None if none was launched."""
+    if not replicas:
+        return None
+    return replicas[0].process.pid if len(replicas) == 1 else os.getpid()
 
 
 def sources_of(file: StudyFile, name: str, served: Served) -> Sources:
-    launch, pids = file.launches.get(name), [one.process.pid for one in served.running]
-    pid = pids[0] if len(pids) == 1 else os.getpid() if pids else None
-    devices = file.study.candidates[name].devices_per_replica
+    """Returns where the telemetry of a candidate's servers comes from."""
+    launch_settings = file.launches.get(name)
     return Sources.of(
-        file.telemetry.get(name), served.endpoints, launch.stated_platform if launch else None, devices, pid
+        file.telemetry.get(name),
+        served.endpoints,
+        platform=launch_settings.stated_platform if launch_settings else None,
+        devices=file.study.candidates[name].devices_per_replica,
+        pid=_common_ancestor(served.running),
     )
