@@ -25,7 +25,7 @@ def made_up_keys(monkeypatch, tmp_path):
         files | keys | {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "eu-west-3"}
     ).items():
         monkeypatch.setenv(name, value)
-    signing._identity.cache_clear()
+    signing._credentials_and_region.cache_clear()
 
 
 def signed_for(request):
