@@ -60,15 +60,11 @@ def planned(folder, output_price=9, purchase="30000..34000"):
         "t_s,rps\n" + "".join(f"{120 * n},{rate}\n" for n, rate in enumerate([8, 20, 44, 30, 9]))
     )
     candidates = json.loads(json.dumps({name: {"profile": "p.yaml", "price": price} for name, price in PRICES.items()}))
-    candidates[HOSTILE]["fleet"], candidates["spilling"]["overflow"] = (
-        {"scaling": "scheduled", "cold_start": "15s"},
-        "api",
-    )
+    candidates[HOSTILE]["fleet"] = {"scaling": "scheduled", "cold_start": "15s"}
+    candidates["spilling"]["overflow"] = "api"
     candidates["api"].pop("profile")
-    candidates["api"]["price"]["per_million"]["output"], candidates["owned"]["price"]["own"]["purchase"] = (
-        output_price,
-        purchase,
-    )
+    candidates["api"]["price"]["per_million"]["output"] = output_price
+    candidates["owned"]["price"]["own"]["purchase"] = purchase
     study = STUDY | {
         "name": HOSTILE,
         "currency": "USD",
@@ -87,7 +83,8 @@ def planned(folder, output_price=9, purchase="30000..34000"):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return planned(folder := tmp_path_factory.mktemp("reports")), folder / "out"
+    folder = tmp_path_factory.mktemp("reports")
+    return planned(folder), folder / "out"
 
 
 def program(*names):
@@ -95,7 +92,9 @@ def program(*names):
 
 
 def table(path, sheet):
-    heading, found = (), {}
+    """Returns a sheet's cells by the candidate that heads their column and the label of their row."""
+    heading = ()
+    found = {}
     for label, *cells in openpyxl.load_workbook(path, data_only=True)[sheet].values:
         heading = cells if set(cells) >= PRICES.keys() else heading
         found |= {(name, label): cell for name, cell in zip(heading, cells, strict=False)}
@@ -103,9 +102,11 @@ def table(path, sheet):
 
 
 def assert_same_to_the_cent(path, plan, only=PRICES):
-    summary, bridge = table(path, "Summary"), table(path, "Bridge")
+    summary = table(path, "Summary")
+    bridge = table(path, "Bridge")
     for one in (one for one in plan["candidates"] if one["name"] in only):
-        name, cash = one["name"], one["cash"]
+        name = one["name"]
+        cash = one["cash"]
         expected = {line: amount for line, amount in one["lines"].items() if amount is not None} | {
             "cost a month": one["cost_per_month"],
             "mean cost a month": one["mean_cost_per_month"],
@@ -157,9 +158,8 @@ def shown(out, folder, view):
       blank: [...document.querySelectorAll(".chart")]
         .filter(c => c.offsetParent && !c.querySelector(".main-svg")).length})</script>"""
     catching = "<head><script>errors = []; addEventListener('error', event => errors.push(event.message))</script>"
-    (path := folder / "probed.html").write_text(
-        (out / "report.html").read_text().replace("<head>", catching, 1) + probe
-    )
+    path = folder / "probed.html"
+    path.write_text((out / "report.html").read_text().replace("<head>", catching, 1) + probe)
     flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--window-size=500,900", "--dump-dom"]
     command = [
         program("chromium", "chromium-browser", "google-chrome"),
