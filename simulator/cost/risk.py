@@ -93,7 +93,7 @@ class Outlook:
         seeds = [[seed, number] for number in range(len(self.ranges) - 1)]
         seeds.append([seed, own_seed, 1])
         shuffled = [np.random.default_rng(range_seed).permutation(quantiles) for range_seed in seeds]
-        return np.array(shuffled).T / _P90
+        return np.asarray(np.array(shuffled).T / _P90)
 
     def draws(self, seed: int, own_seed: int) -> tuple[Floats, Floats]:
         """Returns each draw's mean monthly cost, and its cost per million output tokens."""

@@ -5,13 +5,14 @@ those units settles whatever the data leave open, and keeps the rarer terms at z
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from tokenplan.scenarios.profile import COSTS, Step
+from tokenplan.scenarios.profile import COSTS, Engine, Step, Sweep
 from tokenplan.simulator.fit.observation import Guess, Observation
 from tokenplan.simulator.kernel.arrays import Floats
 
@@ -28,67 +29,126 @@ _PRIORS = {
     "half_at_tokens": (3.5, 1.0),  # its logarithm
 }
 _EXPECTED, _SPREADS = np.array(list(_PRIORS.values())).T
-_HIGHEST = np.array([np.inf] * (len(_PRIORS) - 1) + [8])
+_HIGHEST = np.array([8 if term == "half_at_tokens" else np.inf for term in _PRIORS])
+_NEVER_FREE = ("base_s", "per_prefill_token_s")  # no real engine has a step or a prompt for nothing
 _NEGLIGIBLE = 0.001
+_FIRST_STEPS = 30
+_MORE_STEPS = 8
+_MOST_REMEMBERED = 1000  # guesses
+
+FREE_STEP = Step.model_construct()
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    trial: Guess
-    values: Floats
+    guess: Guess
+    values: Floats  # of the terms, each in its own unit
     misfit: float
     open_terms: tuple[str, ...]  # those that the data say little of
 
 
 def _units(observations: Sequence[Observation]) -> Floats:
-    each = [observation.typical for observation in observations]
-    step_s, token_s = min(t.step_s for t in each), min(t.prefill_token_s for t in each)
-    prompt_s = min(t.prefill_token_s * t.input_tokens for t in each)
-    sequence_s = min(t.step_s / t.streams for t in each)
-    kv_s = min(t.step_s / t.streams / (t.input_tokens + t.output_tokens / 2) for t in each)
-    pair_s = 2 * token_s / max(t.input_tokens for t in each)
-    return np.array([step_s, token_s, sequence_s, kv_s, prompt_s, pair_s, step_s, min(prompt_s, 3 * step_s), 1])
+    typicals = [observation.typical for observation in observations]
+    step_s = min(typical.step_s for typical in typicals)
+    token_s = min(typical.prefill_token_s for typical in typicals)
+    prompt_s = min(typical.prefill_token_s * typical.input_tokens for typical in typicals)
+    units = {
+        "base_s": step_s,
+        "per_prefill_token_s": token_s,
+        "per_decode_sequence_s": min(typical.step_s / typical.streams for typical in typicals),
+        "per_kv_token_s": min(
+            typical.step_s / typical.streams / (typical.input_tokens + typical.output_tokens / 2)
+            for typical in typicals
+        ),
+        "per_prompt_s": prompt_s,
+        "per_attention_pair_s": 2 * token_s / max(typical.input_tokens for typical in typicals),
+        "saturating_s": step_s,
+        "ingress_s": min(prompt_s, 3 * step_s),
+        "half_at_tokens": 1,
+    }
+    return np.array([units[term] for term in _PRIORS])
 
 
-def _with_costs(trial: Guess, values: Floats, units: Floats) -> Guess:
-    # Six figures, as the file holds them, so that a saved profile gives the same plan.
-    amounts = [float(f"{min(cost, 60):.6g}") * (cost >= 1e-12) for cost in (values * units).tolist()]
-    costs = dict(zip(_PRIORS, amounts, strict=True))
+def _as_saved(cost_s: float) -> float:
+    """Rounds to six figures, as the file holds them, so that a saved profile gives the same plan."""
+    if cost_s < 1e-12:
+        return 0.0
+    return float(f"{min(cost_s, 60):.6g}")
+
+
+def _with_costs(guess: Guess, values: Floats, units: Floats) -> Guess:
+    costs = dict(zip(_PRIORS, map(_as_saved, (values * units).tolist()), strict=True))
     costs["base_s"] = max(costs["base_s"], 1e-6)
-    half = {"half_at_tokens": round(np.exp(values[-1]))} if costs["saturating_s"] else {}
-    step = Step.model_construct(**{name: costs[name] for name in COSTS}, **half)
-    return replace(trial, profile=trial.profile.model_copy(update={"step": step, "ingress_s": costs["ingress_s"]}))
+    step = {name: costs[name] for name in COSTS}
+    if costs["saturating_s"]:
+        step["half_at_tokens"] = round(np.exp(values[-1]))
+    update = {"step": FREE_STEP.model_copy(update=step), "ingress_s": costs["ingress_s"]}
+    return Guess(guess.profile.model_copy(update=update), guess.sweep)
 
 
-def solve(observations: Sequence[Observation], trial: Guess, start: Solution | None, steps: int) -> Solution:
-    """`trial` gives all but the costs. `start` must be a solution for the same observations."""
-    units, last = _units(observations), (np.zeros(0), np.zeros(0))
-
-    def residuals(values: Floats) -> Floats:
-        nonlocal last
-        if not np.array_equal(values, last[0]):
-            costed = _with_costs(trial, values, units)
-            each = [observation.residuals(costed) for observation in observations]
-            last = values.copy(), np.concatenate([*each, (values - _EXPECTED) / _SPREADS])
-        return last[1].copy()
-
-    def slopes(values: Floats) -> Floats:
-        """Over wide differences, since a small change of cost also reshuffles which requests share a step."""
-        here, moves = residuals(values), 0.02 + 0.04 * values
-        return np.array([(residuals(values + move) - here) / move.sum() for move in np.diag(moves)]).T
-
-    begin = np.clip(_EXPECTED if start is None else start.values, 0.01, _HIGHEST - 0.01)
-    # The Cauchy loss all but ignores a wild point, but from far away it would ignore every point.
-    for loss in ("soft_l1", "cauchy") if start is None else ("cauchy",):
-        options: dict[str, Any] = {"loss": loss, "max_nfev": steps, "ftol": 2e-3, "xtol": 1e-3, "x_scale": _SPREADS}
-        found = least_squares(residuals, begin, slopes, bounds=(0, _HIGHEST), **options)
-        begin = found.x
-    values = np.where(found.x < _NEGLIGIBLE, 0, found.x)
-    jacobian = np.asarray(found.jac)
+def _open_terms(values: Floats, jacobian: Floats) -> tuple[str, ...]:
+    """Returns the costs whose standard error is large beside both their prior's spread and their value."""
     errors = np.sqrt(np.diag(np.linalg.inv(jacobian.T @ jacobian + np.diag(1e-3 / _SPREADS**2))))
-    loose = (errors > 0.5 * _SPREADS) & (errors > 0.5 * values)
-    loose[:2] |= values[:2] == 0  # no real engine has a step or a prompt for nothing
-    names = [name.removesuffix("_s") for name, unknown in zip(_PRIORS, loose, strict=True) if unknown]
-    return Solution(
-        _with_costs(trial, values, units), values, float(found.cost), tuple(n for n in names if n != "half_at_tokens")
-    )
+    open_terms = []
+    for term, value, error, spread in zip(_PRIORS, values, errors, _SPREADS, strict=True):
+        is_loose = error > 0.5 * spread and error > 0.5 * value
+        is_implausible = term in _NEVER_FREE and value == 0
+        if term != "half_at_tokens" and (is_loose or is_implausible):
+            open_terms.append(term.removesuffix("_s"))
+    return tuple(open_terms)
+
+
+class CostSolver:
+    """Fits the costs to one set of observations. The guess that it is given says all but the costs."""
+
+    def __init__(self, observations: Sequence[Observation]) -> None:
+        self._observations = observations
+        self._units = _units(observations)
+        self._simulated: dict[tuple[Engine, Sweep], list[Floats]] = {}
+        self._solved: dict[Guess, Solution] = {}
+
+    def solve(self, guess: Guess) -> Solution:
+        """Starts from the prior."""
+        costless = _with_costs(guess, np.zeros(len(_PRIORS)), self._units)
+        if costless not in self._solved:
+            # The Cauchy loss all but ignores a wild point, but from far away it would ignore every point.
+            self._solved[costless] = self._descend(guess, _EXPECTED, ("soft_l1", "cauchy"), _FIRST_STEPS)
+        return self._solved[costless]
+
+    def adjust(self, guess: Guess, start: Solution) -> Solution:
+        """Takes a few steps from an earlier solution."""
+        return self._descend(guess, start.values, ("cauchy",), _MORE_STEPS)
+
+    def _descend(self, guess: Guess, start: Floats, losses: Sequence[str], steps: int) -> Solution:
+        residuals = partial(self._residuals, guess)
+        slopes = partial(self._slopes, guess)
+        values = np.clip(start, 0.01, _HIGHEST - 0.01)
+        for loss in losses:
+            options: dict[str, Any] = {"loss": loss, "max_nfev": steps, "ftol": 2e-3, "xtol": 1e-3, "x_scale": _SPREADS}
+            result = least_squares(residuals, values, slopes, bounds=(0, _HIGHEST), **options)
+            values = result.x
+        values = np.where(values < _NEGLIGIBLE, 0, values)
+        open_terms = _open_terms(values, np.asarray(result.jac))
+        return Solution(_with_costs(guess, values, self._units), values, float(result.cost), open_terms)
+
+    def _residuals(self, guess: Guess, values: Floats) -> Floats:
+        simulated = self._simulate(_with_costs(guess, values, self._units))
+        return np.concatenate([*simulated, (values - _EXPECTED) / _SPREADS])
+
+    def _simulate(self, guess: Guess) -> list[Floats]:
+        """Guesses recur: slopes are taken where the residuals were, and a descent begins where the last ended."""
+        key = (guess.engine, guess.sweep)
+        residuals = self._simulated.get(key)
+        if residuals is None:
+            if len(self._simulated) >= _MOST_REMEMBERED:
+                self._simulated.clear()
+            residuals = [observation.residuals(guess) for observation in self._observations]
+            self._simulated[key] = residuals
+        return residuals
+
+    def _slopes(self, guess: Guess, values: Floats) -> Floats:
+        """The differences are wide, since a small change of cost also reshuffles which requests share a step."""
+        here = self._residuals(guess, values)
+        moves = 0.02 + 0.04 * values
+        moved = np.array([self._residuals(guess, values + move) for move in np.diag(moves)])
+        return np.asarray(((moved - here) / moves[:, None]).T)

@@ -1,45 +1,71 @@
 """A profile from measurements, with its error on data that it was not fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from tokenplan.scenarios.profile import Fit, Profile
-from tokenplan.simulator.fit.costs import solve
-from tokenplan.simulator.fit.observation import Guess, Observation
+from tokenplan.simulator.fit.costs import CostSolver
+from tokenplan.simulator.fit.observation import Guess, Observation, WeightedError
 from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.fit.replays import Replay
-from tokenplan.simulator.fit.structure import FIRST_STEPS, Known, search
+from tokenplan.simulator.fit.structure import Known, best_solution
 
 _FOLDS = 5
 _LEAST_POINTS = 3
 _LEAST_HELD_OUT = 5  # requests
 _LIMITS = ("max_batch", "kv_tokens", "token_budget")
 
+Errors = dict[str, WeightedError]  # of one observation, by names like ttft_p50
+
+
+def _errors_on_late_requests(replays: Sequence[Replay], points: Sequence[PointLoad], known: Known) -> Iterator[Errors]:
+    """Fits everything again without the last third of each replay, and judges the fit on those."""
+    parts = [replay.split() for replay in replays]
+    fitted = [early for early, _ in parts]
+    held_out = [late for _, late in parts if len(late.judged)]
+    if sum(len(replay.judged) for replay in held_out) < _LEAST_HELD_OUT:
+        return
+    guess = best_solution([*fitted, *points], known).guess
+    for replay in held_out:
+        yield replay.errors(guess)
+
+
+def _errors_on_other_points(replays: Sequence[Replay], points: Sequence[PointLoad], final: Guess) -> Iterator[Errors]:
+    """Fits the costs again without each fifth of the points in turn, and judges the fit on that fifth."""
+    if len(points) < _LEAST_POINTS:
+        return
+    # At random, since a regular pick from a grid would take whole columns of it.
+    folds = np.random.default_rng(0).permutation(len(points)) % _FOLDS
+    for fold in range(min(len(points), _FOLDS)):
+        fitted = compress(points, folds != fold)
+        guess = CostSolver([*replays, *fitted]).solve(final).guess
+        for point in compress(points, folds == fold):
+            yield point.errors(guess)
+
 
 def _held_out_error(
     replays: Sequence[Replay], points: Sequence[PointLoad], known: Known, final: Guess
 ) -> dict[str, float]:
-    """The mean relative error of each figure: on the last third of each replay, and on each point in its turn."""
-    errors: list[dict[str, tuple[float, int]]] = []
-    early, late = zip(*(replay.split() for replay in replays), strict=True) if replays else ((), ())
-    if sum(len(replay.judged) for replay in late) >= _LEAST_HELD_OUT:
-        trial = search([*early, *points], known).trial
-        errors += [replay.errors(trial) for replay in late if len(replay.judged)]
-    if len(points) >= _LEAST_POINTS:
-        # At random, since a regular pick from a grid would take whole columns of it.
-        folds = np.random.default_rng(0).permutation(len(points)) % _FOLDS
-        for fold in range(min(len(points), _FOLDS)):
-            kept = [point for point, own in zip(points, folds, strict=True) if own != fold]
-            trial = solve([*replays, *kept], final, None, FIRST_STEPS).trial
-            errors += [point.errors(trial) for point, own in zip(points, folds, strict=True) if own == fold]
-    pairs = {name: np.array([each[name] for each in errors if name in each]) for each in errors for name in each}
-    return {name: round(float(np.average(both[:, 0], weights=both[:, 1])), 4) for name, both in pairs.items()}
+    """Returns the mean relative error of each figure."""
+    by_name: dict[str, list[WeightedError]] = {}
+    for errors in (*_errors_on_late_requests(replays, points, known), *_errors_on_other_points(replays, points, final)):
+        for name, error in errors.items():
+            by_name.setdefault(name, []).append(error)
+    means = {}
+    for name, weighted_errors in by_name.items():
+        relative_errors, weights = zip(*weighted_errors, strict=True)
+        means[name] = round(float(np.average(relative_errors, weights=weights)), 4)
+    return means
 
 
-def _range(values: Sequence[float]) -> tuple[float, float]:
-    return round(min(values), 1), round(max(values), 1)
+def _most_in_flight(replay: Replay, profile: Profile) -> int:
+    requests = replay.run(profile).requests
+    arrived = np.arange(1, len(requests) + 1)
+    ended = np.searchsorted(np.sort(requests["last_ns"]), requests["arrival_ns"])
+    return int((arrived - ended).max())
 
 
 def _most_at_once(observations: Sequence[Observation], replays: Sequence[Replay], profile: Profile) -> int:
@@ -47,12 +73,41 @@ def _most_at_once(observations: Sequence[Observation], replays: Sequence[Replay]
     seen = max(observation.typical.in_flight for observation in observations)
     if not profile.max_batch:
         return seen
-    filled = 0
-    for replay in replays:
-        run = replay.run(profile)
-        starts_ns, ends_ns = run.requests["arrival_ns"], np.sort(run.requests["last_ns"])
-        filled = max(filled, int((np.arange(1, len(run) + 1) - np.searchsorted(ends_ns, starts_ns)).max()))
-    return max(seen, min(filled, profile.max_batch * profile.engines))
+    simulated = max((_most_in_flight(replay, profile) for replay in replays), default=0)
+    return max(seen, min(simulated, profile.max_batch * profile.engines))
+
+
+def _range(values: Sequence[float]) -> tuple[float, float]:
+    return round(min(values), 1), round(max(values), 1)
+
+
+def _measured_lengths(replays: Sequence[Replay], points: Sequence[PointLoad]) -> dict[str, Any]:
+    """Returns the keys of `Fit` that say which lengths the profile was fitted to."""
+    main_replays = [replay for replay in replays if not replay.aside]
+    typicals = [replay.typical for replay in main_replays] + [point.typical for point in points]
+    weights = [len(replay.judged) for replay in main_replays] + [1 for _ in points]
+    inputs = [typical.input_tokens for typical in typicals]
+    outputs = [typical.output_tokens for typical in typicals]
+    return {
+        "mean_input_tokens": round(float(np.average(inputs, weights=weights)), 1),
+        "mean_output_tokens": round(float(np.average(outputs, weights=weights)), 1),
+        "input_range": _range(inputs) if points else None,
+        "output_range": _range(outputs) if points else None,
+    }
+
+
+def _inferred(profile: Profile, known: Known) -> tuple[str, ...]:
+    names = [name for name in (*_LIMITS, "prefix_hits") if getattr(profile, name) and not getattr(known, name)]
+    if profile.engines > (known.engines or 1):
+        names.append("engines")
+    return tuple(names)
+
+
+def _never_seen(profile: Profile, known: Known) -> list[str]:
+    names = [name for name in _LIMITS if not getattr(profile, name)]
+    if known.step_noise is None:
+        names.append("step_noise")
+    return names
 
 
 def fit_profile(
@@ -63,28 +118,18 @@ def fit_profile(
     *,
     checked: bool = True,
 ) -> Profile:
-    """`origin` has the keys of `Fit` that say where the measurements came from. Unchecked, it has no error."""
+    """`origin` has the keys of `Fit` that say where the measurements came from. Unchecked, the fit has no error."""
     observations: list[Observation] = [*replays, *points]
-    solution = search(observations, known)
-    profile = solution.trial.profile
-    main = [(replay.typical, len(replay.judged)) for replay in replays if not replay.aside]
-    main += [(point.typical, 1) for point in points]
-    each, weights = zip(*main, strict=True)
-    inputs, outputs = [t.input_tokens for t in each], [t.output_tokens for t in each]
-    found = [name for name in (*_LIMITS, "prefix_hits") if getattr(profile, name) and not getattr(known, name)]
-    unknown = [name for name in _LIMITS if not getattr(profile, name)]
-    unknown += ["step_noise"] * (known.step_noise is None)
+    solution = best_solution(observations, known)
+    profile = solution.guess.profile
     fit = Fit.model_construct(
         **origin,
+        **_measured_lengths(replays, points),
         min_concurrency=min(observation.typical.lightest for observation in observations),
         max_concurrency=_most_at_once(observations, replays, profile),
-        mean_input_tokens=round(float(np.average(inputs, weights=weights)), 1),
-        mean_output_tokens=round(float(np.average(outputs, weights=weights)), 1),
-        input_range=_range(inputs) if points else None,
-        output_range=_range(outputs) if points else None,
-        held_out_error=_held_out_error(replays, points, known, solution.trial) if checked else {},
-        inferred=(*found, *["engines"] * (profile.engines > (known.engines or 1))),
-        undetermined=(*unknown, *solution.open_terms),
-        sweep=solution.trial.sweep if points else None,
+        held_out_error=_held_out_error(replays, points, known, solution.guess) if checked else {},
+        inferred=_inferred(profile, known),
+        undetermined=(*_never_seen(profile, known), *solution.open_terms),
+        sweep=solution.guess.sweep if points else None,
     )
     return profile.model_copy(update={"fit": fit})

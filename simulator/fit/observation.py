@@ -1,9 +1,10 @@
 """What the fit needs of a measurement, whatever its source."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
-from tokenplan.scenarios.profile import Profile, Sweep
+from tokenplan.scenarios.profile import Engine, Profile, Sweep
 from tokenplan.simulator.kernel.arrays import Floats
 
 # The relative difference that chance alone makes in a mean latency. It weighs the metrics against each other.
@@ -17,6 +18,10 @@ class Guess:
     profile: Profile
     sweep: Sweep
 
+    @cached_property
+    def engine(self) -> Engine:
+        return self.profile.engine
+
 
 @dataclass(frozen=True)
 class Typical:
@@ -24,7 +29,7 @@ class Typical:
 
     input_tokens: float
     output_tokens: float
-    longest: int
+    longest: int  # request, in tokens in and out
     step_s: float
     prefill_token_s: float
     streams: int  # answers streaming at once, at about the most
@@ -36,12 +41,17 @@ class Typical:
     shares_prefixes: bool = False
 
 
+class WeightedError(NamedTuple):
+    relative: float
+    weight: int  # the requests or the points behind it
+
+
 class Observation(Protocol):
     @property
     def typical(self) -> Typical: ...
 
-    def residuals(self, trial: Guess) -> Floats:
-        """Logarithms of simulated over measured latencies, in units of their scatter."""
+    def residuals(self, guess: Guess) -> Floats:
+        """Returns the logarithms of simulated over measured latencies, in units of their scatter."""
 
-    def errors(self, trial: Guess) -> dict[str, tuple[float, int]]:
-        """Relative errors by names like ttft_p50, each with its weight."""
+    def errors(self, guess: Guess) -> dict[str, WeightedError]:
+        """Returns the errors by names like ttft_p50."""

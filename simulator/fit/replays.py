@@ -3,17 +3,20 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tokenplan.loadgen.importers.checks import MOST_FAILED
-from tokenplan.loadgen.results.recorded import FAILED, OK, Recorded, defined, percentile
+from tokenplan.loadgen.results.recorded import FAILED, OK, Recorded, Rows, defined, percentile
 from tokenplan.scenarios.profile import Profile
 from tokenplan.scenarios.records.stages import GRID, STEADY
 from tokenplan.scenarios.sla import Metric
 from tokenplan.scenarios.traces.timings import TIMED, RequestTable
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.simulator.fit.observation import SCATTER, Guess, Typical
+from tokenplan.simulator.fit.closed_loops import closed_loop_users
+from tokenplan.simulator.fit.observation import SCATTER, Guess, Typical, WeightedError
+from tokenplan.simulator.fit.reruns import Rerun
 from tokenplan.simulator.kernel.arrays import Floats, Integers
 from tokenplan.simulator.kernel.simulation import Simulated, closed_loop, open_loop
 
@@ -23,33 +26,39 @@ _FITTED_SHARE = 2 / 3
 _FULL_WEIGHT_AT = 100  # requests
 _LEAST_WEIGHT = 0.3
 _GROUP_SIZE = 8  # requests, at least
-_MOST_PERIODS, _MOST_LENGTH_GROUPS = 12, 4
+_MOST_PERIODS = 12
+_MOST_LENGTH_GROUPS = 4
 _MOMENTS = 400
-_SEVERAL = 4
-_SAMPLED_ABOVE = 1.1
+_SEVERAL_STREAMS = 4
+_SAMPLED_ABOVE = 1.1  # requests, for each one with a latency
 
 
-def _users_in(starts_s: Floats, e2e_s: Floats) -> int | None:
-    """Of a closed loop, in which each request starts as an earlier one ends."""
-    if np.isnan(e2e_s).any():
-        return None
-    ends_s = np.sort(starts_s + e2e_s)
-    slack_s = 0.01 * float(np.median(e2e_s))
-    started, ended = (np.searchsorted(moments_s, starts_s + 1e-4, "right") for moments_s in (starts_s, ends_s))
-    users = int(np.median(started - ended))
-    if not 1 <= users <= len(starts_s) / 3:
-        return None
-    return (
-        users
-        if np.mean(np.abs(starts_s[users:] - ends_s[:-users]) < slack_s) > 0.95 and _is_prompt(starts_s, ends_s, users)
-        else None
-    )
+class _GroupMeans(NamedTuple):
+    """How a replay is compared. Single requests are too noisy for that: which step one arrives in is chance."""
+
+    averagers: dict[Metric, Floats]  # matrices that turn the judged requests' latencies into their groups' means
+    measured_s: Floats  # of every group, metric after metric
+    weights: Floats
 
 
-def _is_prompt(starts_s: Floats, ends_s: Floats, users: int) -> bool:
-    """Whether starts follow ends much more closely than evenly spaced arrivals would by chance."""
-    return bool(
-        np.median(np.abs(starts_s[users:] - ends_s[:-users])) < 0.2 * (starts_s[-1] - starts_s[0]) / len(starts_s)
+class _Occupancy(NamedTuple):
+    """What the server held at some of its fullest moments, counting only the requests whose latency is known."""
+
+    streaming: Integers
+    waiting: Integers
+    in_flight: Integers
+    kv_tokens: Floats
+    scale: float  # where only some rows have latencies, each stands for so many around it
+
+
+def _lengths_of(rows: Rows) -> Lengths:
+    """An unfinished answer is run to the length that was asked for. A count that is not known is −1."""
+    outputs = np.where(rows["outcome"] == OK, rows["output"], rows["asked_output"])
+    return Lengths(
+        np.maximum(rows["input"], 1).astype(np.int64),
+        np.maximum(outputs, 1).astype(np.int64),
+        np.maximum(rows["kind"], 0).astype(np.int64),
+        np.maximum(rows["shared"], 0).astype(np.int64),
     )
 
 
@@ -65,54 +74,65 @@ class Replay:
 
     @classmethod
     def of_stage(cls, recorded: Recorded) -> "Replay | None":
-        stage, rows = recorded.stage, recorded.rows
+        stage = recorded.stage
         if stage.invalid or (recorded.judged["outcome"] == FAILED).sum() > MOST_FAILED * len(recorded.judged):
             return None
         if stage.purpose == "staircase":  # asking for the checklist must not move a plan
             return None
         users = stage.concurrency if stage.purpose in (*STEADY, "counted") and not stage.thinks else None
-        most = max(_MOST_STAGE_ROWS, 10 * recorded.round_size)
-        rows = rows[rows["outcome"] == OK if users else rows["outcome"] != FAILED]
+        outcomes = recorded.rows["outcome"]
+        rows = recorded.rows[outcomes == OK] if users else recorded.rows[outcomes != FAILED]
+
         first, end = np.searchsorted(rows["start_s"], [stage.opens_s, stage.closes_s]).tolist()
-        if len(rows) > first + most or (users and stage.cut_short):
-            rows = rows[: first + most]
+        most_rows = first + max(_MOST_STAGE_ROWS, 10 * recorded.round_size)
+        if len(rows) > most_rows or (users and stage.cut_short):
+            rows = rows[:most_rows]
             end = min(end, len(rows) - 2 * recorded.round_size)  # the replay's load falls away after these
-        ok, waited_s = rows["outcome"] == OK, rows["queued_s"].astype(np.float64)
+        ok = rows["outcome"] == OK
         judged = first + np.flatnonzero(ok[first : max(end, 0)])
         if len(judged) < (1 if stage.purpose in GRID else 3):
             return None
-        outputs = np.where(ok, rows["output"], rows["asked_output"])
-        columns = ((rows["input"], 1), (outputs, 1), (rows["kind"], 0), (rows["shared"], 0))
-        lengths = Lengths(*(np.maximum(column, least).astype(np.int64) for column, least in columns))
-        starts_s = np.maximum.accumulate(np.maximum(rows["start_s"] + waited_s, 0))
-        ttft_s, e2e_s = (np.where(ok, rows[name] - waited_s, np.nan) for name in ("ttft_s", "e2e_s"))
-        return cls(starts_s, lengths, ttft_s, e2e_s, judged, users, stage.purpose in GRID)
+
+        # A request's wait in our own queue is not the server's doing.
+        queued_s = rows["queued_s"].astype(np.float64)
+        return cls(
+            starts_s=np.maximum.accumulate(np.maximum(rows["start_s"] + queued_s, 0)),
+            lengths=_lengths_of(rows),
+            ttft_s=np.where(ok, rows["ttft_s"] - queued_s, np.nan),
+            e2e_s=np.where(ok, rows["e2e_s"] - queued_s, np.nan),
+            judged=judged,
+            users=users,
+            aside=stage.purpose in GRID,
+        )
 
     @classmethod
     def of_table(cls, table: RequestTable) -> "Replay | None":
-        """Of a long table, the first rows with latencies, and the load around them."""
-        known = np.flatnonzero(~np.isnan(table.ttft_s) | ~np.isnan(table.e2e_s))
-        if not len(known):
+        """Of a long table, this takes the first rows with latencies, and the load around them."""
+        timed = np.flatnonzero(~np.isnan(table.ttft_s) | ~np.isnan(table.e2e_s))
+        if not len(timed):
             return None
-        judged = known[known < known[0] + MOST_TABLE_ROWS]
+        judged = timed[timed < timed[0] + MOST_TABLE_ROWS]
         ends_s = table.starts_s[judged] + np.fmax(table.ttft_s[judged], table.e2e_s[judged])
-        first = max(int(known[0]) - MOST_TABLE_ROWS, 0)
-        rows = slice(first, int(np.searchsorted(table.starts_s, 2 * ends_s.max() - table.starts_s[judged[0]], "right")))
-        rows = slice(first, min(rows.stop, int(judged[-1]) + MOST_TABLE_ROWS))
+        # The load goes on for as long again, in case a guess makes the judged requests slower than they were.
+        load_ends_s = 2 * ends_s.max() - table.starts_s[judged[0]]
+        first = max(int(timed[0]) - MOST_TABLE_ROWS, 0)
+        end = min(int(np.searchsorted(table.starts_s, load_ends_s, "right")), int(judged[-1]) + MOST_TABLE_ROWS)
+        rows = slice(first, end)
         starts_s = table.starts_s[rows] - table.starts_s[first]
-        judged, users = judged - first, _users_in(starts_s, table.e2e_s[rows])
-        return cls(starts_s, table.lengths[rows], table.ttft_s[rows], table.e2e_s[rows], judged, users)
+        users = closed_loop_users(starts_s, table.e2e_s[rows])
+        return cls(starts_s, table.lengths[rows], table.ttft_s[rows], table.e2e_s[rows], judged - first, users)
 
     def split(self) -> tuple["Replay", "Replay"]:
-        """The first two thirds, and the rest."""
+        """Returns the same load twice: judged on the first two thirds, and on the rest."""
         count = len(self.judged) if self.aside else math.ceil(len(self.judged) * _FITTED_SHARE)
         return replace(self, judged=self.judged[:count]), replace(self, judged=self.judged[count:])
 
     @cached_property
     def measured_s(self) -> dict[Metric, Floats]:
-        """Of the judged rows."""
-        steps, spans_s = self.lengths.output_tokens - 1, self.e2e_s - self.ttft_s
-        tpot_s = np.where((steps > 0) & (spans_s > 0), spans_s / np.maximum(steps, 1), np.nan)
+        """The latencies of the judged rows."""
+        later_tokens = self.lengths.output_tokens - 1
+        decoding_s = self.e2e_s - self.ttft_s
+        tpot_s = np.where((later_tokens > 0) & (decoding_s > 0), decoding_s / np.maximum(later_tokens, 1), np.nan)
         return {"ttft": self.ttft_s[self.judged], "tpot": tpot_s[self.judged], "e2e": self.e2e_s[self.judged]}
 
     def run(self, profile: Profile, stall_s: float = math.inf) -> Simulated:
@@ -121,75 +141,109 @@ class Replay:
         return open_loop(profile.engine, self.starts_s, self.lengths, stall_s=stall_s)
 
     @cached_property
-    def _groups(self) -> list[tuple[Metric, Floats, Floats]]:
-        """For each metric, a matrix that averages requests of like length or time, and the measured averages.
+    def _rerun(self) -> Rerun:
+        if self.users:
+            return Rerun(self.starts_s[: self.users], self.lengths, is_closed_loop=True, rows=self.judged)
+        return Rerun(self.starts_s, self.lengths, is_closed_loop=False, rows=self.judged)
 
-        Single requests are too noisy to compare: which step one arrives in is chance.
-        """
-        groups = []
-        for metric, measured_s in self.measured_s.items():
-            if len(known := np.flatnonzero(~np.isnan(measured_s))):
-                most = max(len(known) // _GROUP_SIZE, 1)
-                by_length = known[np.argsort(self.lengths.input_tokens[self.judged][known], kind="stable")]
-                parts = np.array_split(by_length, min(most, _MOST_LENGTH_GROUPS))
-                parts += [] if self.users or most == 1 else np.array_split(known, min(most, _MOST_PERIODS))
-                matrix = np.zeros((len(parts), len(measured_s)))
-                for row, part in enumerate(parts):
-                    matrix[row, part] = 1 / len(part)
-                groups.append((metric, matrix, matrix @ np.nan_to_num(measured_s)))
-        return groups
+    def _averager(self, timed: Integers) -> Floats:
+        """Returns a matrix that averages these of the judged rows by prompt length, and in an open loop by time too."""
+        most_groups = max(len(timed) // _GROUP_SIZE, 1)
+        by_length = timed[np.argsort(self.lengths.input_tokens[self.judged][timed], kind="stable")]
+        groups = np.array_split(by_length, min(most_groups, _MOST_LENGTH_GROUPS))
+        if not self.users and most_groups > 1:
+            groups += np.array_split(timed, min(most_groups, _MOST_PERIODS))
+        matrix = np.zeros((len(groups), len(self.judged)))
+        for row, group in enumerate(groups):
+            matrix[row, group] = 1 / len(group)
+        return matrix
 
-    def residuals(self, trial: Guess) -> Floats:
-        run = self.run(trial.profile)
+    @cached_property
+    def _groups(self) -> _GroupMeans:
         weight = max(math.sqrt(min(len(self.judged) / _FULL_WEIGHT_AT, 1)), _LEAST_WEIGHT)
-        return np.concatenate([
-            np.log(np.maximum(matrix @ np.nan_to_num(run.each_s(metric)[self.judged]), 1e-9) / means_s)
-            * (weight / SCATTER[metric])
-            for metric, matrix, means_s in self._groups
-        ])  # fmt: skip
+        averagers = {}
+        means_s = []
+        weights = []
+        for metric, measured_s in self.measured_s.items():
+            timed = np.flatnonzero(~np.isnan(measured_s))
+            if len(timed):
+                averager = self._averager(timed)
+                averagers[metric] = averager
+                means_s.append(averager @ np.nan_to_num(measured_s))
+                weights.append(np.full(len(averager), weight / SCATTER[metric]))
+        return _GroupMeans(averagers, np.concatenate(means_s), np.concatenate(weights))
 
-    def errors(self, trial: Guess) -> dict[str, tuple[float, int]]:
-        run, errors = self.run(trial.profile), {}
+    def residuals(self, guess: Guess) -> Floats:
+        times = self._rerun.on(guess.engine)
+        averagers, measured_s, weights = self._groups
+        simulated_s = np.concatenate([averager @ times.latencies_s(metric) for metric, averager in averagers.items()])
+        return np.asarray(np.log(np.maximum(simulated_s, 1e-9) / measured_s) * weights)
+
+    def errors(self, guess: Guess) -> dict[str, WeightedError]:
+        run = self.run(guess.profile)
+        errors = {}
         for metric in TIMED:
-            known = ~np.isnan(measured_s := self.measured_s[metric])
-            simulated_s = defined(run.each_s(metric)[self.judged][known])
-            for rank in (50, 99) if len(simulated_s) else ():
-                error = percentile(simulated_s, rank) / percentile(measured_s[known], rank) - 1
-                errors[f"{metric}_p{rank}"] = abs(error), len(simulated_s)
+            measured_s = self.measured_s[metric]
+            is_timed = ~np.isnan(measured_s)
+            simulated_s = defined(run.each_s(metric)[self.judged][is_timed])
+            if not len(simulated_s):
+                continue
+            for rank in (50, 99):
+                error = percentile(simulated_s, rank) / percentile(measured_s[is_timed], rank) - 1
+                errors[f"{metric}_p{rank}"] = WeightedError(abs(error), len(simulated_s))
         return errors
+
+    def _occupancy(self) -> _Occupancy:
+        ends_s = self.starts_s + np.fmax(self.e2e_s, self.ttft_s)
+        timed = np.flatnonzero(~np.isnan(ends_s))
+        starts_s = self.starts_s[timed]
+        firsts_s = starts_s + np.nan_to_num(self.ttft_s[timed])
+        lasts_s = ends_s[timed]
+        # Just before an answer ends, its engine is at its fullest. Below, rows are moments and columns are requests.
+        moments_s = np.sort(lasts_s)[:: len(timed) // _MOMENTS + 1, None] - 1e-6
+        progress = (moments_s - firsts_s) / np.maximum(lasts_s - firsts_s, 1e-9)
+        streaming = (progress >= 0) & (progress <= 1)
+        in_flight = (starts_s <= moments_s) & (moments_s <= lasts_s)
+        contexts = self.lengths.input_tokens[timed] + progress * self.lengths.output_tokens[timed]
+        return _Occupancy(
+            streaming=streaming.sum(axis=1),
+            waiting=(in_flight & ~streaming).sum(axis=1),
+            in_flight=in_flight.sum(axis=1),
+            kv_tokens=(contexts * streaming).sum(axis=1),
+            scale=(timed[-1] - timed[0] + 1) / len(timed),
+        )
 
     @cached_property
     def typical(self) -> Typical:
-        lengths, measured_s = self.lengths[self.judged], self.measured_s
-        whole_s = np.fmax(measured_s["e2e"], measured_s["ttft"])
-        tpot_s, ttft_s = defined(measured_s["tpot"]), defined(measured_s["ttft"] / lengths.input_tokens)
-        step_s = float(np.median(tpot_s if len(tpot_s) else whole_s / lengths.output_tokens))
-        firsts_s = self.starts_s + np.nan_to_num(self.ttft_s)
-        lasts_s = self.starts_s + np.fmax(self.e2e_s, self.ttft_s)
-        known = np.flatnonzero(~np.isnan(lasts_s))
-        # Just before an answer ends, its engine is at its fullest.
-        moments_s = np.sort(lasts_s[known])[:: len(known) // _MOMENTS + 1, None] - 1e-6
-        progress = (moments_s - firsts_s[known]) / np.maximum(lasts_s - firsts_s, 1e-9)[known]
-        streaming = (progress >= 0) & (progress <= 1)
-        contexts = self.lengths.input_tokens[known] + progress * self.lengths.output_tokens[known]
-        # Where only some rows have latencies, each stands for those around it.
-        each = (known[-1] - known[0] + 1) / len(known)
-        in_flight = (self.starts_s[known] <= moments_s) & (moments_s <= lasts_s[known])
-        streams = max(int(each * np.quantile(streaming.sum(axis=1), 0.9, method="lower")), 1)
-        token_s = float(np.quantile(ttft_s, 0.02)) if len(ttft_s) else step_s / lengths.input_tokens.mean()
-        # TTFT may be all queueing. But a prompt cannot take longer than the engine has for each request.
-        request_s = step_s * lengths.output_tokens.mean() / streams if streams >= _SEVERAL and len(tpot_s) else math.inf
+        lengths = self.lengths[self.judged]
+        input_tokens = float(lengths.input_tokens.mean())
+        output_tokens = float(lengths.output_tokens.mean())
+        held = self._occupancy()
+        streams = max(int(held.scale * np.quantile(held.streaming, 0.9, method="lower")), 1)
+
+        tpot_s = defined(self.measured_s["tpot"])
+        if len(tpot_s):
+            step_s = float(np.median(tpot_s))
+        else:
+            step_s = float(np.median(np.fmax(self.measured_s["e2e"], self.measured_s["ttft"]) / lengths.output_tokens))
+        ttft_per_token_s = defined(self.measured_s["ttft"] / lengths.input_tokens)
+        token_s = float(np.quantile(ttft_per_token_s, 0.02)) if len(ttft_per_token_s) else step_s / input_tokens
+        if streams >= _SEVERAL_STREAMS and len(tpot_s):
+            # TTFT may be all queueing. But a prompt cannot take longer than the engine has for each request.
+            request_s = step_s * output_tokens / streams
+            token_s = min(token_s, request_s / input_tokens)
+
         return Typical(
-            input_tokens=float(lengths.input_tokens.mean()),
-            output_tokens=float(lengths.output_tokens.mean()),
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
             longest=int((self.lengths.input_tokens + self.lengths.output_tokens).max()),
             step_s=step_s,
-            prefill_token_s=min(token_s, request_s / lengths.input_tokens.mean()),
+            prefill_token_s=token_s,
             streams=streams,
-            in_flight=self.users or max(int(each * in_flight.sum(axis=1).max()), 1),
-            kv_tokens=int(each * np.quantile((contexts * streaming).sum(axis=1), 0.9)),
-            lightest=self.users or max(int(each * np.quantile(in_flight.sum(axis=1), 0.1)), 1),
-            rough=bool(each > _SAMPLED_ABOVE),
-            crowded=bool(np.quantile((in_flight & ~streaming).sum(axis=1), 0.8) >= 1),
+            in_flight=self.users or max(int(held.scale * held.in_flight.max()), 1),
+            kv_tokens=int(held.scale * np.quantile(held.kv_tokens, 0.9)),
+            lightest=self.users or max(int(held.scale * np.quantile(held.in_flight, 0.1)), 1),
+            rough=bool(held.scale > _SAMPLED_ABOVE),
+            crowded=bool(np.quantile(held.waiting, 0.8) >= 1),
             shares_prefixes=self.lengths.shared_tokens is not None and bool(self.lengths.shared_tokens.any()),
         )

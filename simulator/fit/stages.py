@@ -10,45 +10,57 @@ from tokenplan.loadgen.results.recorded import Gaps, Recorded
 from tokenplan.simulator.fit.replays import Replay
 from tokenplan.simulator.fit.structure import Known
 
-_SEVERAL_TOKENS_ABOVE = 1.15  # an event; a few hold two anyway, where a character spans tokens
+_SEVERAL_TOKENS_ABOVE = 1.15  # tokens an event; a few hold two anyway, where a character spans tokens
 _LEAST_GAPS = 100
 _LEAST_NOISE = 0.02
 
 
+def _cached_tokens(recorded: Recorded) -> float | None:
+    """Returns the shared tokens that the server found in its cache, by its answers or else by its metrics."""
+    rows = recorded.successful
+    if (rows["cached"] >= 0).any():
+        return float(np.minimum(np.maximum(rows["cached"], 0), rows["shared"]).sum())
+    share = recorded.stage.server_cache_share
+    if share is None:
+        return None
+    return float(min(share * rows["input"].sum(), rows["shared"].sum()))
+
+
 def _prefix_hits(stages: Sequence[Recorded]) -> float | None:
-    found = shared = 0.0
+    cached_tokens = 0.0
+    shared_tokens = 0.0
     for recorded in stages:
-        rows, share = recorded.successful, recorded.stage.server_cache_share
-        if (told := bool((rows["cached"] >= 0).any())) or share is not None:
-            cached = np.minimum(np.maximum(rows["cached"], 0), rows["shared"]).sum()
-            found += float(cached if told else min((share or 0) * rows["input"].sum(), rows["shared"].sum()))
-            shared += float(rows["shared"].sum())
-    return round(found / shared, 3) if shared else None
+        cached = _cached_tokens(recorded)
+        if cached is not None:
+            cached_tokens += cached
+            shared_tokens += float(recorded.successful["shared"].sum())
+    return round(cached_tokens / shared_tokens, 3) if shared_tokens else None
 
 
 def _tokens_per_step(stages: Sequence[Recorded]) -> float | None:
     """An answer's last step may bring fewer tokens than it could, so half of one is taken off."""
-    rows = np.concatenate(
-        [recorded.successful[["output", "gaps"]].astype([("output", int), ("gaps", int)]) for recorded in stages]
-    )
-    rows = rows[rows["gaps"] > 1]
-    if not len(rows) or (rows["output"] - 1).sum() < _SEVERAL_TOKENS_ABOVE * rows["gaps"].sum():
+    all_outputs = np.concatenate([recorded.successful["output"] for recorded in stages], dtype=np.int64)
+    all_gaps = np.concatenate([recorded.successful["gaps"] for recorded in stages], dtype=np.int64)
+    outputs = all_outputs[all_gaps > 1]
+    gaps = all_gaps[all_gaps > 1]
+    if not len(gaps) or (outputs - 1).sum() < _SEVERAL_TOKENS_ABOVE * gaps.sum():
         return None
-    return min(round(float((rows["output"] - 1.5).sum() / (rows["gaps"] - 0.5).sum()), 2), 64)
+    return min(round(float((outputs - 1.5).sum() / (gaps - 0.5).sum()), 2), 64)
 
 
 def _step_noise(stages: Sequence[Recorded]) -> float | None:
-    """From the gaps of one request at a time, where no other's prompt lengthens a step."""
-    alone = [r.gaps_of(None) for r in stages if r.stage.concurrency == 1 and r.stage.lengths is None]
-    gaps = Gaps.of(np.zeros(0, np.int64), *alone)
+    """This reads only the gaps of one request at a time, where no other's prompt lengthens a step."""
+    alone = [recorded for recorded in stages if recorded.stage.concurrency == 1 and recorded.stage.lengths is None]
+    gaps = Gaps.of(np.zeros(0, np.int64), *(recorded.gaps_of(None) for recorded in alone))
     if len(gaps) < _LEAST_GAPS or not gaps.percentile_s(16):
         return None
+    # P16 and P84 lie a standard deviation either side of the median, and a few stalls do not move them.
     noise = (gaps.percentile_s(84) - gaps.percentile_s(16)) / 2 / gaps.percentile_s(50)
     return min(round(noise, 2), 1) if noise >= _LEAST_NOISE else 0
 
 
 def replays_of(stages: Sequence[Recorded]) -> list[Replay]:
-    """None at all if only the prefill and decode grid is usable."""
+    """Returns the usable stages as replays, or none at all if only the prefill and decode grid is usable."""
     replays = [replay for replay in map(Replay.of_stage, stages) if replay]
     return [] if all(replay.aside for replay in replays) else replays
 

@@ -9,24 +9,45 @@ from tokenplan.scenarios.sla import Rule
 from tokenplan.simulator.fit.replays import Replay
 from tokenplan.simulator.replica.tally import tail_name
 
+_HALVINGS = 16
 
-def simulated_percentile_s(replay: Replay, profile: Profile, rule: Rule, kind: int | None) -> float | None:
-    if rule.metric != "itl":
-        latencies_s = replay.run(profile)[replay.judged].of_kind(kind).latencies_s(rule.metric)
-        return percentile(latencies_s, rule.percentile) if len(latencies_s) else None
-    low_s, high_s = 0.0, 4 * rule.limit_s
-    for _ in range(16):
+
+def _simulated_itl_s(replay: Replay, profile: Profile, rule: Rule, kind: int | None) -> float:
+    """The kernel only counts the gaps above a limit, so this bisects for the limit that few enough are above."""
+    low_s = 0.0
+    high_s = 4 * rule.limit_s
+    for _ in range(_HALVINGS):
         middle_s = (low_s + high_s) / 2
         stalls, gaps = replay.run(profile, middle_s)[replay.judged].of_kind(kind).misses(rule)
-        low_s, high_s = (low_s, middle_s) if stalls <= rule.tolerance * gaps else (middle_s, high_s)
+        if stalls <= rule.tolerance * gaps:
+            high_s = middle_s
+        else:
+            low_s = middle_s
     return high_s
 
 
-def with_tail_gap(profile: Profile, operating: Recorded, rules: Sequence[Rule]) -> Profile:
-    replay, gaps_s = Replay.of_stage(operating), {}
+def simulated_percentile_s(replay: Replay, profile: Profile, rule: Rule, kind: int | None) -> float | None:
+    if rule.metric == "itl":
+        return _simulated_itl_s(replay, profile, rule, kind)
+    latencies_s = replay.run(profile)[replay.judged].of_kind(kind).latencies_s(rule.metric)
+    return percentile(latencies_s, rule.percentile) if len(latencies_s) else None
+
+
+def _tail_gaps_s(profile: Profile, operating: Recorded, rules: Sequence[Rule]) -> dict[str, float]:
+    replay = Replay.of_stage(operating)
+    if replay is None:
+        return {}
+    gaps_s = {}
     for rule in rules:
-        simulated_s = replay and simulated_percentile_s(replay, profile, rule, operating.kind_of(rule.scope))
-        if simulated_s and (measured_s := observed_s(operating, rule)):
+        simulated_s = simulated_percentile_s(replay, profile, rule, operating.kind_of(rule.scope))
+        if not simulated_s:
+            continue
+        if measured_s := observed_s(operating, rule):
             gaps_s[tail_name(rule)] = float(f"{max(measured_s - simulated_s, 0):.6g}")
+    return gaps_s
+
+
+def with_tail_gap(profile: Profile, operating: Recorded, rules: Sequence[Rule]) -> Profile:
     assert profile.fit
-    return profile.model_copy(update={"fit": profile.fit.model_copy(update={"tail_gap": gaps_s})})
+    fit = profile.fit.model_copy(update={"tail_gap": _tail_gaps_s(profile, operating, rules)})
+    return profile.model_copy(update={"fit": fit})

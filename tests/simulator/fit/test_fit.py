@@ -46,7 +46,8 @@ def table_of(truth, rate, seed=0, noise=0):
     rng = np.random.default_rng(seed)
     starts_s = np.cumsum(rng.exponential(1 / (rate * np.repeat([0.3, 1, 0.3, 1], 150))))
     lengths = lengths_of({"median": 400, "p99": 2000}, {"median": 150, "p99": 400}).draw(600, rng)
-    run, wobble = open_loop(truth.engine, starts_s, lengths), np.exp(rng.normal(0, noise, 12)).repeat(50)
+    run = open_loop(truth.engine, starts_s, lengths)
+    wobble = np.exp(rng.normal(0, noise, 12)).repeat(50)
     return RequestTable(Path(), starts_s, lengths, run.each_s("ttft") * wobble, run.each_s("e2e") * wobble, 0)
 
 
@@ -55,9 +56,8 @@ def fit_table(table, **known):
 
 
 def test_the_fit_tells_a_kv_limit_from_a_batch_limit():
-    by_memory, by_count = (
-        fit_table(table_of(Profile(step=STEP, **k), 12)) for k in ({"kv_tokens": 12_000}, {"max_batch": 20})
-    )
+    by_memory = fit_table(table_of(Profile(step=STEP, kv_tokens=12_000), 12))
+    by_count = fit_table(table_of(Profile(step=STEP, max_batch=20), 12))
     assert (by_memory.max_batch, by_memory.kv_tokens) == (None, pytest.approx(12_000, rel=0.05))
     assert (by_count.max_batch, by_count.kv_tokens) == (20, None)
 
@@ -65,7 +65,8 @@ def test_the_fit_tells_a_kv_limit_from_a_batch_limit():
 def test_a_fitted_profile_predicts_a_load_that_it_never_saw():
     step = STEP | {"per_kv_token": "100ns", "per_attention_pair": "20ns", "saturating": "8ms"}
     truth = Profile(step=step, ingress="8ms", max_batch=64, token_budget=1024)
-    profile, unseen = fit_table(table_of(truth, 6), max_batch=64, token_budget=1024), table_of(truth, 9, seed=1)
+    profile = fit_table(table_of(truth, 6), max_batch=64, token_budget=1024)
+    unseen = table_of(truth, 9, seed=1)
     run = open_loop(profile.engine, unseen.starts_s, unseen.lengths)
     for metric, measured_s in (("ttft", unseen.ttft_s), ("e2e", unseen.e2e_s)):
         assert np.percentile(run.each_s(metric), [50, 99]) == pytest.approx(
