@@ -43,7 +43,8 @@ class Scheduler:
 
     def schedule(self) -> tuple[int, dict[Sequence, int]]:
         """Plan a step. Returns its length in nanoseconds, and the tokens that sequences get at its end."""
-        engine, reserve = self.engine, self.engine.most_tokens_a_step
+        engine = self.engine
+        reserve = engine.most_tokens_a_step
         kv_needed = sum(sequence.context + reserve for sequence in self.running)
         while kv_needed > engine.kv_tokens:
             preempted = self.running.pop()
@@ -52,7 +53,8 @@ class Scheduler:
 
         decoding = [sequence for sequence in self.running if not sequence.to_prefill]
         before, after = (steps * engine.tokens_per_1000_steps // 1000 for steps in (self.steps, self.steps + 1))
-        yielding, tokens = dict.fromkeys(decoding, after - before), len(decoding)
+        yielding = dict.fromkeys(decoding, after - before)
+        tokens = len(decoding)
         length_ps = engine.base_ps + engine.per_decode_sequence_ps * len(decoding)
         length_ps += engine.per_kv_token_ps * sum(sequence.context for sequence in decoding)
         while tokens < engine.token_budget:

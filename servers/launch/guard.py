@@ -37,7 +37,7 @@ def _stop(engine: subprocess.Popen[bytes]) -> None:
 
 
 def _input_closes_within(wait_s: float) -> bool:
-    """Nothing is ever written to standard input, so it becomes readable only when it closes."""
+    # Nothing is ever written to standard input, so it becomes readable only when it closes.
     readable, _, _ = select.select([sys.stdin], [], [], wait_s)
     return bool(readable)
 

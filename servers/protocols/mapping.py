@@ -105,11 +105,8 @@ class StreamMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
             yield "path", problem
         if self.framing not in FRAMINGS:
             yield "framing", f"choose from {', '.join(FRAMINGS)}"
-        for key, allowed_names in (
-            ("request", _PLACEHOLDER_NAMES),
-            ("force_length", _PLACEHOLDER_NAMES),
-            ("greedy", ()),
-        ):
+        names_by_template = {"request": _PLACEHOLDER_NAMES, "force_length": _PLACEHOLDER_NAMES, "greedy": ()}
+        for key, allowed_names in names_by_template.items():
             for problem in _template_problems(getattr(self, key), allowed_names):
                 yield key, problem
         used = set(_placeholders(self.request))

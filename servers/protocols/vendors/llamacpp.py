@@ -10,7 +10,7 @@ from tokenplan.servers.protocols.answer import Answer, valid_count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only_wanted
 
 
-class _Timings(msgspec.Struct, gc=False):
+class _LlamaCppTimings(msgspec.Struct, gc=False):
     cache_n: int | None = None
 
 
@@ -20,7 +20,7 @@ class _LlamaCppEvent(msgspec.Struct, gc=False):
     tokens_evaluated: int | None = None
     tokens_predicted: int | None = None
     truncated: bool = False
-    timings: _Timings | None = None
+    timings: _LlamaCppTimings | None = None
     error: Any = None
 
 
