@@ -8,7 +8,7 @@ import pynvml
 
 
 def gpu(**changes):
-    """In plain units, which each fake turns into its library's."""
+    """Returns a device's state in plain units, which each fake turns into its library's."""
     usual = {"name": "H100", "used_gib": 60, "total_gib": 80, "busy": 0, "watts": 100, "joules": 5000, "celsius": 50}
     return SimpleNamespace(**usual | {"reasons": 0x1, "pids": (), "hip_id": None} | changes)
 

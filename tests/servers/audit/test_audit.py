@@ -80,8 +80,17 @@ EDGE_TPU = [
     "Compilation succeeded!",
 ]
 HEALTHY = {
-    **{"vLLM": VLLM, "SGLang": SGLANG, "llama.cpp": LLAMA, "Ollama": OLLAMA, "ONNX Runtime": ONNX, "QNN": QNN},
-    **{"LiteRT": LITERT, "OpenVINO": OPENVINO, "TensorRT DLA": DLA, "RKNN": RKNN, "Edge TPU compiler": EDGE_TPU},
+    "vLLM": VLLM,
+    "SGLang": SGLANG,
+    "llama.cpp": LLAMA,
+    "Ollama": OLLAMA,
+    "ONNX Runtime": ONNX,
+    "QNN": QNN,
+    "LiteRT": LITERT,
+    "OpenVINO": OPENVINO,
+    "TensorRT DLA": DLA,
+    "RKNN": RKNN,
+    "Edge TPU compiler": EDGE_TPU,
 }
 EAGER = "WARNING Enforce eager set, disabling torch.compile and CUDAGraphs."
 FALLBACKS = {
@@ -153,7 +162,10 @@ def test_a_healthy_log_is_clean_and_one_cut_short_is_not(runtime):
     assert audit_lines(HEALTHY[runtime][:-1]).status == "not audited"
 
 
-@pytest.mark.parametrize(("kind", "runtime", "line"), [(kind, *one) for kind, own in FALLBACKS.items() for one in own])
+@pytest.mark.parametrize(
+    ("kind", "runtime", "line"),
+    [(kind, runtime, line) for kind, examples in FALLBACKS.items() for runtime, line in examples],
+)
 def test_a_fallback_is_found_and_quoted(kind, runtime, line):
     [finding] = audit_lines([*HEALTHY[runtime], line]).findings
     assert (finding.kind, finding.line.split(), finding.count) == (kind, line.split(), 1)
@@ -195,9 +207,8 @@ def test_a_quote_is_short_shows_the_phrase_and_holds_no_secret(tmp_path, monkeyp
     monkeypatch.setenv("MY_API_KEY", "from-hush")
     secrets = "'api_key': ['hush1', 'hush2'], --hf-token hush3 from-hush hf_" + "hush" * 8
     more = 'https://me:hush4@host/m?sig=hush5 password="hush 6" Authorization: Bearer hush7 max_tokens=5'
-    (path := tmp_path / "log").write_text(
-        f"{'x ' * 5000}'enforce_eager': True, {secrets} {more} {'y' * 200_000}\n{EAGER}"
-    )
+    path = tmp_path / "log"
+    path.write_text(f"{'x ' * 5000}'enforce_eager': True, {secrets} {more} {'y' * 200_000}\n{EAGER}")
     assert audit_log(path).findings[0].line_number == 2
     path.write_text(path.read_text().splitlines()[0])
     line = audit_log(path).findings[0].line
@@ -210,14 +221,16 @@ def test_a_quote_is_short_shows_the_phrase_and_holds_no_secret(tmp_path, monkeyp
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_any_encoding_and_line_ending(tmp_path, encoding, ending):
-    (path := tmp_path / "log").write_bytes(ending.join([*VLLM, "café", EAGER, ""]).encode(encoding))
+    path = tmp_path / "log"
+    path.write_bytes(ending.join([*VLLM, "café", EAGER, ""]).encode(encoding))
     audit = audit_log(path)
     assert (audit.reason, audit.findings[0].line, audit.findings[0].line_number) == (None, EAGER, len(VLLM) + 2)
 
 
 def test_progress_bars_and_dockers_own_file(tmp_path):
-    (path := tmp_path / "log").write_bytes(f"first\n10%\r90%\r{EAGER}\n".encode())
-    assert [(one.line, one.line_number) for one in audit_log(path).findings] == [(EAGER, 2)]
+    path = tmp_path / "log"
+    path.write_bytes(f"first\n10%\r90%\r{EAGER}\n".encode())
+    assert [(finding.line, finding.line_number) for finding in audit_log(path).findings] == [(EAGER, 2)]
     docker = [json.dumps({"log": line + "\n", "stream": "stderr"}, separators=(",", ":")) for line in OLLAMA]
     assert audit_lines(docker).status == "clean"
 
@@ -258,8 +271,14 @@ def test_facts_of_recorded_starts(shared):
 
 def test_the_slowest_rank_counts_and_no_second_counts_twice():
     assert startup_of(VLLM) == LogFacts(
-        **{"download_s": 40.5, "load_s": 10, "compile_s": 26, "kv_tokens": 1_234_560, "engine": "vLLM 0.30.1"},
-        **{"dtype": "float16", "quantization": "fp8", "attention_backend": "FLASH_ATTN"},
+        download_s=40.5,
+        load_s=10,
+        compile_s=26,
+        kv_tokens=1_234_560,
+        engine="vLLM 0.30.1",
+        dtype="float16",
+        quantization="fp8",
+        attention_backend="FLASH_ATTN",
         sampling={"temperature": 0.6, "top_k": 20},
     )
     assert startup_of([*VLLM, "init engine (profile, create kv cache, warmup model) took 30.00 s"]).compile_s == 30
@@ -270,4 +289,5 @@ def test_the_slowest_rank_counts_and_no_second_counts_twice():
 
 def test_facts_are_of_the_last_start_and_untold_is_none():
     again = ["non-default args: {}", "Loading weights took 3.00 seconds"]
-    assert (startup_of([*VLLM, *again]), startup_of(["hello"])) == (LogFacts(load_s=3), LogFacts())
+    assert startup_of([*VLLM, *again]) == LogFacts(load_s=3)
+    assert startup_of(["hello"]) == LogFacts()

@@ -14,14 +14,14 @@ def queued(lengths, step=COUNTING, **limits):
 
 
 def steps(scheduler):
-    """Each step's length in microseconds, and a letter for each sequence that got a token."""
+    """Returns each step's length in microseconds, and a letter for each sequence that got a token."""
     names = dict(zip(scheduler.waiting, "abc", strict=False))
-    found = []
-    while (scheduler.running or scheduler.waiting) and len(found) < 100:
+    taken = []
+    while (scheduler.running or scheduler.waiting) and len(taken) < 100:
         length_ns, yielding = scheduler.schedule()
         scheduler.complete(yielding)
-        found.append((length_ns / 1000, "".join(names[sequence] for sequence in yielding)))
-    return found
+        taken.append((length_ns / 1000, "".join(names[sequence] for sequence in yielding)))
+    return taken
 
 
 def test_a_step_takes_the_sum_of_its_costs():
@@ -71,7 +71,8 @@ def test_every_limit_holds_and_every_request_ends_under_pressure():
     rng = random.Random(1)
     lengths = [(rng.randint(1, 80), rng.randint(1, 60)) for _ in range(200)]
     scheduler = queued(lengths, max_batch=6, token_budget=32, kv_tokens=300)
-    sequences, prefilled = list(scheduler.waiting), 0
+    sequences = list(scheduler.waiting)
+    prefilled = 0
     for _ in range(10_000):
         length_ns, yielding = scheduler.schedule()
         prompt_tokens, decoding = divmod(length_ns // 1000, 1000)

@@ -90,8 +90,9 @@ def test_ollama_stays_on_loopback_with_a_store_of_its_own(read, tmp_path, monkey
 
 
 def test_a_missing_engine_is_named_with_the_next_step(read):
+    launch = read("engine: vllm, platform: rocm, executable: ./absent")
     with pytest.raises(ServerError, match=r'cannot find ".*absent"; install vLLM for rocm'):
-        check_installed(launch := read("engine: vllm, platform: rocm, executable: ./absent"), recipe_for(launch, SLOT))
+        check_installed(launch, recipe_for(launch, SLOT))
 
 
 def test_weights_are_a_folder_beside_the_study_or_a_hub_name(read, tmp_path):
@@ -130,7 +131,8 @@ def test_a_container_gets_its_platforms_devices_and_no_secret_on_its_command_lin
     monkeypatch.setenv("HF_TOKEN", "hf_9f8e")
     command = recipe_for(read(f"engine: {keys}, container: true"), SLOT).command
     assert {*words.split(), "--env=HF_TOKEN", "--volume=/weights:/weights:ro"} <= set(command)
-    assert (command[command.index("--host") + 1], "hf_9f8e" in str(command)) == ("127.0.0.1", False)
+    assert command[command.index("--host") + 1] == "127.0.0.1"
+    assert "hf_9f8e" not in str(command)
 
 
 def test_an_image_that_must_match_the_driver_is_never_guessed(read):
@@ -139,19 +141,21 @@ def test_an_image_that_must_match_the_driver_is_never_guessed(read):
 
 
 def test_a_container_is_removed_by_name_however_its_client_ends(read, tmp_path):
-    (docker := tmp_path / "docker").write_text(f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\nexit 1\n')
+    docker = tmp_path / "docker"
+    docker.write_text(f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\nexit 1\n')
     docker.chmod(0o755)
-    launch, slot = read("engine: vllm, container: true, container_program: ./docker"), Slot("m", "/w", free_port())
+    launch = read("engine: vllm, container: true, container_program: ./docker")
+    slot = Slot("m", "/w", free_port())
     with pytest.raises(ServerError, match="exited"), launched(launch, slot, tmp_path / "log", print):
         pass
     run, remove = (tmp_path / "calls").read_text().splitlines()
-    assert (f"--name=tokenplan-{slot.port}" in run, remove) == (True, f"rm --force tokenplan-{slot.port}")
+    assert f"--name=tokenplan-{slot.port}" in run
+    assert remove == f"rm --force tokenplan-{slot.port}"
 
 
 def test_each_slot_of_llamacpp_gets_the_whole_context(read):
-    command = recipe_for(
-        read("engine: llamacpp, executable: ./vllm, max_num_seqs: 4, max_model_len: 500"), SLOT
-    ).command
+    launch = read("engine: llamacpp, executable: ./vllm, max_num_seqs: 4, max_model_len: 500")
+    command = recipe_for(launch, SLOT).command
     assert "--parallel 4 --ctx-size 2000" in " ".join(command)
 
 

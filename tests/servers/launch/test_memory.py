@@ -19,26 +19,28 @@ LATENT = LLAMA | {"num_hidden_layers": 61, "hidden_size": 7168, "kv_lora_rank": 
 
 @pytest.fixture
 def fit(tmp_path):
-    def of(model, gib, **keys):
+    def fit(model, gib, **keys):
         config, parameters = model
         header = json.dumps({"w": {"dtype": "BF16", "shape": [parameters], "data_offsets": [0, 2 * parameters]}})
         (tmp_path / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header.encode())
         (tmp_path / "config.json").write_text(json.dumps(config))
-        return memory_fit(Launch(engine="vllm", **keys), read_size(str(tmp_path)), gib and gib * GIB, 2000, 1000)
+        device_bytes = None if gib is None else gib * GIB
+        return memory_fit(Launch(engine="vllm", **keys), read_size(str(tmp_path)), device_bytes, 2000, 1000)
 
-    return of
+    return fit
 
 
 def test_the_room_is_near_what_vllm_found_on_an_rtx_4090(fit):
     """It reported 41,408 tokens for this model, on a device that shows 23.5 GiB."""
-    found = fit(SMALL, 23.5, max_model_len=4096)
-    assert (found.fits, found.kv_bytes_per_token) == (True, 128 * 1024)
-    assert found.kv_tokens == pytest.approx(41_408, rel=0.1)
+    estimate = fit(SMALL, 23.5, max_model_len=4096)
+    assert (estimate.fits, estimate.kv_bytes_per_token) == (True, 128 * 1024)
+    assert estimate.kv_tokens == pytest.approx(41_408, rel=0.1)
 
 
 def test_the_models_whole_context_must_fit_unless_it_is_limited(fit):
-    found = fit(SMALL, 23.5)
-    assert (found.fits, "needs 131,072; lower max_model_len" in found.reason) == (False, True)
+    estimate = fit(SMALL, 23.5)
+    assert estimate.fits is False
+    assert "needs 131,072; lower max_model_len" in estimate.reason
 
 
 @pytest.mark.parametrize(
@@ -54,27 +56,29 @@ def test_the_models_whole_context_must_fit_unless_it_is_limited(fit):
     ],
 )
 def test_a_70b_model_on_80_gib(fit, keys, fits, kib):
-    found = fit(LARGE, 80, max_model_len=8192, **keys)
-    assert (found.fits, found.kv_bytes_per_token / 1024) == (fits, kib)
+    estimate = fit(LARGE, 80, max_model_len=8192, **keys)
+    assert (estimate.fits, estimate.kv_bytes_per_token / 1024) == (fits, kib)
 
 
 def test_latent_attention_is_not_shared_out_and_an_unknown_device_is_no_verdict(fit):
-    found = fit(LATENT, None, tensor_parallel_size=8)
-    assert (found.fits, found.kv_bytes_per_token) == (None, 70_272)  # as DeepSeek publishes it
+    estimate = fit(LATENT, None, tensor_parallel_size=8)
+    assert (estimate.fits, estimate.kv_bytes_per_token) == (None, 70_272)  # as DeepSeek publishes it
 
 
 def test_a_gguf_file_sets_every_slot_aside(tmp_path):
-    writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", "llama")
-    (
-        writer.add_block_count(32),
-        writer.add_embedding_length(4096),
-        writer.add_head_count(32),
-        writer.add_head_count_kv(8),
-    )
+    path = tmp_path / "model.gguf"
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(32)
+    writer.add_embedding_length(4096)
+    writer.add_head_count(32)
+    writer.add_head_count_kv(8)
     writer.add_tensor("w", np.zeros(8, np.float32))
-    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
-    launches = (Launch(engine="llamacpp", max_model_len=8192, max_num_seqs=slots) for slots in (2, 3))
-    assert [memory_fit(one, read_size(str(path)), 4 * GIB, 10, 10).fits for one in launches] == [True, False]
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    launches = [Launch(engine="llamacpp", max_model_len=8192, max_num_seqs=slots) for slots in (2, 3)]
+    assert [memory_fit(launch, read_size(str(path)), 4 * GIB, 10, 10).fits for launch in launches] == [True, False]
 
 
 def test_unreadable_headers_are_named(tmp_path):

@@ -25,7 +25,7 @@ class Case:
         self.endpoint = self.at("http://127.0.0.1:1")
 
     def at(self, url, **more):
-        """As a worker gets it."""
+        """Returns the endpoint as a worker gets it, which is through JSON."""
         endpoint = endpoint_at(url, protocol=self.protocol, model="m", api_key_env=None, **more)
         endpoint = msgspec.structs.replace(endpoint, dialect=endpoint.wire.first_dialect(True))
         return msgspec.json.decode(msgspec.json.encode(endpoint), type=Endpoint)
@@ -53,7 +53,8 @@ def test_no_protocol_is_left_out():
 
 @pytest.mark.parametrize("keep_text", [False, True])
 def test_only_output_is_timed(case, keep_text):
-    stream, events = case.stream, len(case.stream.outputs)
+    stream = case.stream
+    events = len(stream.outputs)
     times = [0.01] * len(stream.opening) + [0.2 + 0.03 * at for at in range(events)] + [5] * len(stream.closing)
     record = case.read(stream.opening + stream.outputs + stream.closing, times=times, keep_text=keep_text)[0]
     assert (record.outcome, record.ttft_s, record.gaps_us) == ("ok", 0.2, (30_000,) * (events - 1))
@@ -61,12 +62,15 @@ def test_only_output_is_timed(case, keep_text):
 
 
 def test_the_text_is_kept_apart_from_the_reasoning(case):
-    text, thoughts = "".join(case.reply.texts), "".join(case.reply.thoughts)
+    text = "".join(case.reply.texts)
+    thoughts = "".join(case.reply.thoughts)
     assert case.read([case.stream.whole])[1:] == (text, thoughts + text)
 
 
 def test_counts_are_the_servers_or_else_marked(case):
-    record, reply, tells = case.read([case.stream.whole])[0], case.reply, case.vendor.tells
+    record = case.read([case.stream.whole])[0]
+    reply = case.reply
+    tells = case.vendor.tells
     counts = (reply.prompt, reply.tokens, False) if "counts" in tells else (None, len(reply.texts), True)
     assert (record.input_tokens, record.output_tokens, record.counted_events) == counts
     assert record.cached_tokens == (reply.cached if "cached" in tells else None)
@@ -119,7 +123,8 @@ def test_a_request_holds_the_prompt_and_cap_and_is_either_forced_or_greedy(case)
         body = json.loads(case.endpoint.request('Say "$model" é', 17, greedy=greedy))
         assert [jmespath.search(at, body) for at in (vendor.prompt, vendor.cap)] == ['Say "$model" é', 17]
         assert jmespath.search(vendor.greedy, body) is greedy
-        assert not vendor.forced or bool(jmespath.search(vendor.forced, body)) is not greedy
+        if vendor.forced:
+            assert bool(jmespath.search(vendor.forced, body)) is not greedy
 
 
 def test_every_turn_of_a_conversation_is_sent_in_order(case):
@@ -131,9 +136,11 @@ def test_every_turn_of_a_conversation_is_sent_in_order(case):
 
 def test_it_is_served_at_its_route_from_the_host_or_its_v1_or_the_whole_route(case):
     with VendorServer(case.vendor) as server:
-        [_] = {case.at(server.url + path).request_url for path in ("", "/v1/", case.vendor.route)}
+        request_urls = {case.at(server.url + path).request_url for path in ("", "/v1/", case.vendor.route)}
+        assert len(request_urls) == 1
         endpoint = case.at(server.url)
-        transport, exchange = PortableTransport(endpoint, 20), Exchange(endpoint, 0, Ask(1, 1), keep_text=True)
+        transport = PortableTransport(endpoint, 20)
+        exchange = Exchange(endpoint, 0, Ask(1, 1), keep_text=True)
         transport.send(endpoint.request("one two", 3), exchange)
         transport.close()
     assert (exchange.error, exchange.text(with_reasoning=False)) == (None, " x x x")

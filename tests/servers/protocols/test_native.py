@@ -82,9 +82,8 @@ def test_a_mapping_reads_an_array_and_adds_up_tokens():
     mapping = {"path": "/", "request": {"p": "$prompt"}, "framing": "json", "text": "t", "new_tokens": "length(ids)"}
     answer, *said = read(mapping, b'[{"t": "a", "ids": [1, 2]},\r\n{"t": "b", "ids": [3]}]')
     assert (answer.error, answer.output_tokens, *said) == (None, 3, 2, "ab")
-    assert (
-        "Expected `str | null`, got `array` - at `$.text`" in read(mapping | {"text": "ids"}, b'{"ids": []}')[0].error
-    )
+    answer, *_ = read(mapping | {"text": "ids"}, b'{"ids": []}')
+    assert "Expected `str | null`, got `array` - at `$.text`" in answer.error
 
 
 @pytest.mark.parametrize(("framing", "start"), [("ndjson", b"{"), ("json", b'{"a": "'), ("sse", b"data: ")])

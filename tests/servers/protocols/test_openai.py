@@ -21,7 +21,7 @@ def delta(finish_reason=None, **fields):
 
 
 def read(*reads):
-    """The answer, and the output events of each read and of the end."""
+    """Returns the answer, and the output events of each read and of the end."""
     answer = CHAT.answer()
     return answer, [*map(answer.feed, reads), answer.finish()]
 
@@ -60,7 +60,8 @@ def test_recorded_replies_of_real_engines(shared, name, outputs, usage, error):
     for size in (len(body) + 1, 7):
         answer, counts = read(*(body[at : at + size] for at in range(0, len(body), size)))
         assert (sum(counts), (answer.input_tokens, answer.output_tokens)) == (outputs, usage)
-        assert (answer.error and answer.error.partition(".")[0]) == error
+        first_sentence = None if answer.error is None else answer.error.partition(".")[0]
+        assert first_sentence == error
 
 
 @pytest.mark.parametrize(
@@ -108,11 +109,13 @@ def test_a_stream_that_breaks_after_two_tokens_fails_with_the_cause(ending, caus
 
 
 def ladder(*complaints, force_length=True):
-    """The optional fields that are sent after these refusals."""
+    """Returns the optional fields that are sent after these refusals, or None if nothing is left to try."""
     dialect = CHAT.first_dialect(force_length)
     for complaint in complaints:
         dialect = CHAT.plainer_dialect(dialect, complaint)
-    return dialect and set(json.loads(CHAT.request("m", "hi", 5, dialect))) - {"model", "stream", "messages"}
+    if dialect is None:
+        return None
+    return set(json.loads(CHAT.request("m", "hi", 5, dialect))) - {"model", "stream", "messages"}
 
 
 def test_a_request_forces_its_length_unless_told_not_to():

@@ -21,7 +21,8 @@ def _openai(url, azure=False):
 
 def chat(url, azure=False):
     chunks = list(_openai(url, azure).chat.completions.create(model="m", messages=CHAT, max_tokens=9, stream=True))
-    text, usage = "".join(c.choices[0].delta.content or "" for c in chunks if c.choices), chunks[-1].usage
+    text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)
+    usage = chunks[-1].usage
     return text, usage.prompt_tokens, usage.completion_tokens
 
 
@@ -35,7 +36,8 @@ def responses(url):
     events = list(_openai(url).responses.create(model="m", input=CHAT, max_output_tokens=9, stream=True))
     if error := events[-1].response.error:
         raise RuntimeError(error.message)
-    text, usage = "".join(e.delta for e in events if e.type == "response.output_text.delta"), events[-1].response.usage
+    text = "".join(event.delta for event in events if event.type == "response.output_text.delta")
+    usage = events[-1].response.usage
     return text, usage.input_tokens, usage.output_tokens
 
 
@@ -105,7 +107,8 @@ CLIENTS = {
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", CLIENTS)
 def test_the_vendors_client_reads_the_same_stream_and_sends_the_same_request(name, monkeypatch):
-    reply = reply_for(vendor := VENDORS[name])
+    vendor = VENDORS[name]
+    reply = reply_for(vendor)
     stream = vendor.write(reply)
     with VendorServer(vendor, body=stream.whole) as server:
         assert CLIENTS[name](server.url) == ("".join(reply.texts), reply.prompt, reply.tokens)
@@ -114,7 +117,8 @@ def test_the_vendors_client_reads_the_same_stream_and_sends_the_same_request(nam
             CLIENTS[name](server.url)
 
     monkeypatch.setenv("MY_KEY", "made-up")
-    endpoint, theirs = endpoint_at(server.url, protocol=name, model="m", api_key_env="MY_KEY"), server.requests[0]
+    endpoint = endpoint_at(server.url, protocol=name, model="m", api_key_env="MY_KEY")
+    theirs = server.requests[0]
     ours = json.loads(endpoint.wire.request("m", "hi", 9, endpoint.wire.first_dialect(False)))
     assert endpoint.request_url == server.url + theirs.target
     assert set(ours) - set(theirs.body) <= {"stream_options", "store", "truncate"}
@@ -130,7 +134,8 @@ def test_the_vendors_client_reads_the_same_stream_and_sends_the_same_request(nam
 
 @pytest.mark.parametrize(("name", "container"), [("sagemaker", openai_chat), ("sagemaker-tgi", tgi)])
 def test_botocore_finds_the_containers_stream_in_sagemakers_frames(name, container):
-    reply = reply_for(vendor := VENDORS[name])
+    vendor = VENDORS[name]
+    reply = reply_for(vendor)
     with VendorServer(vendor, body=vendor.write(reply).whole) as server:
         client = _aws("sagemaker-runtime", server.url)
 

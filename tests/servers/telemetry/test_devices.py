@@ -13,7 +13,8 @@ from tokenplan.servers.telemetry.hardware import describe_devices, device_memory
 from tokenplan.servers.telemetry.sampling import Reading, SourceUnreadable, Span
 from tokenplan.servers.telemetry.settings import Sources, TelemetrySettings
 
-GIB, MIB = 2**30, 2**20
+GIB = 2**30
+MIB = 2**20
 NEVER_CALLED = [Endpoint(base_url="http://server.invalid/v1")]
 
 
@@ -46,8 +47,14 @@ def unsupported(*_):
 def test_each_librarys_units_become_ours(install, platform):
     install(platform, [gpu(watts=650, busy=90, reasons=0x4)])
     assert vars(read(sources(platform))[0]) == {
-        **{"used_bytes": 60 * GIB, "total_bytes": 80 * GIB, "busy_share": pytest.approx(0.9), "power_w": 650},
-        **{"energy_j": pytest.approx(5000), "temperature_c": 50, "throttles": {"power cap"}, "throttle_counters": {}},
+        "used_bytes": 60 * GIB,
+        "total_bytes": 80 * GIB,
+        "busy_share": pytest.approx(0.9),
+        "power_w": 650,
+        "energy_j": pytest.approx(5000),
+        "temperature_c": 50,
+        "throttles": {"power cap"},
+        "throttle_counters": {},
     }
 
 
@@ -145,7 +152,8 @@ def test_devices_are_described(install, platform, facts):
 
 
 def test_idle_power_adds_up_and_is_unknown_under_load(install):
-    install("cuda", gpus := [gpu(watts=70), gpu(watts=75)])
+    gpus = [gpu(watts=70), gpu(watts=75)]
+    install("cuda", gpus)
     assert idle_power_w(sources(devices=2), over_s=0) == 145
     gpus[1].busy = 60
     assert idle_power_w(sources(devices=2), over_s=0) is None
@@ -189,8 +197,8 @@ def test_recorded_pages_of_the_exporters(shared):
     ],
 )
 def test_the_exporters_units_become_ours(page):
-    [one] = parse_exporter(page).values()
-    assert one.state == DeviceState(power_w=300, energy_j=7, throttle_counters={"heat": 9})
+    [device] = parse_exporter(page).values()
+    assert device.state == DeviceState(power_w=300, energy_j=7, throttle_counters={"heat": 9})
 
 
 def figures(*devices, window_s=60, exported=False):
@@ -238,7 +246,7 @@ def test_throttling_counts_inside_the_window_only():
 
 
 def exporter(every_s):
-    """Of a device that draws 500 W from the start of the window."""
+    """Returns what an exporter that samples every `every_s` shows of a device that draws 500 W in the window."""
 
     def at(s):
         sampled_s = s // every_s * every_s

@@ -13,9 +13,19 @@ def known(page):
 def test_a_recorded_page_of_vllm_under_load(shared):
     assert known((shared / "data/wire/vllm/metrics_under_load.body").read_text()) == pytest.approx(
         {
-            **{"server": "vLLM", "queue": 4, "running": 16, "kv_share": 0.04407713, "preemptions": 0},
-            **{"cache_hits": 256, "cache_queries": 13_342, "input_tokens": 13_342, "output_tokens": 6_820},
-            **{"ttft_sum_s": 255.825161, "ttft_count": 133, "e2e_sum_s": 937.951651, "e2e_count": 116},
+            "server": "vLLM",
+            "queue": 4,
+            "running": 16,
+            "kv_share": 0.04407713,
+            "preemptions": 0,
+            "cache_hits": 256,
+            "cache_queries": 13_342,
+            "input_tokens": 13_342,
+            "output_tokens": 6_820,
+            "ttft_sum_s": 255.825161,
+            "ttft_count": 133,
+            "e2e_sum_s": 937.951651,
+            "e2e_count": 116,
         }
     )
 
@@ -98,7 +108,7 @@ SPAN = Span(began_s=0.5, opens_s=2.5, closes_s=5.5, ended_s=6.5, period_s=1)
 
 
 def page(server="vLLM", late_s=0, **series):
-    """One value a second. The third to the fifth second are the window."""
+    """Returns a page's readings, from one value a second. The third to the fifth second are the window."""
     states = [EngineState(server=server, **{name: values[n] for name, values in series.items()}) for n in range(8)]
     return [Reading(n, n, n + late_s, state) for n, state in enumerate(states)]
 

@@ -22,7 +22,7 @@ from tokenplan.servers.telemetry.watch import Watch
 PAGE = "vllm:num_requests_running {0}\nvllm:prompt_tokens_total {1}\nvllm:generation_tokens_total {2}\n"
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _PageHandler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
@@ -41,8 +41,11 @@ def serve(monkeypatch):
     servers = []
 
     def start(pages):
-        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), _Handler))
-        server.pages, server.asked, server.may_answer = pages, [], threading.Event()
+        server = ThreadingHTTPServer(("127.0.0.1", 0), _PageHandler)
+        servers.append(server)
+        server.pages = pages
+        server.asked = []
+        server.may_answer = threading.Event()
         server.may_answer.set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.endpoint = Endpoint(base_url=server.url + "/v1", api_key_env="KEY", extra_headers=(("X-Org", "ours"),))
@@ -61,7 +64,8 @@ def sources(servers, **block):
 
 
 def stage(sources, load=lambda: None, grace_s=30):
-    watch, epoch_s = Watch(sources, period_s=0.1, grace_s=grace_s), time.monotonic()
+    watch = Watch(sources, period_s=0.1, grace_s=grace_s)
+    epoch_s = time.monotonic()
     load()
     watch.close()
     return watch.observed(epoch_s, 0, 1e6)
@@ -71,7 +75,8 @@ def test_a_fleets_counters_add_up(serve):
     fleet = [serve({"/metrics": PAGE.format(0, 100, 10)}), serve({"/metrics": PAGE.format(2, 0, 0)})]
 
     def load():
-        fleet[0].pages["/metrics"], fleet[1].pages["/metrics"] = PAGE.format(3, 150, 30), PAGE.format(4, 7, 1)
+        fleet[0].pages["/metrics"] = PAGE.format(3, 150, 30)
+        fleet[1].pages["/metrics"] = PAGE.format(4, 7, 1)
         eventually(lambda: min(len(server.asked) for server in fleet) > 4)
 
     observed = stage(sources(fleet), load)
@@ -88,7 +93,8 @@ def test_a_fleet_that_lacks_a_page_has_no_figures_and_says_which(serve):
 
 
 def test_a_server_with_no_page_is_asked_once_and_gets_no_note(serve):
-    observed = stage(sources([server := serve({})]), lambda: time.sleep(0.25))
+    server = serve({})
+    observed = stage(sources([server]), lambda: time.sleep(0.25))
     assert (observed.totals, len(server.asked)) == (None, 1)
     assert not (observed.telemetry and observed.telemetry.notes)
 
@@ -114,10 +120,11 @@ def test_a_pages_own_login_is_sent_and_never_shown(serve):
     server = serve({})
     url = server.url.replace("//", "//me:hunter2@") + "/stats?token=hunter2"
     block = TelemetrySettings(metrics=url, devices=url)
-    telemetry = stage(made := Sources.of(block, [server.endpoint])).telemetry
+    with_login = Sources.of(block, [server.endpoint])
+    telemetry = stage(with_login).telemetry
     assert server.asked[0]["Authorization"] == "Basic bWU6aHVudGVyMg=="
     assert f"{server.url}/stats: it did not answer" in telemetry.notes[0]
-    assert "hunter2" not in f"{telemetry} {made} {block} {block.model_dump_json()}"
+    assert "hunter2" not in f"{telemetry} {with_login} {block} {block.model_dump_json()}"
 
 
 def test_a_page_that_hangs_is_waited_for_once_and_counts_again_when_it_recovers(serve):
@@ -131,7 +138,8 @@ def test_a_page_that_hangs_is_waited_for_once_and_counts_again_when_it_recovers(
 
 
 def test_a_driver_that_hangs_is_never_waited_for(serve, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pynvml", nvml([gpu()], nvmlInit=(stuck := threading.Event()).wait))
+    stuck = threading.Event()
+    monkeypatch.setitem(sys.modules, "pynvml", nvml([gpu()], nvmlInit=stuck.wait))
     observed = stage(sources([serve({"/metrics": PAGE.format(0, 1, 1)})], devices="nvml"), grace_s=3600)
     stuck.set()
     assert observed.totals == TokenTotals(0, 0)
@@ -184,7 +192,8 @@ def test_an_exporter_gives_a_description_and_idle_power_but_no_stale_figures(ser
     ],
 )
 def test_a_wrong_block_is_refused_with_the_cause(tmp_path, block, message):
-    (path := tmp_path / "block.yaml").write_text(block)
+    path = tmp_path / "block.yaml"
+    path.write_text(block)
     with pytest.raises(InputError, match=message):
         Sources.of(Document(path).parse(TelemetrySettings), [Endpoint(base_url="http://server.invalid/v1")])
 
