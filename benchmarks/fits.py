@@ -4,50 +4,92 @@ import csv
 import statistics
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.trial import tokenplan_json
 
 _DATA = Path(__file__).resolve().parents[2] / "shared/data"
-_FITTED = 100
-# The engines' settings, from the data's README, and the target.
+_FITTED = 100  # requests
+_THIRDS = range(3)
+
+Errors = dict[str, float]  # of one point, by names like ttft_mean
+
+
+class _PublishedRun(NamedTuple):
+    flags: str  # the engine's settings, from the data's README
+    target: float
+
+
 _RUNS = {
-    "llama-8b_rtx-pro-6000": ("--max-batch 128", 0.05),
-    "llama-8b_rtx-4090": ("--max-batch 256 --kv-tokens 41408", 0.05),
-    "qwen3-30b-moe_2x-rtx-pro-6000": ("--max-batch 128 --engines 2", 0.1),
+    "llama-8b_rtx-pro-6000": _PublishedRun("--max-batch 128", 0.05),
+    "llama-8b_rtx-4090": _PublishedRun("--max-batch 256 --kv-tokens 41408", 0.05),
+    "qwen3-30b-moe_2x-rtx-pro-6000": _PublishedRun("--max-batch 128 --engines 2", 0.1),
 }
 
 
-def _p99s(path: Path) -> np.ndarray:
+def _unseen_p99s(path: Path) -> np.ndarray:
     with path.open() as file:
         rows = list(csv.DictReader(file))[_FITTED:]
-    ttft, e2e, tokens = (np.array([float(row[key]) for row in rows]) for key in ("ttft_ms", "e2e_ms", "output_tokens"))
-    return np.quantile([ttft, (e2e - ttft) / (tokens - 1), e2e], 0.99, axis=1, method="inverted_cdf")
+    ttft_ms = np.array([float(row["ttft_ms"]) for row in rows])
+    e2e_ms = np.array([float(row["e2e_ms"]) for row in rows])
+    output_tokens = np.array([float(row["output_tokens"]) for row in rows])
+    tpot_ms = (e2e_ms - ttft_ms) / (output_tokens - 1)
+    return np.quantile([ttft_ms, tpot_ms, e2e_ms], 0.99, axis=1, method="inverted_cdf")
+
+
+def _without_latencies(row: str) -> str:
+    return ",".join(row.split(",")[:3]) + ",,"
 
 
 def request_errors(path: Path, folder: Path) -> np.ndarray:
-    """Of the P99 of TTFT, TPOT and E2E."""
+    """Returns the relative errors of the P99 of TTFT, TPOT and E2E, on the requests whose latencies were hidden."""
     header, *rows = path.read_text().splitlines()
-    blanked = [",".join(row.split(",")[:3]) + ",," for row in rows[_FITTED:]]
-    (folder / "seen.csv").write_text("\n".join([header, *rows[:_FITTED], *blanked]))
-    tokenplan_json(folder, "fit", "seen.csv", "-o", "p.yaml", "--token-budget", 2048, *_RUNS[path.stem][0].split())
+    seen = [*rows[:_FITTED], *map(_without_latencies, rows[_FITTED:])]
+    (folder / "seen.csv").write_text("\n".join([header, *seen]))
+    flags = _RUNS[path.stem].flags.split()
+    tokenplan_json(folder, "fit", "seen.csv", "-o", "p.yaml", "--token-budget", 2048, *flags)
     tokenplan_json(folder, "simulate", "--profile", "p.yaml", "--trace", path, "--requests-out", "predicted.csv")
-    return _p99s(folder / "predicted.csv") / _p99s(path) - 1
+    return _unseen_p99s(folder / "predicted.csv") / _unseen_p99s(path) - 1
 
 
-def point_errors(path: Path, folder: Path, first: int = 0) -> tuple[list[dict[str, float]], bool]:
-    """Of each row that was not fitted; and whether the fit called itself usable."""
+def point_errors(path: Path, folder: Path, first: int = 0) -> tuple[list[Errors], bool]:
+    """Fits every third row. Returns the errors on each other row, and whether the fit called itself usable."""
     header, *rows = path.read_text().splitlines()
+    unseen = [row for number, row in enumerate(rows) if number % 3 != first]
     (folder / "seen.csv").write_text("\n".join([header, *rows[first::3]]))
-    (folder / "unseen.csv").write_text("\n".join([header, *(row for n, row in enumerate(rows) if n % 3 != first)]))
+    (folder / "unseen.csv").write_text("\n".join([header, *unseen]))
     fit = tokenplan_json(folder, "fit", "seen.csv", "-o", "p.yaml")
     stages = tokenplan_json(folder, "simulate", "--profile", "p.yaml", "--points", "unseen.csv")["stages"]
     return [stage["errors"] for stage in stages], fit["usable"]
 
 
-def _medians(errors: list[dict[str, float]]) -> str:
-    return "".join(f"{statistics.median(abs(row[name]) for row in errors):7.1%}" for name in ("tpot_mean", "ttft_mean"))
+def _medians(errors: list[Errors]) -> str:
+    tpot = statistics.median(abs(point["tpot_mean"]) for point in errors)
+    ttft = statistics.median(abs(point["ttft_mean"]) for point in errors)
+    return f"{tpot:7.1%}{ttft:7.1%}"
+
+
+def _print_request_tables(folder: Path) -> None:
+    print(f"{'P99 of the last 200 requests':32}{'TTFT':>7}{'TPOT':>7}{'E2E':>7}{'target':>8}")
+    for name, run in _RUNS.items():
+        ttft, tpot, e2e = request_errors(_DATA / "requests" / f"{name}.csv", folder)
+        print(f"{name:32}{ttft:+7.1%}{tpot:+7.1%}{e2e:+7.1%}{run.target:8.0%}", flush=True)
+
+
+def _print_point_tables(folder: Path) -> None:
+    print("\nMedian error of TPOT (target 7%) and TTFT (20%), fitted on every third point, from each offset")
+    unflagged = " " * len(" flagged")
+    pooled: list[list[Errors]] = [[] for _ in _THIRDS]
+    for path in sorted(_DATA.glob("points/*.csv")):
+        line = f"{path.stem:32}"
+        for first in _THIRDS:
+            errors, usable = point_errors(path, folder, first)
+            pooled[first] += errors
+            line += _medians(errors) + (unflagged if usable else " flagged")
+        print(line, flush=True)
+    print(f"{'all':32}{unflagged.join(map(_medians, pooled))}")
 
 
 def main() -> None:
@@ -55,16 +97,5 @@ def main() -> None:
         print("not measured: the public data are not beside the checkout, in shared/data")
         return
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        print(f"{'P99 of the last 200 requests':32}{'TTFT':>7}{'TPOT':>7}{'E2E':>7}{'target':>8}")
-        for name, (_, target) in _RUNS.items():
-            errors = request_errors(_DATA / "requests" / f"{name}.csv", folder)
-            print(f"{name:32}{''.join(f'{error:+7.1%}' for error in errors)}{target:8.0%}", flush=True)
-        print("\nMedian error of TPOT (target 7%) and TTFT (20%), fitted on every third point, from each offset")
-        pooled: list[list[dict[str, float]]] = [[], [], []]
-        for path in sorted(_DATA.glob("points/*.csv")):
-            results = [point_errors(path, folder, first) for first in range(3)]
-            pooled = [before + errors for before, (errors, _) in zip(pooled, results, strict=True)]
-            cells = (_medians(errors) + (" " * 8 if usable else " flagged") for errors, usable in results)
-            print(f"{path.stem:32}{''.join(cells)}", flush=True)
-        print(f"{'all':32}{(' ' * 8).join(map(_medians, pooled))}")
+        _print_request_tables(Path(scratch))
+        _print_point_tables(Path(scratch))

@@ -17,7 +17,9 @@ from typing import Any
 from benchmarks.trial import INPUT_TOKENS, p99_ms, run_trial, tokenplan_command
 from tokenplan.servers.launch.downloads import cache_folder
 
-_STREAMS, _OUTPUT_TOKENS, _REQUESTS = 256, 256, (512, 1536)
+_STREAMS = 256
+_OUTPUT_TOKENS = 256
+_REQUESTS = (512, 1536)
 _TOKENIZER = "openai-community/gpt2"
 
 
@@ -25,12 +27,13 @@ def _read(folder: Path, pattern: str) -> Any:
     return json.loads(next(folder.glob(pattern)).read_text())
 
 
-def installed(package: str, version: str, *first: str) -> str:
-    """Returns its program."""
+def installed(package: str, version: str, *install_first: str) -> str:
+    """Returns the path of the package's program, and installs it if it is not there."""
     environment = cache_folder() / "peers" / f"{package}-{version}"
-    if not (program := environment / "bin" / package).exists():
+    program = environment / "bin" / package
+    if not program.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        for wanted in (*first, f"{package}=={version}"):
+        for wanted in (*install_first, f"{package}=={version}"):
             subprocess.run([environment / "bin/pip", "install", "--quiet", wanted], check=True)
     return str(program)
 
@@ -46,6 +49,11 @@ class Peer:
     def command(self, url: str, requests: int) -> list[str]:
         program = installed(self.package, self.version, *self.install_first)
         return [program, *self.arguments.format(url=url, requests=requests).split()]
+
+
+def _guidellm_ttft_p99_ms(folder: Path) -> float:
+    metrics = _read(folder, "out.json")["benchmarks"][0]["metrics"]
+    return metrics["time_to_first_token_ms"]["successful"]["percentiles"]["p99"]
 
 
 _PEERS = (
@@ -74,15 +82,14 @@ _PEERS = (
         f"--constraint kind=max_requests,count={{requests}} --tokenizer kind=huggingface_auto,model={_TOKENIZER} "
         f"--data kind=synthetic_text,prompt_tokens={INPUT_TOKENS},output_tokens={_OUTPUT_TOKENS} "
         f"--metrics kind=generative,sample_size=0 --output kind=json,path=out.json --disable-console-interactive",
-        lambda folder: _read(folder, "out.json")["benchmarks"][0]["metrics"]["time_to_first_token_ms"]["successful"][
-            "percentiles"
-        ]["p99"],
+        _guidellm_ttft_p99_ms,
         install_first=("torch==2.13.0",),
     ),
 )
 
 
 def _measure(name: str, command: Callable[..., list[str]], ttft_p99_ms: Callable[[Path], float]) -> float:
+    """Prints a tool's row, and returns its CPU for each extra token, in microseconds."""
     trials = []
     for requests in _REQUESTS:
         with tempfile.TemporaryDirectory() as scratch:

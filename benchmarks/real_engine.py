@@ -27,8 +27,9 @@ from tokenplan.servers.launch.settings import Launch
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _WORKLOAD = {"input_tokens": {"median": 40, "p99": 160}, "output_tokens": {"median": 10, "p99": 30}}
-_BATCH, _REPEATS = 16, 3
-# Of one replica's throughput at its batch limit, for ten seconds each.
+_BATCH = 16
+_REPEATS = 3
+# Shares of one replica's throughput at its batch limit, for ten seconds each.
 _LOADS = (0.35, 0.35, 0.9, 0.35) * 3
 
 
@@ -41,25 +42,52 @@ def _answers(url: str) -> bool:
 
 def _start(stack: ExitStack, command: list[str], env: dict[str, str], port: int, folder: Path) -> str:
     process = stack.enter_context(EngineProcess(command[0], command, env, folder / f"{port}.log"))
-    process.wait_until(lambda: _answers(f"http://127.0.0.1:{port}"), 600)
-    return f"http://127.0.0.1:{port}"
+    url = f"http://127.0.0.1:{port}"
+    process.wait_until(lambda: _answers(url), 600)
+    return url
 
 
 def _start_replica(stack: ExitStack, executable: str, core: int, folder: Path) -> str:
     settings = {"platform": "cpu", "executable": executable, "max_num_seqs": _BATCH, "max_model_len": 2048}
     env = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
     launch = Launch(engine="vllm", args=("--dtype", "bfloat16", "--enforce-eager"), env=env, **settings)
-    recipe = vllm.recipe(launch, Slot("small", str(fetch_model(_MODEL, print)), port := free_port()))
+    weights = fetch_model(_MODEL, print)
+    port = free_port()
+    recipe = vllm.recipe(launch, Slot("small", str(weights), port))
     return _start(stack, ["taskset", "-c", str(core), *recipe.command], recipe.env, port, folder)
 
 
 def _write_trace(path: Path, rate: float) -> None:
     rng = np.random.default_rng(0)
-    tens = [10 * (n + rng.random(rng.poisson(10 * rate * load))) for n, load in enumerate(_LOADS)]
-    starts_s = np.sort(np.concatenate(tens))
+    periods_s = []
+    for number, load in enumerate(_LOADS):
+        count = rng.poisson(10 * rate * load)
+        periods_s.append(10 * (number + rng.random(count)))
+    starts_s = np.sort(np.concatenate(periods_s))
     lengths = Workload.model_validate(_WORKLOAD).lengths.draw(len(starts_s), rng)
     rows = np.stack([starts_s, lengths.input_tokens, lengths.output_tokens], axis=1)
     np.savetxt(path, rows, "%.4f,%d,%d", header="start_s,input_tokens,output_tokens", comments="")
+
+
+def _search(url: str, folder: Path) -> float:
+    """Runs a study on one replica, and returns its requests a second at the limit that was found."""
+    candidate = {"url": f"{url}/v1", "protocol": "openai-completions", "price": {"rent": "1/h"}}
+    study = {
+        "model": "small",
+        "workload": _WORKLOAD,
+        "sla": ["ttft p99 <= 2s", "tpot p99 <= 400ms"],
+        "traffic": {"mean_rate": "10/s"},
+        "search": {"max_concurrency": _BATCH, "time_budget": "5min"},
+        "candidates": {"vllm": candidate},
+    }
+    (folder / "study.yaml").write_text(yaml.safe_dump(study))
+    [plan] = tokenplan_json(folder, "run", "study.yaml", "-o", "run")["candidates"]
+    limit = next(level for level in plan["levels"] if level["concurrency"] == plan["max_concurrency"])
+    return limit["requests_per_s"]
+
+
+def _bench(url: str, folder: Path, *flags: object) -> None:
+    tokenplan_json(folder, "bench", "--protocol", "openai-completions", "--url", f"{url}/v1", *flags)
 
 
 def measure(executable: str, folder: Path) -> None:
@@ -67,29 +95,22 @@ def measure(executable: str, folder: Path) -> None:
         urls = [_start_replica(stack, executable, core, folder) for core in sorted(os.sched_getaffinity(0))[:2]]
         port = free_port()
         router = _start(stack, [sys.executable, "-m", "benchmarks.router", str(port), *urls], {}, port, folder)
-        candidate = {"url": f"{urls[0]}/v1", "protocol": "openai-completions", "price": {"rent": "1/h"}}
-        study = {
-            "model": "small",
-            "workload": _WORKLOAD,
-            "sla": ["ttft p99 <= 2s", "tpot p99 <= 400ms"],
-            "traffic": {"mean_rate": "10/s"},
-            "search": {"max_concurrency": _BATCH, "time_budget": "5min"},
-            "candidates": {"vllm": candidate},
-        }
-        (folder / "study.yaml").write_text(yaml.safe_dump(study))
-        [plan] = tokenplan_json(folder, "run", "study.yaml", "-o", "run")["candidates"]
-        rate = next(level for level in plan["levels"] if level["concurrency"] == plan["max_concurrency"])
-        bench = ("bench", "--protocol", "openai-completions", "--url")
-        tokenplan_json(folder, *bench, f"{urls[1]}/v1", "--concurrency", 8, "--requests", 40, "--output-tokens", 8)
+        rate = _search(urls[0], folder)
+        # The search has warmed up only the first replica.
+        _bench(urls[1], folder, "--concurrency", 8, "--requests", 40, "--output-tokens", 8)
         for repeat in range(_REPEATS):
             for replicas, url in ((1, urls[0]), (2, router)):
-                _write_trace(trace := folder / f"trace-{replicas}.csv", replicas * rate["requests_per_s"])
-                tokenplan_json(folder, *bench, f"{url}/v1", "--trace", trace, "-o", f"bench-{replicas}-{repeat}")
+                trace = folder / f"trace-{replicas}.csv"
+                _write_trace(trace, replicas * rate)
+                _bench(url, folder, "--trace", trace, "-o", f"bench-{replicas}-{repeat}")
 
 
 def _figures(stage: dict[str, Any]) -> dict[str, float]:
-    latencies = {f"{m} {rank}": stage[f"{m}_ms"][rank] for rank in ("p50", "p99") for m in ("ttft", "tpot", "e2e")}
-    return {"output tokens/s": stage["output_tokens_per_s"]} | latencies
+    figures = {"output tokens/s": stage["output_tokens_per_s"]}
+    for rank in ("p50", "p99"):
+        for metric in ("ttft", "tpot", "e2e"):
+            figures[f"{metric} {rank}"] = stage[f"{metric}_ms"][rank]
+    return figures
 
 
 def judge(folder: Path) -> None:
@@ -103,13 +124,15 @@ def judge(folder: Path) -> None:
         print(f"{'':18}{'predicted':>10}{'measured':>10}{'error':>8}{'target':>8}{'spread of runs':>16}")
         for name, value in _figures(predicted).items():
             measured = [run[name] for run in runs]
-            median, target = statistics.median(measured), 0.2 if "p99" in name else 0.1
+            median = statistics.median(measured)
+            target = 0.2 if "p99" in name else 0.1
             spread = (max(measured) - min(measured)) / median
             print(f"{name:18}{value:10,.1f}{median:10,.1f}{value / median - 1:8.1%}{target:8.0%}{spread:16.1%}")
 
 
 def main() -> None:
-    if not (executable := os.environ.get("TOKENPLAN_TEST_VLLM") or shutil.which("vllm")):
+    executable = os.environ.get("TOKENPLAN_TEST_VLLM") or shutil.which("vllm")
+    if not executable:
         print("not measured: put a CPU build of vLLM on the PATH, or name it in TOKENPLAN_TEST_VLLM")
         return
     with tempfile.TemporaryDirectory() as scratch:

@@ -9,6 +9,7 @@ left out. Every run draws its own lengths, arrivals and step noise. A few pairs 
 import heapq
 import itertools
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
+from benchmarks.regression_setups import DESIGN, HELD_OUT, Setup, profile_settings, workload_settings
 from tokenplan.commands.compare.runs import ComparedCandidate, Run
 from tokenplan.commands.compare.verdict import compare
 from tokenplan.loadgen.load import Load
@@ -41,77 +43,7 @@ _LAYOUTS = ((1, 1), (3, 1), (3, 3))  # runs of A and of B
 _LOOK_AGAIN_AFTER = 1.1
 _SEARCHES_COST = 3  # benches
 
-
-@dataclass(frozen=True)
-class Setup:
-    name: str
-    profile: dict[str, Any]
-    workload: dict[str, Any]
-    loads: tuple[dict[str, Any], ...] = ()  # of a bench, each held for its default 30 s; none for a search
-    sla: tuple[str, ...] = ()
-
-
-def _profile(base_ms: float, prefill_us: float, decode_us: float, noise: float, batch: int) -> dict[str, Any]:
-    step = {"base": f"{base_ms}ms", "per_prefill_token": f"{prefill_us}us", "per_decode_sequence": f"{decode_us}us"}
-    limits = {"max_batch": batch, "token_budget": 2048}
-    return {"step": step | {"per_kv_token": "30ns"}, "ingress": "4ms", "step_noise": noise, **limits}
-
-
-def _lengths(prompt: int, answer: int, spread: float) -> dict[str, Any]:
-    pairs = (("input_tokens", prompt), ("output_tokens", answer))
-    return {key: {"median": median, "p99": round(spread * median)} for key, median in pairs}
-
-
-DESIGN = (
-    Setup(
-        "bench at 1 and 16",
-        _profile(15, 60, 200, 0.1, 64),
-        _lengths(400, 40, 3),
-        ({"concurrency": 1}, {"concurrency": 16}),
-    ),
-    Setup("bench at 8/s", _profile(15, 60, 200, 0.1, 64), _lengths(400, 40, 3), ({"rate": 8},)),
-    Setup("bench, queueing", _profile(20, 40, 100, 0.2, 8), _lengths(300, 30, 3), ({"concurrency": 12},)),
-    Setup(
-        "search", _profile(12, 50, 500, 0.1, 64), _lengths(200, 20, 3), sla=("ttft p99 <= 300ms", "tpot p99 <= 35ms")
-    ),
-    Setup(
-        "bench at 2, 8 and 24",
-        _profile(25, 90, 300, 0.15, 32),
-        _lengths(600, 50, 4),
-        tuple({"concurrency": n} for n in (2, 8, 24)),
-    ),
-    Setup("bench at 4/s and 10/s", _profile(10, 35, 150, 0.25, 128), _lengths(800, 60, 3), ({"rate": 4}, {"rate": 10})),
-    Setup(
-        "bench at 32",
-        _profile(30, 25, 80, 0.05, 48),
-        _lengths(1000, 64, 5),
-        ({"concurrency": 32},),
-        ("e2e p99 <= 20s",),
-    ),
-    Setup(
-        "noisy search",
-        _profile(18, 80, 700, 0.2, 24),
-        _lengths(150, 24, 4),
-        sla=("ttft p99 <= 400ms", "tpot p95 <= 40ms"),
-    ),
-)
-
-# The rule was worked out on the setups above. Keep these for checking it only.
-HELD_OUT = (
-    Setup(
-        "bench at 4 and 20",
-        _profile(20, 70, 250, 0.2, 40),
-        _lengths(500, 45, 4),
-        ({"concurrency": 4}, {"concurrency": 20}),
-    ),
-    Setup("bench at 6/s", _profile(14, 45, 220, 0.15, 96), _lengths(700, 50, 4), ({"rate": 6},)),
-    Setup(
-        "bench at 28", _profile(28, 30, 100, 0.1, 64), _lengths(900, 56, 5), ({"concurrency": 28},), ("e2e p99 <= 20s",)
-    ),
-    Setup(
-        "search", _profile(16, 60, 800, 0.15, 32), _lengths(250, 22, 4), sla=("ttft p99 <= 450ms", "tpot p95 <= 38ms")
-    ),
-)
+Counts = Counter[tuple[tuple[int, int], str]]  # of pairs, by layout and by what `compare` said
 
 
 @dataclass(eq=False)
@@ -135,12 +67,17 @@ class _Ticket(Sequence):
 def _serve(
     profile: Profile, lengths: Lengths, load: Load, rng: np.random.Generator
 ) -> Iterator[tuple[RequestRecord, float]]:
-    """Each request as it ends, with the moment before which all have ended."""
-    scheduler, drawn = Scheduler(engine := profile.engine), lengths.draw(10_000, rng)
-    scheduler.steps, clock_ns, sent = int(rng.integers(NOISE_STEPS)), 0, itertools.count()
+    """Yields each request as it ends, with the moment before which all that were sent have ended."""
+    engine = profile.engine
+    drawn = lengths.draw(10_000, rng)
+    scheduler = Scheduler(engine)
+    scheduler.steps = int(rng.integers(NOISE_STEPS))
+    clock_ns = 0
+    sent = itertools.count()
+    users = load.concurrency or 1
     settle_ns = engine.base_ps / 1000 * float(lengths.output_tokens.mean())
-    due_ns = [round(settle_ns * user / (load.concurrency or 1)) for user in range(load.concurrency or 1)]
-    times_ns: dict[Any, list[int]] = {}
+    due_ns = [round(settle_ns * user / users) for user in range(users)]
+    times_ns: dict[Any, list[int]] = {}  # of the tokens of each request in flight, the oldest request first
     while True:
         if not times_ns:
             clock_ns = max(clock_ns, due_ns[0] + engine.ingress_ns)
@@ -159,33 +96,50 @@ def _serve(
                 record = ticket.record(times_ns.pop(ticket))
                 if load.concurrency:
                     heapq.heappush(due_ns, clock_ns)
-                yield record, (next(iter(times_ns)).due_ns if times_ns else due_ns[0]) / 1e9
+                oldest_due_ns = next(iter(times_ns)).due_ns if times_ns else due_ns[0]
+                yield record, oldest_due_ns / 1e9
 
 
 def hold(profile: Profile, lengths: Lengths, load: Load, rules: list[Rule], rng: np.random.Generator) -> Recorded:
-    records, tally, looked_at, opens_s = [], RowCollector(rules), 0, None
-    facts = {"purpose": load.purpose, "concurrency": load.concurrency, "rate": load.rate, "beside": load.beside}
+    """Runs one stage in virtual time, until its duration is over or the search has seen enough."""
+    records = []
+    collector = RowCollector(rules)
+    looked_at = 0
+    opens_s = None
     for record, settled_s in _serve(profile, lengths, load, rng):
         records.append(record)
         now_s = record.start_s + record.ended_s
         if opens_s is None:
-            opens_s = now_s if len(records) >= (load.concurrency or 2 * load.rate * record.ended_s) else None
+            warm_up_requests = load.concurrency or 2 * load.rate * record.ended_s
+            if len(records) >= warm_up_requests:
+                opens_s = now_s
             continue
         closes_s = opens_s + load.duration_s if load.duration_s else max(settled_s, opens_s)
         if settled_s < closes_s or (load.enough and len(records) <= looked_at * _LOOK_AGAIN_AFTER):
             continue
-        window = {"opens_s": opens_s, "closes_s": closes_s, "duration_s": now_s, "cut_short": now_s > load.time_limit_s}
-        stage = Stage(**facts, **window, sla=tuple(map(str, rules)))
-        if load.enough:
-            tally.add(records[looked_at:])
-            looked_at = len(records)
-        if not load.enough or stage.cut_short or load.enough(tally.recorded(stage)):
+        stage = Stage(
+            purpose=load.purpose,
+            concurrency=load.concurrency,
+            rate=load.rate,
+            beside=load.beside,
+            opens_s=opens_s,
+            closes_s=closes_s,
+            duration_s=now_s,
+            cut_short=now_s > load.time_limit_s,
+            sla=tuple(map(str, rules)),
+        )
+        if not load.enough or stage.cut_short:
+            break
+        collector.add(records[looked_at:])
+        looked_at = len(records)
+        if load.enough(collector.recorded(stage)):
             break
     return Recorded.of(stage, [records], rules)
 
 
 def run_of(setup: Setup, slowdown: float, rng: np.random.Generator) -> Run:
-    profile, rules = Profile.model_validate(setup.profile).slowed(slowdown), list(map(parse_rule, setup.sla))
+    profile = Profile.model_validate(setup.profile).slowed(slowdown)
+    rules = list(map(parse_rule, setup.sla))
     lengths = Workload.model_validate(setup.workload).lengths
     stages = [hold(profile, lengths, Load(purpose="timed", duration_s=30, **load), rules, rng) for load in setup.loads]
     if not stages:
@@ -197,23 +151,35 @@ def run_of(setup: Setup, slowdown: float, rng: np.random.Generator) -> Run:
     return Run(Path("run"), [ComparedCandidate(name="emulated", run=Path("run"), rules=rules, stages=stages)])
 
 
-def _trial(setup: Setup, drift: float, seed: list[int]) -> Counter[tuple[tuple[int, int], str]]:
-    rng, counts = np.random.default_rng(seed), Counter()
-    a, same, slow = ([run_of(setup, by * rng.lognormal(0, drift), rng) for _ in range(3)] for by in (1, 1, SLOWDOWN))
+def _trial(setup: Setup, drift: float, seed: list[int]) -> Counts:
+    rng = np.random.default_rng(seed)
+
+    def three_runs(slowdown: float) -> list[Run]:
+        return [run_of(setup, slowdown * rng.lognormal(0, drift), rng) for _ in range(3)]
+
+    baseline = three_runs(1)
+    unchanged = three_runs(1)
+    slower = three_runs(SLOWDOWN)
+    counts: Counts = Counter()
     for layout in _LAYOUTS:
-        ours, unchanged = a[: layout[0]], same[: layout[1]]
-        status = compare(ours, unchanged).exit_status
-        counts[layout, "pairs"] += 1
-        counts[layout, "alarm"] += status == 1
-        counts[layout, "unproven"] += status == 3
-        counts[layout, "strict"] += compare(ours, unchanged, tolerance=0).exit_status == 1
-        status = compare(ours, slow[: layout[1]]).exit_status
-        counts[layout, "caught"] += status == 1
-        counts[layout, "passed"] += status == 0
+        runs_of_a, runs_of_b = layout
+        side_a = baseline[:runs_of_a]
+        if_unchanged = compare(side_a, unchanged[:runs_of_b]).exit_status
+        if_strict = compare(side_a, unchanged[:runs_of_b], tolerance=0).exit_status
+        if_slower = compare(side_a, slower[:runs_of_b]).exit_status
+        outcomes = {
+            "pairs": True,
+            "alarm": if_unchanged == 1,
+            "unproven": if_unchanged == 3,
+            "strict": if_strict == 1,
+            "caught": if_slower == 1,
+            "passed": if_slower == 0,
+        }
+        counts.update((layout, outcome) for outcome, happened in outcomes.items() if happened)
     return counts
 
 
-def _rows(name: str, counts: Counter[tuple[tuple[int, int], str]]) -> None:
+def _print_rows(name: str, counts: Counts) -> None:
     for layout in _LAYOUTS:
         pairs = counts[layout, "pairs"]
         shares = "".join(
@@ -223,20 +189,20 @@ def _rows(name: str, counts: Counter[tuple[tuple[int, int], str]]) -> None:
 
 
 def _tables(name: str, trials: int) -> None:
-    for drift in (0, DRIFT):
+    setups = DESIGN if name == "design" else HELD_OUT
+    table_seed = 2 if name == "design" else 1
+    for drift_seed, drift in enumerate((0, DRIFT)):
         print(f"\n{name} setups, with a drift of {drift:.0%} between runs")
         print(f"{'':38}{' unchanged ':-^31}  {' 10% slower ':-^20}")
         print(f"{'setup':24}runs   pairs     exit 1  at tol. 0     exit 3     exit 1     exit 0")
-        everything: Counter[tuple[tuple[int, int], str]] = Counter()
-        for number, setup in enumerate(DESIGN if name == "design" else HELD_OUT):
-            seeds = [
-                [1 + (name == "design"), number, bool(drift), n]
-                for n in range(trials if setup.loads else -(-trials // _SEARCHES_COST))
-            ]
+        all_counts: Counts = Counter()
+        for number, setup in enumerate(setups):
+            count = trials if setup.loads else math.ceil(trials / _SEARCHES_COST)
+            seeds = [[table_seed, number, drift_seed, trial] for trial in range(count)]
             counts = sum(Parallel(-1)(delayed(_trial)(setup, drift, seed) for seed in seeds), Counter())
-            _rows(setup.name, counts)
-            everything += counts
-        _rows("all", everything)
+            _print_rows(setup.name, counts)
+            all_counts += counts
+        _print_rows("all", all_counts)
 
 
 def _command(*arguments: object) -> list[str]:
@@ -244,11 +210,11 @@ def _command(*arguments: object) -> list[str]:
 
 
 def _real_run(out: Path, slowdown: float) -> None:
-    (path := out.with_suffix(".yaml")).write_text(
-        Profile.model_validate(_profile(8, 40, 150, 0.1, 32)).slowed(slowdown).to_yaml()
-    )
-    (workload := out.with_suffix(".json")).write_text(json.dumps({"workload": _lengths(200, 16, 3)}))
-    with subprocess.Popen(_command("emulate", "--profile", path, "--port", 0), stdout=subprocess.PIPE) as server:
+    profile = out.with_suffix(".yaml")
+    profile.write_text(Profile.model_validate(profile_settings(8, 40, 150, 0.1, 32)).slowed(slowdown).to_yaml())
+    workload = out.with_suffix(".json")
+    workload.write_text(json.dumps({"workload": workload_settings(200, 16, 3)}))
+    with subprocess.Popen(_command("emulate", "--profile", profile, "--port", 0), stdout=subprocess.PIPE) as server:
         try:
             url = json.loads(server.stdout.readline())["url"]
             load = ("--concurrency", 8, "--duration", "4s", "--workload", workload)
@@ -257,24 +223,31 @@ def _real_run(out: Path, slowdown: float) -> None:
             server.kill()
 
 
+def _compare_real(side_a: Path, side_b: Path) -> str:
+    """Returns the cells for the exit status and for the change in typical E2E."""
+    done = subprocess.run(_command("compare", side_a, side_b), capture_output=True, check=False)
+    result = json.loads(done.stdout)
+    changes = [change for candidate in result.get("candidates", ()) for change in candidate["changes"]]
+    typical = next((change for change in changes if change["figure"] == "E2E typical"), None)
+    text = f"{typical['change']:+.1%}" if typical else "unknown"
+    return f"{result['exit_status']:3}{text:>9}"
+
+
 def _real(pairs: int) -> None:
     print("\nThrough `emulate`, `bench` and `compare`: the exit status, and the change in typical E2E")
-    with tempfile.TemporaryDirectory() as name:
-        sides = {Path(name, side): by for side, by in (("a", 1), ("unchanged", 1), ("slower", SLOWDOWN))}
-        for number, side in itertools.product(range(pairs), sides):
-            side.mkdir(exist_ok=True)
-            _real_run(side / str(number), sides[side])
-        a, *others = sides
-        for side, run in itertools.product(others, [*map(str, range(pairs)), ""]):
-            result = json.loads(
-                subprocess.run(_command("compare", a / run, side / run), capture_output=True, check=False).stdout
-            )
-            changes = [one for candidate in result.get("candidates", ()) for one in candidate["changes"]]
-            change = next((f"{one['change']:+.1%}" for one in changes if one["figure"] == "E2E typical"), "unknown")
-            print(
-                f"{side.name:10}{'1 v 1' if run else f'{pairs} v {pairs}':8}{result['exit_status']:3}{change:>9}",
-                flush=True,
-            )
+    slowdowns = {"a": 1, "unchanged": 1, "slower": SLOWDOWN}
+    runs = [str(number) for number in range(pairs)]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for run in runs:
+            for side, slowdown in slowdowns.items():
+                (folder / side).mkdir(exist_ok=True)
+                _real_run(folder / side / run, slowdown)
+        for side in ("unchanged", "slower"):
+            for run in runs:
+                print(f"{side:10}{'1 v 1':8}{_compare_real(folder / 'a' / run, folder / side / run)}", flush=True)
+            layout = f"{pairs} v {pairs}"
+            print(f"{side:10}{layout:8}{_compare_real(folder / 'a', folder / side)}", flush=True)
 
 
 def main(part: str | None = None, trials: str | None = None) -> None:

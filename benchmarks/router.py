@@ -6,13 +6,15 @@ from aiohttp import ClientSession, TCPConnector, web
 
 
 async def _application(urls: list[str]) -> web.Application:
-    outstanding, session = dict.fromkeys(urls, 0), ClientSession(connector=TCPConnector(limit=0))
+    outstanding = dict.fromkeys(urls, 0)
+    session = ClientSession(connector=TCPConnector(limit=0))
 
     async def forward(request: web.Request) -> web.StreamResponse:
         url = min(outstanding, key=outstanding.__getitem__)
         outstanding[url] = outstanding.pop(url) + 1  # to the back, so that ties go in turn
         try:
-            body, headers = await request.read(), {"Content-Type": request.content_type}
+            body = await request.read()
+            headers = {"Content-Type": request.content_type}
             async with session.request(request.method, url + request.path, data=body, headers=headers) as reply:
                 response = web.StreamResponse(status=reply.status, headers={"Content-Type": reply.content_type})
                 await response.prepare(request)

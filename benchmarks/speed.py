@@ -16,9 +16,13 @@ from benchmarks.peers import installed
 from benchmarks.trial import TOKENPLAN, Cost, run_command
 from benchmarks.week import PROFILE
 
-_RATE, _INPUT_TOKENS, _OUTPUT_TOKENS = 660, 1000, 250
-_SIZES = (1, 5_000_000, 50_000_000)
-_PEER_SIZES = (20_000, 60_000)
+_RATE = 660
+_INPUT_TOKENS = 1000
+_OUTPUT_TOKENS = 250
+_SHORT_RUN = 5_000_000  # requests
+_LONG_RUN = 50_000_000
+_PEER_SHORT_RUN = 20_000
+_PEER_LONG_RUN = 60_000
 _PEER_VERSION = "0.13.0.dev202610270000000085"
 _PEER_FLEET = """
 traffic:
@@ -50,33 +54,36 @@ def _peer(folder: Path, requests: int) -> Cost:
     lengths = {"input_length": _INPUT_TOKENS, "output_length": _OUTPUT_TOKENS}
     rows = ({"timestamp": round(ms), **lengths, "hash_ids": [2 * n, 2 * n + 1]} for n, ms in enumerate(times_ms))
     (folder / "trace.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    command = [
-        installed("aisimulate", _PEER_VERSION),
-        "predict",
-        "--config",
-        "fleet.yaml",
-        "--output-dir",
-        f"out{requests}",
-    ]
+    program = installed("aisimulate", _PEER_VERSION)
+    command = [program, "predict", "--config", "fleet.yaml", "--output-dir", f"out{requests}"]
     return run_command(command, folder, {"HF_HUB_OFFLINE": "1"})
+
+
+def _measure_ours(folder: Path) -> float:
+    """Prints tokenplan's figures, and returns its requests per CPU-second."""
+    first = _ours(folder, 1)
+    start = _ours(folder, 1)
+    short = _ours(folder, _SHORT_RUN)
+    long = _ours(folder, _LONG_RUN)
+    speed = (_LONG_RUN - _SHORT_RUN) / (long.cpu_s - short.cpu_s)
+    print(f"tokenplan: {speed:,.0f} requests per CPU-second (target 1,000,000)")
+    print(f"  start-up takes {start.wall_s:.1f} s; the first call took {first.wall_s:.1f} s, with any compiling")
+    times = (long.cpu_s - start.cpu_s) / (short.cpu_s - start.cpu_s)
+    print(f"  10 times the requests: {times:.1f} times the CPU, {long.peak_mb:.0f} MB against {short.peak_mb:.0f}")
+    tight = _ours(folder, _SHORT_RUN, kv_tokens=100_000)
+    print(f"  with so little KV memory that it binds: {_SHORT_RUN / (tight.cpu_s - start.cpu_s):,.0f}", flush=True)
+    return speed
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        first = _ours(folder, 1)
-        start, short, long = (_ours(folder, requests) for requests in _SIZES)
-        speed = (_SIZES[2] - _SIZES[1]) / (long.cpu_s - short.cpu_s)
-        print(f"tokenplan: {speed:,.0f} requests per CPU-second (target 1,000,000)")
-        print(f"  start-up takes {start.wall_s:.1f} s; the first call took {first.wall_s:.1f} s, with any compiling")
-        times = (long.cpu_s - start.cpu_s) / (short.cpu_s - start.cpu_s)
-        print(f"  10 times the requests: {times:.1f} times the CPU, {long.peak_mb:.0f} MB against {short.peak_mb:.0f}")
-        tight = _ours(folder, _SIZES[1], kv_tokens=100_000)
-        print(f"  with so little KV memory that it binds: {_SIZES[1] / (tight.cpu_s - start.cpu_s):,.0f}", flush=True)
+        speed = _measure_ours(folder)
         try:
-            short, long = (_peer(folder, requests) for requests in _PEER_SIZES)
+            short = _peer(folder, _PEER_SHORT_RUN)
+            long = _peer(folder, _PEER_LONG_RUN)
         except (RuntimeError, subprocess.CalledProcessError) as error:
             print(f"AISimulate: not measured: {error}")
             return
-        peer_speed = (_PEER_SIZES[1] - _PEER_SIZES[0]) / (long.cpu_s - short.cpu_s)
+        peer_speed = (_PEER_LONG_RUN - _PEER_SHORT_RUN) / (long.cpu_s - short.cpu_s)
         print(f"AISimulate: {peer_speed:,.0f}; tokenplan is {speed / peer_speed:,.0f} times as fast (target 500)")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from benchmarks.trial import TOKENPLAN, run_command
-from tokenplan.commands import simulate as simulating
+from tokenplan.commands.simulated_stage import Testbed, simulate_stage
 from tokenplan.commands.trace import describe_trace
 from tokenplan.scenarios.files.settings import Document
 from tokenplan.scenarios.profile import Profile
@@ -53,38 +53,44 @@ _SLAS = {
 _ROWS = (2_500_000, 5_000_000, 10_000_000)
 
 
+def _write_json_lines(table: pa.Table, file: pa.NativeFile) -> None:
+    for batch in table.to_batches(100_000):
+        time, asked, answered = (column.cast(pa.string()) for column in batch.columns)
+        parts = ('{"startTime":"', time, '","usage":{"prompt_tokens":', asked, ',"completion_tokens":', answered)
+        lines = pc.binary_join_element_wise(*parts, "}}\n", "")
+        file.write("".join(lines.to_pylist()).encode())
+
+
 def write_log(path: Path, rows: int) -> int:
-    """A week in Azure's layout. Returns the sum of its input tokens."""
+    """Writes a week in Azure's layout, and returns the sum of its input tokens."""
     rng = np.random.default_rng(0)
     times = pa.array(np.sort(rng.integers(0, 7 * 86_400 * 10**6, rows)) + 1_770_000_000 * 10**6, pa.timestamp("us"))
-    inputs, outputs = (np.ceil(rng.lognormal(mu, 0.8, rows)).astype(np.int64) for mu in (7, 5))
+    inputs = np.ceil(rng.lognormal(7, 0.8, rows)).astype(np.int64)
+    outputs = np.ceil(rng.lognormal(5, 0.8, rows)).astype(np.int64)
     table = pa.table({"TIMESTAMP": times, "ContextTokens": inputs, "GeneratedTokens": outputs})
     if path.suffix == ".parquet":
         parquet.write_table(table, path)
-        return int(inputs.sum())
-    with pa.output_stream(path) as file:
-        if ".csv" in path.suffixes:
-            csv.write_csv(table, file)
-        for batch in table.to_batches(100_000) if ".jsonl" in path.suffixes else ():
-            time, asked, answered = (column.cast(pa.string()) for column in batch.columns)
-            parts = ('{"startTime":"', time, '","usage":{"prompt_tokens":', asked, ',"completion_tokens":', answered)
-            file.write("".join(pc.binary_join_element_wise(*parts, "}}\n", "").to_pylist()).encode())
+    else:
+        write = csv.write_csv if ".csv" in path.suffixes else _write_json_lines
+        with pa.output_stream(path) as file:
+            write(table, file)
     return int(inputs.sum())
 
 
 def replayed_fleet(trace: Path, profile: Profile, sla: list[str], guess: int) -> int | None:
-    """The fewest replicas on which `simulate --trace` meets the SLA."""
-    offer, rules = offers.of_trace(*read_requests(trace)), tuple(map(parse_rule, sla))
+    """Returns the fewest replicas on which `simulate --trace` meets the SLA."""
+    offer = offers.of_trace(*read_requests(trace))
+    rules = tuple(map(parse_rule, sla))
 
     def works(replicas: int) -> bool:
-        stage, _ = simulating.simulate_stage(simulating.Bench(profile, replicas, 1, Fleet(), rules, 0), offer)
+        stage, _ = simulate_stage(Testbed(profile, replicas, 1, Fleet(), rules, 0), offer)
         return all(rule.holds for rule in stage.rules)
 
     return smallest(works, 1, 1024, guess)
 
 
 def planned_fleet(block: Path, profile: Profile, sla: list[str]) -> int | None:
-    """As `plan` sizes it, but without its cap on the mean load, which a replay lacks too."""
+    """Returns the replicas as `plan` sizes them, but without its cap on the mean load, which a replay lacks too."""
     document = Document(block)
     model = Model(profile, document.parse_part(Workload, "workload").lengths, list(map(parse_rule, sla)), 0)
     return Service(model, Demand.of(document.parse_part(Traffic, "traffic")), Fleet(), 1e9).size().replicas
@@ -96,9 +102,11 @@ def write_block(trace: Path, block: Path) -> Path:
 
 
 def reading(folder: Path) -> None:
-    cases = [("log.csv", rows) for rows in _ROWS] + [(n, _ROWS[-1]) for n in ("log.csv.gz", "log.jsonl", "log.parquet")]
+    cases = [("log.csv", rows) for rows in _ROWS]
+    cases += [(name, _ROWS[-1]) for name in ("log.csv.gz", "log.jsonl", "log.parquet")]
     for name, rows in cases:
-        inputs = write_log(path := folder / name, rows)
+        path = folder / name
+        inputs = write_log(path, rows)
         cost = run_command([TOKENPLAN, "trace", name, "--json"], folder)
         read = json.loads((folder / "output.txt").read_text())
         assert (read["requests"], read["input_tokens"]["sum"]) == (rows, inputs)
@@ -110,6 +118,12 @@ def reading(folder: Path) -> None:
         path.unlink()
 
 
+def _are_close(planned: int | None, replayed: int | None) -> bool:
+    if not planned or not replayed:
+        return False
+    return abs(planned - replayed) <= max(1, 0.1 * replayed)
+
+
 def fleets(folder: Path) -> None:
     for name, sla in _SLAS.items():
         if not (TRACES / name).is_file():
@@ -118,15 +132,17 @@ def fleets(folder: Path) -> None:
         starts_s, lengths = read_requests(TRACES / name)
         for speed in (1, 4):
             columns = {"input_tokens": lengths.input_tokens, "output_tokens": lengths.output_tokens}
-            csv.write_csv(pa.table({"start_s": starts_s / speed} | columns), trace := folder / "trace.csv")
+            trace = folder / "trace.csv"
+            csv.write_csv(pa.table({"start_s": starts_s / speed} | columns), trace)
             block = write_block(trace, folder / "block.yaml")
             for kind, settings in PROFILES.items():
-                planned = planned_fleet(block, profile := Profile.model_validate(settings), sla)
+                profile = Profile.model_validate(settings)
+                planned = planned_fleet(block, profile, sla)
                 replayed = replayed_fleet(trace, profile, sla, planned or 1)
-                within = planned and replayed and abs(planned - replayed) <= max(1, 0.1 * replayed)
+                verdict = "within" if _are_close(planned, replayed) else "NOT within"
                 print(
                     f"{name} at {speed}×, {kind}: {planned} replicas from the block, {replayed} replayed; "
-                    f"{'within' if within else 'NOT within'} 10% or one",
+                    f"{verdict} 10% or one",
                     flush=True,
                 )
 

@@ -36,29 +36,38 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Trial(Cost):
+class TruthTrial(Cost):
     truth_s: np.ndarray  # a row for each full answer in order of arrival: the time to each token
 
 
 def _watch(process: subprocess.Popen[bytes]) -> tuple[float, float]:
-    root, cpu_s, peak, deadline = psutil.Process(process.pid), {}, 0, time.monotonic() + _TIMEOUT_S
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        resident = 0
+    """Waits for the process, and returns the CPU-seconds and the peak megabytes of its whole tree."""
+    root = psutil.Process(process.pid)
+    deadline = time.monotonic() + _TIMEOUT_S
+    cpu_s_by_pid = {}
+    peak_bytes = 0
+    while True:
+        ended_pid, status, usage = os.wait4(process.pid, os.WNOHANG)
+        if ended_pid:
+            break
+        resident_bytes = 0
         for member in (root, *root.children(recursive=True)):
             with contextlib.suppress(psutil.Error):
-                cpu_s[member.pid] = sum(member.cpu_times()[:2])
-                resident += member.memory_info().rss
-        peak = max(peak, resident)
+                times = member.cpu_times()
+                cpu_s_by_pid[member.pid] = times.user + times.system
+                resident_bytes += member.memory_info().rss
+        peak_bytes = max(peak_bytes, resident_bytes)
         if time.monotonic() > deadline:
             os.killpg(process.pid, signal.SIGKILL)
         time.sleep(_SAMPLE_EVERY_S)
-    process.returncode = os.waitstatus_to_exitcode(ended[1])
+    process.returncode = os.waitstatus_to_exitcode(status)
     # The kernel's sum is exact, but leaves out children that were never waited for.
-    return max(ended[2].ru_utime + ended[2].ru_stime, sum(cpu_s.values())), peak / 1e6
+    return max(usage.ru_utime + usage.ru_stime, sum(cpu_s_by_pid.values())), peak_bytes / 1e6
 
 
 def run_command(arguments: list[str], folder: Path, env: dict[str, str] | None = None) -> Cost:
-    began_s, output = time.monotonic(), folder / "output.txt"
+    began_s = time.monotonic()
+    output = folder / "output.txt"
     with output.open("wb") as sink:
         process = subprocess.Popen(
             arguments,
@@ -74,20 +83,22 @@ def run_command(arguments: list[str], folder: Path, env: dict[str, str] | None =
     return Cost(cpu_s, peak_mb, time.monotonic() - began_s)
 
 
-def run_trial(command: Callable[[str], list[str]], folder: Path, itl_ms: float, output_tokens: int) -> Trial:
+def run_trial(command: Callable[[str], list[str]], folder: Path, itl_ms: float, output_tokens: int) -> TruthTrial:
     """`command` is given the server's URL, and runs in `folder`."""
     log = folder / "truth.json"
     serving = [sys.executable, "-m", "benchmarks.truth_server", "100", str(itl_ms), str(log)]
     with subprocess.Popen(serving, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         assert server.stdout
-        cost = run_command(command(f"http://127.0.0.1:{int(server.stdout.readline())}"), folder)
+        port = int(server.stdout.readline())
+        cost = run_command(command(f"http://127.0.0.1:{port}"), folder)
     answers = [times_s for times_s in json.loads(log.read_text()) if len(times_s) == output_tokens]
-    return Trial(**vars(cost), truth_s=np.array(answers))
+    return TruthTrial(**vars(cost), truth_s=np.array(answers))
 
 
 def tokenplan_json(folder: Path, *arguments: object) -> Any:
     done = subprocess.run([TOKENPLAN, *map(str, arguments), "--json"], cwd=folder, capture_output=True, check=False)
-    if "error" in (document := json.loads(done.stdout)):
+    document = json.loads(done.stdout)
+    if "error" in document:
         raise RuntimeError(document["error"])
     return document
 

@@ -33,21 +33,22 @@ def _chunk(data: str) -> bytes:
 
 
 def _event(choices: list[object], **more: object) -> bytes:
-    """As long as vLLM's, since parsing is part of a client's cost."""
+    """An event is as long as vLLM's, since parsing is part of a client's cost."""
     head = {"id": "chatcmpl-" + "0" * 32, "object": "chat.completion.chunk", "created": 1, "model": "mock"}
     return _chunk(json.dumps(head | {"choices": choices} | more, separators=(",", ":")))
 
 
-def _saying(finish_reason: str | None) -> bytes:
+def _token_event(finish_reason: str | None) -> bytes:
     delta = {"content": " the"}
     return _event([{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason, "token_ids": None}])
 
 
-_TOKEN, _LAST_TOKEN = _saying(None), _saying("length")
+_TOKEN = _token_event(None)
+_LAST_TOKEN = _token_event("length")
 
 
 @dataclass(eq=False)
-class Answer:
+class TimedAnswer:
     socket: socket.socket
     arrived: float  # by the kernel's stamp
     tokens: int
@@ -55,15 +56,18 @@ class Answer:
     sent: "array[float]" = field(default_factory=lambda: array("d"))
 
 
-class Client:
-    """One connection. The `on_` methods are httptools' callbacks."""
+class TruthConnection:
+    """The `on_` methods are httptools' callbacks."""
 
-    def __init__(self, server: "Server", connection: socket.socket) -> None:
-        self._server, self.socket = server, connection
+    def __init__(self, server: "TruthServer", connection: socket.socket) -> None:
+        self._server = server
+        self.socket = connection
         self._parser = httptools.HttpRequestParser(self)
-        self._body, self._arrived = b"", 0.0
+        self._body = b""
+        self._arrived = 0.0
 
     def read(self) -> bool:
+        """Returns whether the connection is still open."""
         data, stamps, _, _ = self.socket.recvmsg(2**16, 32)
         seconds, nanoseconds = struct.unpack("@ll", stamps[0][2]) if stamps else (time.time(), 0)
         self._arrived = seconds + nanoseconds / 1e9
@@ -74,7 +78,8 @@ class Client:
         self._body += body
 
     def on_message_complete(self) -> None:
-        body, self._body = self._body, b""
+        body = self._body
+        self._body = b""
         if not body:
             self.socket.send(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(_MODELS), _MODELS))
             return
@@ -84,23 +89,24 @@ class Client:
         usage = {"prompt_tokens": words, "completion_tokens": tokens, "total_tokens": words + tokens}
         ending = _LAST_TOKEN + _event([], usage=usage) + _chunk("[DONE]") + b"0\r\n\r\n"
         self.socket.send(_STREAM_HEAD)
-        self._server.begin(Answer(self.socket, self._arrived, tokens, ending))
+        self._server.begin(TimedAnswer(self.socket, self._arrived, tokens, ending))
 
 
-class Server:
+class TruthServer:
     def __init__(self, ttft_s: float, itl_s: float) -> None:
-        self._ttft_s, self._itl_s = ttft_s, itl_s
+        self._ttft_s = ttft_s
+        self._itl_s = itl_s
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         self.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.listener.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        self.finished: list[Answer] = []
-        self._due: list[tuple[float, int, Answer]] = []
+        self.finished: list[TimedAnswer] = []
+        self._due: list[tuple[float, int, TimedAnswer]] = []
         self._tie_break = itertools.count()
-        self._clients: dict[int, Client] = {}
+        self._connections: dict[int, TruthConnection] = {}
         self._poll = select.epoll()
         self._poll.register(self.listener, select.EPOLLIN)
 
-    def begin(self, answer: Answer) -> None:
+    def begin(self, answer: TimedAnswer) -> None:
         heapq.heappush(self._due, (answer.arrived + self._ttft_s, next(self._tie_break), answer))
 
     def _send_due(self) -> None:
@@ -119,18 +125,18 @@ class Server:
             else:
                 heapq.heappush(self._due, (due + self._itl_s, order, answer))
 
-    def _read(self, number: int) -> None:
-        if number == self.listener.fileno():
+    def _read(self, descriptor: int) -> None:
+        if descriptor == self.listener.fileno():
             connection, _ = self.listener.accept()
-            self._clients[connection.fileno()] = Client(self, connection)
+            self._connections[connection.fileno()] = TruthConnection(self, connection)
             self._poll.register(connection, select.EPOLLIN)
             return
         try:
-            if self._clients[number].read():
+            if self._connections[descriptor].read():
                 return
         except OSError:
             pass
-        self._clients.pop(number).socket.close()
+        self._connections.pop(descriptor).socket.close()
 
     def serve(self) -> None:
         while True:
@@ -139,14 +145,15 @@ class Server:
             ready, _, _ = select.select([self._poll, sys.stdin], [], [], wait_s)
             if sys.stdin in ready:
                 return
-            for number, _ in self._poll.poll(0, 64) if ready else ():
-                self._read(number)
+            if ready:
+                for descriptor, _ in self._poll.poll(0, 64):
+                    self._read(descriptor)
             self._send_due()
 
 
 if __name__ == "__main__":
     allow_many_connections()
-    server = Server(float(sys.argv[1]) / 1000, float(sys.argv[2]) / 1000)
+    server = TruthServer(float(sys.argv[1]) / 1000, float(sys.argv[2]) / 1000)
     print(server.listener.getsockname()[1], flush=True)
     server.serve()
     answers = sorted(server.finished, key=lambda answer: answer.arrived)

@@ -8,6 +8,7 @@ and fast spells. The search's own code decides everything; only the sockets are 
 import bisect
 import statistics
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.signal import lfilter
@@ -42,20 +43,35 @@ class Queue:
 
     def run(
         self, users: int | None, rate: float | None, count: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, ...]:
-        """Each request's start and latency, in a closed loop or an open one that starts empty."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each request's start and latency, in a closed loop or an open one that starts empty."""
         services_s = self._services_s(count + (users or 0), rng)
         work_s = np.cumsum(services_s)
         if users:
             return work_s[:-users] - work_s[0], work_s[users:] - work_s[:-users]
         assert rate
         starts_s = np.cumsum(rng.exponential(1 / rate, count))
-        return starts_s, work_s + np.maximum.accumulate(
-            starts_s - work_s + services_s
-        ) - starts_s  # Lindley's recursion
+        idle_s = np.maximum.accumulate(starts_s - work_s + services_s)  # Lindley's recursion
+        return starts_s, work_s + idle_s - starts_s
 
     def truly_misses(self, users: int | None, rate: float | None) -> bool:
-        return bool((self.run(users, rate, _TRUTH_REQUESTS, np.random.default_rng(0))[1] > self.limit_s).mean() > 0.01)
+        _, latencies_s = self.run(users, rate, _TRUTH_REQUESTS, np.random.default_rng(0))
+        return bool((latencies_s > self.limit_s).mean() > 0.01)
+
+    def true_limit(self, open_loop: bool) -> float:
+        """Returns the highest rate, or the most users, at which the P99 is truly within the limit."""
+        if open_loop:
+            rates = np.arange(1, 400) / 20
+            return rates[bisect.bisect(rates, False, key=lambda rate: self.truly_misses(None, rate)) - 1]
+        levels = range(1, 400)
+        return levels[bisect.bisect(levels, False, key=lambda users: self.truly_misses(users, None)) - 1]
+
+
+class _SearchScore(NamedTuple):
+    passed_wrongly: bool
+    proven: bool
+    share_of_truth: float
+    requests: int
 
 
 _QUEUES = (
@@ -71,22 +87,28 @@ _HELD_OUT = (
 )
 
 
+def _record(start_s: float, latency_s: float) -> RequestRecord:
+    return RequestRecord(
+        start_s=start_s,
+        ttft_s=latency_s,
+        ended_s=latency_s,
+        outcome="ok",
+        asked_input_tokens=1,
+        asked_output_tokens=1,
+        output_tokens=1,
+    )
+
+
 def _hold(queue: Queue, load: Load, rule: Rule, rng: np.random.Generator) -> Recorded:
+    """Holds the load until the search has seen enough, and lets it look after every 2% more requests."""
     assert load.enough
     starts_s, latencies_s = (values.tolist() for values in queue.run(load.concurrency, load.rate, _MOST_REQUESTS, rng))
-    tally, seen, asked = (
-        RowCollector([rule]),
-        0,
-        {"asked_input_tokens": 1, "asked_output_tokens": 1, "output_tokens": 1},
-    )
+    collector = RowCollector([rule])
+    seen = 0
     while True:
-        rows = range(seen, seen := seen + max(seen // 50, 2))
-        tally.add(
-            [
-                RequestRecord(start_s=starts_s[n], ttft_s=latencies_s[n], ended_s=latencies_s[n], outcome="ok", **asked)
-                for n in rows
-            ]
-        )
+        more = max(seen // 50, 2)
+        collector.add([_record(starts_s[row], latencies_s[row]) for row in range(seen, seen + more)])
+        seen += more
         stage = Stage(
             purpose=load.purpose,
             concurrency=load.concurrency,
@@ -98,12 +120,14 @@ def _hold(queue: Queue, load: Load, rule: Rule, rng: np.random.Generator) -> Rec
             cut_short=starts_s[seen] > load.time_limit_s,
             sla=(str(rule),),
         )
-        if load.enough(recorded := tally.recorded(stage)) or stage.cut_short:
+        recorded = collector.recorded(stage)
+        if load.enough(recorded) or stage.cut_short:
             return recorded
 
 
 def _search(queue: Queue, seed: int, arrival_rate: bool) -> History:
-    rule, rng = Rule("ttft", 99, queue.limit_s), np.random.default_rng(seed)
+    rule = Rule("ttft", 99, queue.limit_s)
+    rng = np.random.default_rng(seed)
     settings = Search.model_validate({"arrival_rate": arrival_rate, "prefill_decode": False})
     history = History((), [rule], settings, "emulated", Lengths(*np.ones((2, 1), np.int64)))
     while load := history.next_load():
@@ -111,36 +135,37 @@ def _search(queue: Queue, seed: int, arrival_rate: bool) -> History:
     return history
 
 
-def _report(name: str, rows: list[tuple[bool, bool, float, int]]) -> None:
-    wrong, proven, shares, requests = zip(*rows, strict=True)
+def _report(name: str, scores: list[_SearchScore]) -> None:
+    wrong, proven, shares, requests = zip(*scores, strict=True)
     print(
-        f"{name:26}{len(rows):9}{sum(wrong) / len(rows):13.1%}{sum(proven) / len(rows):8.0%}"
+        f"{name:26}{len(scores):9}{sum(wrong) / len(scores):13.1%}{sum(proven) / len(scores):8.0%}"
         f"{statistics.median(shares):15.2f}{statistics.median(requests):17,.0f}",
         flush=True,
     )
 
 
-def _row(history: History, truth: float, open_loop: bool) -> tuple[bool, bool, float, int]:
+def _score(history: History, truth: float, open_loop: bool) -> _SearchScore:
     stages = [stage for stage in history.summaries if bool(stage.rate) == open_loop]
     wrong = any(stage.verdict == "pass" and (stage.rate or stage.concurrency or 0) > truth for stage in stages)
     sent = sum(stage.requests.sent + 3 * (stage.concurrency or 0) for stage in stages)
     if not open_loop:
-        return wrong, history.limit.verdict == "pass", (history.limit.max_concurrency or 0) / truth, sent
-    proven = (rate := history.rate_limit) is not None and rate.verdict == "pass"
-    return wrong, proven, (rate.rate or 0) / truth if rate and proven else 0, sent
+        return _SearchScore(wrong, history.limit.verdict == "pass", (history.limit.max_concurrency or 0) / truth, sent)
+    limit = history.rate_limit
+    if limit is None or limit.verdict != "pass":
+        return _SearchScore(wrong, False, 0, sent)
+    return _SearchScore(wrong, True, (limit.rate or 0) / truth, sent)
 
 
 def _table(queues: tuple[Queue, ...], searches: int, open_loop: bool) -> None:
     print("queue (true limit)         searches false passes  proven answer / truth  median requests")
-    everything, levels = [], np.arange(1, 400) / 20 if open_loop else range(1, 400)
+    all_scores = []
     for number, queue in enumerate(queues):
-        loads = [(None, level) if open_loop else (level, None) for level in levels]
-        truth = levels[bisect.bisect(loads, False, key=lambda load, queue=queue: queue.truly_misses(*load)) - 1]
+        truth = queue.true_limit(open_loop)
         seeds = range(number * searches, (number + 1) * searches, 2 if open_loop else 1)
-        rows = [_row(_search(queue, seed, open_loop), truth, open_loop) for seed in seeds]
-        _report(f"{queue.name} ({truth:g})", rows)
-        everything += rows
-    _report("all", everything)
+        scores = [_score(_search(queue, seed, open_loop), truth, open_loop) for seed in seeds]
+        _report(f"{queue.name} ({truth:g})", scores)
+        all_scores += scores
+    _report("all", all_scores)
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ The profiles and prices are made up. Each plan also prices the other two ways of
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -18,6 +19,7 @@ PROFILE = {
     "token_budget": 2048,
     "kv_tokens": 400_000,
 }
+# A step's base, its cost for each prompt token, and the price.
 _CANDIDATES = {
     "middle": ("12ms", "50us", {"rent": "3.2/h"}),
     "fast": ("7ms", "25us", {"rent": "5/h per device", "devices_per_node": 4}),
@@ -53,23 +55,29 @@ def _write_study(folder: Path, scaling: str) -> None:
     (folder / "study.yaml").write_text(yaml.safe_dump(study))
 
 
+def _print_against_replay(candidate: dict[str, Any]) -> None:
+    replay = candidate["replay"]
+    error = candidate["cost_per_m_output_tokens"] / replay["cost_per_m_output_tokens"] - 1
+    print(
+        f"  {candidate['name']:8}{candidate['replicas']:3} + {candidate['spares']:2} replicas; "
+        f"cost {error:+.2%} against the replay (target 2%) of {replay['outcomes']['sent']:,} requests, in which "
+        f"{replay['windows_missed']} of {replay['windows']} hours missed and "
+        f"{len(replay['incidents'])} failures struck",
+        flush=True,
+    )
+
+
 def main() -> None:
+    command = [TOKENPLAN, "plan", "study.yaml", "-o", "out", "--jobs", "2"]
     with tempfile.TemporaryDirectory() as scratch:
-        folder, command = Path(scratch), [TOKENPLAN, "plan", "study.yaml", "-o", "out", "--jobs", "2"]
+        folder = Path(scratch)
         for scaling in ("fixed", "scheduled", "autoscaled"):
             _write_study(folder, scaling)
-            plan, replayed = run_command(command, folder), run_command([*command, "--replay"], folder)
+            plan = run_command(command, folder)
+            replayed = run_command([*command, "--replay"], folder)
             print(
                 f"{scaling}: the plan took {plan.wall_s:.0f} s and {plan.peak_mb:,.0f} MB (targets 60 and 1,000), "
                 f"and {replayed.wall_s / plan.wall_s:.1f} times as long with the replay"
             )
-            for one in json.loads((folder / "out/plan.json").read_text())["candidates"]:
-                replay = one["replay"]
-                error = one["cost_per_m_output_tokens"] / replay["cost_per_m_output_tokens"] - 1
-                print(
-                    f"  {one['name']:8}{one['replicas']:3} + {one['spares']:2} replicas; cost {error:+.2%} against the "
-                    f"replay (target 2%) of {replay['outcomes']['sent']:,} requests, in which "
-                    f"{replay['windows_missed']} of {replay['windows']} hours missed and "
-                    f"{len(replay['incidents'])} failures struck",
-                    flush=True,
-                )
+            for candidate in json.loads((folder / "out/plan.json").read_text())["candidates"]:
+                _print_against_replay(candidate)
