@@ -17,6 +17,7 @@ MAX_FILE_MB = 1000
 MAX_ENTRIES = 2000  # a larger file is sampled
 
 _DECODED_WHOLE_MB = 50  # a larger file must be UTF-8, since a decoded copy can take four times its size
+_NOT_AN_ENTRY = (b"#", b"//", b"```")  # comments, and the fence of text copied from a page
 _LIST_KEYS = ("messages", "conversations", "conversation")
 _TEXT_KEYS = ("prompt", "text", "question", "input")
 _LENGTH_KEYS = ("output_tokens", "max_tokens", "max_completion_tokens", "output_length")
@@ -133,7 +134,7 @@ def _entries(path: Path) -> list[_Entry]:
     return [
         _Entry(f"{path}:{number}", line)
         for number, line in enumerate(data.splitlines(), 1)
-        if line.strip() and not line.startswith((b"#", b"//"))
+        if line.strip() and not line.startswith(_NOT_AN_ENTRY)
     ]
 
 

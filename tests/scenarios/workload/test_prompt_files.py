@@ -82,3 +82,8 @@ def test_a_mixs_weights_are_shares_of_requests_however_many_turns():
     kinds = [script.kind for script in population.draw(1000, np.random.default_rng(0)) for _ in script.turns]
     assert (np.mean(kinds), population.lengths.kinds.mean()) == pytest.approx((0.5, 0.5), abs=0.01)
     assert sorted(set(population.lengths.input_tokens.tolist())) == [10, 25, 40, 55, 99]
+
+
+def test_lines_copied_with_their_code_fence_are_read(file):
+    [[turn]] = read_prompts(file('```json\n{"prompt": "Why?"}\n```\n')).conversations
+    assert turn.messages == [("user", "Why?")]
