@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.client.messages import Order
@@ -50,13 +52,17 @@ class Rig:
 
     @cached_property
     def kinds(self) -> list[Kind]:
+        """How each class of the workload is spoken. A shared prefix is written once, for the whole run."""
         scale = self.target.scale
         writer = PromptWriter(0, scale.words)
-
-        def prefix(tokens: int) -> str:
-            return writer.fresh(max(round(tokens / scale.per_word), 1)) + " " if tokens else ""
-
-        return [Kind(prefix(c.shared_prefix), c.shared_prefix, c.think_s, c.verbatim) for c in self.workload.classes]
+        kinds = []
+        for request_class in self.workload.classes:
+            tokens = request_class.shared_prefix
+            prefix = ""
+            if tokens:
+                prefix = writer.fresh(max(round(tokens / scale.per_word), 1)) + " "
+            kinds.append(Kind(prefix, tokens, request_class.think_s, request_class.verbatim))
+        return kinds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +71,7 @@ class Load:
     concurrency: int | None = None
     rate: float | None = None
     gap_cv: float = 1
-    beside: tuple[int, float] | None = None
+    beside: tuple[int, float] | None = None  # of a rate stage in a search: the batch limit, and the throughput there
     max_in_flight: int | None = None
     ramp_from: float | None = None  # with it, the load rises from here over the whole duration
     settle_s: float = 0  # users start evenly over this time, so that they do not move in lockstep
@@ -82,8 +88,12 @@ class Load:
 
     @property
     def thinks(self) -> bool:
-        """The search is for a batch, so its users never pause. Nor do a drill's, whose rate must follow its script."""
-        return self.lengths is None and self.purpose != "drill" and not (self.concurrency and self.purpose in WATCHED)
+        """Whether users pause between turns.
+
+        The search is for a batch, so its users never do. Nor do a drill's, whose rate must follow its script.
+        """
+        seeks_a_batch = bool(self.concurrency) and self.purpose in WATCHED
+        return self.lengths is None and self.purpose != "drill" and not seeks_a_batch
 
     def __str__(self) -> str:
         start = "" if self.ramp_from is None else f"{self.ramp_from:g} to "
@@ -95,44 +105,93 @@ class Load:
 def _shape(load: Load, mean_turns: float, seed: int) -> Shape:
     if load.arrivals_s is not None:
         return TraceReplay(load.arrivals_s.tolist())
-    ramp_s = 0 if load.ramp_from is None else load.duration_s or 0
+    ramp_s = 0 if load.ramp_from is None else (load.duration_s or 0)
     if load.rate:
-        return Arrivals(load.rate / mean_turns, load.gap_cv, seed, (load.ramp_from or 0) / mean_turns, ramp_s)
+        # The load's rate is of requests, and what arrives is conversations.
+        first_rate = (load.ramp_from or 0) / mean_turns
+        return Arrivals(load.rate / mean_turns, load.gap_cv, seed, first_rate, ramp_s)
     assert load.concurrency
+    users = range(load.concurrency)
     if load.ramp_from is None:
-        return Users([load.settle_s * user / load.concurrency for user in range(load.concurrency)])
-    first = int(load.ramp_from)
-    return Users(
-        [ramp_s * max(user + 1 - first, 0) / (load.concurrency + 1 - first) for user in range(load.concurrency)]
-    )
+        return Users([load.settle_s * user / load.concurrency for user in users])
+    first_users = int(load.ramp_from)
+    levels = load.concurrency + 1 - first_users
+    return Users([ramp_s * max(user + 1 - first_users, 0) / levels for user in users])
+
+
+class _Repertoire(NamedTuple):
+    """What a stage's users say."""
+
+    population: Population
+    scripts: list[Script]
+    kinds: list[Kind]
+
+
+def _from_workload(rig: Rig, load: Load, workers: int, rng: np.random.Generator) -> _Repertoire:
+    population = rig.workload.population
+    if load.long_at and load.arrivals_s is not None:
+        count = len(load.arrivals_s)  # no script is used twice, so each long request comes only at its place
+    else:
+        count = min(load.requests or _TURNS_PER_STAGE, math.ceil(_TURNS_PER_STAGE / population.mean_turns))
+    scripts = population.draw(max(count, workers), rng)
+    kinds = rig.kinds
+    if load.long_at:
+        for place in load.long_at:
+            scripts[place] = Script(len(kinds), [Turn(*load.long_request)])
+        kinds = [*kinds, Kind()]
+    if not load.thinks:
+        kinds = [replace(kind, think_s=0) for kind in kinds]
+    return _Repertoire(population, scripts, kinds)
+
+
+def _from_lengths(lengths: Lengths, workers: int) -> _Repertoire:
+    population = Population.of(lengths)
+    rows = np.arange(max(len(lengths), workers)) % len(lengths)
+    return _Repertoire(population, population.parts[0].scripts(rows, 0, 0), [Kind()])
+
+
+def _dealt(total: int, to: int, among: int) -> int:
+    """Returns how many of `total` things, dealt out in turn among several, go to the one with this number."""
+    return len(range(to, total, among))
+
+
+def _requests_by_worker(load: Load, workers: int) -> list[int]:
+    """Each user has an equal part of a closed loop's requests, and each worker of an open loop's."""
+    senders = load.concurrency or workers
+    total = load.requests or senders
+    by_sender = [_dealt(total, sender, senders) for sender in range(senders)]
+    return [sum(by_sender[worker::workers]) for worker in range(workers)]
+
+
+def _tokens_by_worker(scripts: Sequence[Script], requests_by_worker: Sequence[int]) -> list[int]:
+    sizes = [sum(turn.input_tokens + turn.output_tokens for turn in script.turns) for script in scripts]
+    tokens = []
+    for worker, requests in enumerate(requests_by_worker):
+        worker_sizes = sizes[worker :: len(requests_by_worker)]
+        tokens.append(sum(worker_sizes) * requests // len(worker_sizes))
+    return tokens
 
 
 def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
-    """Every candidate gets the same lengths in its nth stage, and a repeated level gets a new sample."""
+    """Returns each worker's order for the stage with this number.
+
+    Every candidate gets the same lengths in its nth stage, and a repeated level gets a new sample.
+    """
     most_users = load.concurrency or load.max_in_flight or MAX_CONCURRENCY
     # Arrivals under a cap wait in one queue, so one worker holds it.
     workers = 1 if load.max_in_flight else min(rig.swarm.workers, most_users, load.requests or most_users)
-    rng, population = np.random.default_rng([rig.seed, number]), rig.workload.population
-    scripts: list[Script]
+    rng = np.random.default_rng([rig.seed, number])
     if load.lengths is None:
-        count = min(load.requests or _TURNS_PER_STAGE, math.ceil(_TURNS_PER_STAGE / population.mean_turns))
-        count = len(load.arrivals_s) if load.long_at and load.arrivals_s is not None else count
-        scripts, kinds = population.draw(max(count, workers), rng), rig.kinds
-        for place in load.long_at:
-            scripts[place] = Script(len(kinds), [Turn(*load.long_request)])
-        kinds = [*kinds, Kind()] if load.long_at else kinds
-        kinds = kinds if load.thinks else [Kind(kind.prefix, kind.prefix_tokens, 0, kind.verbatim) for kind in kinds]
+        population, scripts, kinds = _from_workload(rig, load, workers, rng)
     else:
-        population, kinds = Population.of(load.lengths), [Kind()]
-        scripts = population.parts[0].scripts(np.arange(max(len(load.lengths), workers)) % len(load.lengths), 0, 0)
-    shape, target = _shape(load, population.mean_turns, int(rng.integers(2**62))), rig.target
-    expected = 2 * (load.ramp_from or load.rate or 0) * target.e2e_s + 2
-    # Each user has an equal part of a closed loop's requests, and each worker of an open loop's.
-    senders, total = load.concurrency or workers, load.requests or load.concurrency or workers
-    requests = [sum(len(range(user, total, senders)) for user in range(w, senders, workers)) for w in range(workers)]
-    sizes = [sum(turn.input_tokens + turn.output_tokens for turn in script.turns) for script in scripts]
-    tokens = [sum(own := sizes[w::workers]) * requests[w] // len(own) for w in range(workers)]
-    allowed_requests, allowed_tokens = rig.allowance.shares(requests, tokens)
+        population, scripts, kinds = _from_lengths(load.lengths, workers)
+    shape = _shape(load, population.mean_turns, int(rng.integers(2**62)))
+
+    target = rig.target
+    opening_rate = load.ramp_from or load.rate or 0
+    users_ahead = min(math.ceil(2 * opening_rate * target.e2e_s + 2), most_users, _MOST_USERS_AHEAD)
+    requests = _requests_by_worker(load, workers)
+    allowed = rig.allowance.shares(requests, _tokens_by_worker(scripts, requests))
     return [
         Order(
             worker=worker,
@@ -146,11 +205,11 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
             kinds=kinds,
             texts=population.texts,
             return_text=not target.counts_tokens and rig.workload.tokenizer is not None,
-            users_ahead=len(range(worker, min(math.ceil(expected), most_users, _MOST_USERS_AHEAD), workers)),
-            max_users=len(range(worker, most_users, workers)),
+            users_ahead=_dealt(users_ahead, worker, workers),
+            max_users=_dealt(most_users, worker, workers),
             requests=requests[worker] if load.requests else None,
-            allowed_requests=allowed_requests[worker],
-            allowed_tokens=allowed_tokens[worker],
+            allowed_requests=allowed[worker].requests,
+            allowed_tokens=allowed[worker].tokens,
             timeout_s=rig.timeout_s,
         )
         for worker in range(workers)

@@ -1,6 +1,7 @@
 """What a server honours, judged from the probe's answers. None is a thing that they could not show."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tokenplan.scenarios.records.requests import RequestRecord
 
@@ -9,29 +10,42 @@ BRIEF_ENDING = ("Now", "say", "only", "the", "word", "yes")
 _OVERSHOOT = 3  # tokens, since a server may finish a character
 
 
-def _cap(records: Sequence[RequestRecord], least: int) -> bool | None:
-    beyond = [record.output_tokens - max(record.asked_output_tokens, least) for record in records if not record.error]
-    return max(beyond) <= _OVERSHOOT if beyond and max(beyond) >= 0 else None
+class AnswerPair(NamedTuple):
+    """Two answers to one prompt that invites a short one."""
+
+    as_loaded: RequestRecord  # asked for as the load will ask, which may force the length
+    unforced: RequestRecord
 
 
-def _forced(forced: RequestRecord, free: RequestRecord) -> bool | None:
+def _honours_cap(answered: Sequence[RequestRecord], least_cap: int) -> bool | None:
+    beyond = [record.output_tokens - max(record.asked_output_tokens, least_cap) for record in answered]
+    if not beyond or max(beyond) < 0:
+        return None  # no answer reached its cap
+    return max(beyond) <= _OVERSHOOT
+
+
+def _honours_forced_length(pair: AnswerPair) -> bool | None:
     """A full answer shows nothing unless the same prompt, unforced, got a shorter one."""
+    forced, unforced = pair
     if forced.error:
         return None
     if forced.output_tokens < forced.asked_output_tokens:
         return None if forced.counted_events else False
-    return True if not free.error and free.output_tokens < free.asked_output_tokens else None
+    if not unforced.error and unforced.output_tokens < unforced.asked_output_tokens:
+        return True
+    return None
 
 
 def honours(
-    records: Sequence[RequestRecord], pair: tuple[RequestRecord, RequestRecord], *, forcing: bool | None, least: int
+    records: Sequence[RequestRecord], pair: AnswerPair, *, forcing: bool | None, least_cap: int
 ) -> dict[str, bool | None]:
-    """`pair` are answers to one prompt, as the load asks and unforced. `forcing` is None if that was not wanted."""
+    """Returns what the server honours. `forcing` is whether it took a forced length, or None if none was wanted."""
     answered = [record for record in records if not record.error]
-    cached = any(record.cached_tokens is not None for record in answered)
+    counts_cached = any(record.cached_tokens is not None for record in answered)
     return {
-        "cap": _cap(records, least),
-        "forced_length": _forced(*pair) if forcing else forcing,
+        "cap": _honours_cap(answered, least_cap),
+        "forced_length": _honours_forced_length(pair) if forcing else forcing,
         "token_counts": all(record.input_tokens is not None and not record.counted_events for record in answered),
-        "cached_counts": None if pair[1].error and not cached else cached,
+        # The second answer to one prompt is the one that would have shown a hit.
+        "cached_counts": None if pair.unforced.error and not counts_cached else counts_cached,
     }

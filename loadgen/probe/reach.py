@@ -25,7 +25,20 @@ def _bad_key(endpoint: Endpoint, cause: str) -> ServerError:
     return ServerError(f"{endpoint!r} wants an API key ({cause}); {hint}")
 
 
+def _unreachable(endpoint: Endpoint, error: httpx.HTTPError) -> ServerError:
+    if isinstance(error, httpx.TimeoutException):
+        cause = f"no reply within {CONNECT_TIMEOUT_S:g} s"
+    else:
+        cause = endpoint.quote(str(error))
+    if "CERTIFICATE" in cause:
+        hint = "name its CA with --ca-file, or ca_file in a study"
+    else:
+        hint = "check the URL, and that the server is up"
+    return ServerError(f"cannot reach {endpoint!r}: {cause}; {hint}")
+
+
 def reach(client: httpx.Client, endpoint: Endpoint) -> None:
+    """Raises ServerError unless the server is there."""
     lists_models = endpoint.wire.lists_models
     try:
         with client.stream("GET", endpoint.models_url if lists_models else endpoint.url("/")) as reply:
@@ -33,14 +46,7 @@ def reach(client: httpx.Client, endpoint: Endpoint) -> None:
     except httpx.HTTPError as error:
         if not lists_models and not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
             return  # a small server may know no route but its own, and hang up on any other
-        late = isinstance(error, httpx.TimeoutException)
-        cause = f"no reply within {CONNECT_TIMEOUT_S:g} s" if late else endpoint.quote(str(error))
-        hint = (
-            "name its CA with --ca-file, or ca_file in a study"
-            if "CERTIFICATE" in cause
-            else "check the URL, and that the server is up"
-        )
-        raise ServerError(f"cannot reach {endpoint!r}: {cause}; {hint}") from None
+        raise _unreachable(endpoint, error) from None
     if status in (401, 403) and lists_models and not endpoint.model:
         raise _bad_key(endpoint, f"HTTP {status}")
 
@@ -58,6 +64,7 @@ def with_a_model(endpoint: Endpoint, models: list[ServedModel]) -> Endpoint:
 
 
 def unusable(endpoint: Endpoint, cause: str, status: int | None, other_models: str) -> ServerError:
+    """Returns the error for a server that failed a small request, with the likeliest remedy."""
     if status in (401, 403):
         return _bad_key(endpoint, cause)
     if other_models and endpoint.wire.needs_model and status in (400, 404, 422):

@@ -1,0 +1,161 @@
+"""The probe's requests. They find a request that the server takes, how it counts a prompt, and how long one may be."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from tokenplan.loadgen.client.allowance import Allowance
+from tokenplan.loadgen.client.one_request import send_one
+from tokenplan.loadgen.client.portable import PortableTransport
+from tokenplan.loadgen.client.prompts import Ask, PromptWriter, TokenScale
+from tokenplan.loadgen.probe.honours import BRIEF_ENDING, AnswerPair
+from tokenplan.loadgen.probe.reach import names_of, unusable
+from tokenplan.loadgen.results.folder import ColdStart
+from tokenplan.scenarios.errors import InputError, ServerError
+from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.workload.population import Conversations
+from tokenplan.scenarios.workload.scripts import Message
+from tokenplan.servers.control import ServedModel
+from tokenplan.servers.endpoint import Endpoint
+
+SHORT_ANSWER = 4
+ADVICE_TO_SHORTEN = (
+    "shorten the workload (a length takes `max:`, a trace `scale:`) or raise the server's context length"
+)
+
+_SHORT_WORDS = 12
+_CUT_BELOW = 0.95  # of the asked prompt length
+_TOO_LONG = (400, 413, 422, 424)  # the last is SageMaker's, for whatever its container refuses
+_MAY_BE_THE_DIALECT = (200, 400, 422, 424, 500)  # statuses of a failure that a plainer request could avoid
+
+
+class _ProbeReply(NamedTuple):
+    record: RequestRecord
+    status: int | None  # None if no reply came
+
+
+class Prober:
+    """Sends requests one at a time. Its `endpoint` takes on the dialect that the server accepts."""
+
+    pair: AnswerPair  # set by `measure_scale`
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        models: list[ServedModel],
+        transport: PortableTransport,
+        allowance: Allowance,
+        words: tuple[str, ...],
+    ) -> None:
+        self.endpoint = endpoint
+        self.cold_start: ColdStart | None = None
+        self.records: list[RequestRecord] = []
+        names = (endpoint.model, f"{endpoint.model}:latest")
+        self.listing = next((model for model in models if model.id in names), None)
+        self.other_models = names_of(endpoint, models) if self.listing is None else ""
+        self._transport = transport
+        self._allowance = allowance
+        self._words = words
+
+    def _send_once(self, prompt: str | Sequence[Message], ask: Ask, *, unforced: bool) -> _ProbeReply:
+        self._allowance.require(1, ask.input_tokens + ask.output_tokens, "the probe alone")
+        asked = self.endpoint
+        if unforced:
+            asked = msgspec.structs.replace(asked, dialect=asked.wire.unforced(asked.dialect))
+        body = asked.request(prompt, ask.output_tokens)
+        try:
+            record, exchange = send_one(self._transport, self.endpoint, body, ask, self._allowance)
+        except InputError as error:  # a plug-in's, which may repeat the server's words
+            raise InputError(self.endpoint.quote(str(error))) from None
+        return _ProbeReply(record, exchange.status)
+
+    def _send(self, prompt: str | Sequence[Message], ask: Ask, *, unforced: bool = False) -> _ProbeReply:
+        reply = self._send_once(prompt, ask, unforced=unforced)
+        reused_connection = bool(self.records) and not reply.record.connect_s
+        if reused_connection and reply.status is None and "connection failed" in str(reply.record.error):
+            reply = self._send_once(prompt, ask, unforced=unforced)  # the server was closing it as we sent
+        self.records.append(reply.record)
+        return reply
+
+    def _ask(self, words: int, output_tokens: int) -> _ProbeReply:
+        return self._send(PromptWriter(words, self._words).write(words), Ask(words, output_tokens))
+
+    def _ask_twice(self, words: int, output_tokens: int) -> AnswerPair:
+        """Sends one prompt that invites a short answer: as the load will ask, and then with the length left free."""
+        opening = PromptWriter(0, self._words).fresh(words - len(BRIEF_ENDING))
+        prompt = " ".join((opening, *BRIEF_ENDING))
+        ask = Ask(words, output_tokens)
+        return AnswerPair(self._send(prompt, ask).record, self._send(prompt, ask, unforced=True).record)
+
+    def try_longest(self, part: Conversations) -> None:
+        """Checks that the server takes the longest of the user's own opening prompts."""
+        row = np.array([(part.new_tokens[:, 0] + part.output_tokens[:, 0]).argmax()])
+        turn = part.scripts(row, 0, 0)[0].turns[0]
+        record, status = self._send(part.texts[turn.text or 0], Ask(turn.input_tokens, SHORT_ANSWER))
+        if status in _TOO_LONG:
+            raise InputError(
+                f"{self.endpoint!r} refused your longest prompt, of about {turn.input_tokens:,} tokens ({record.error})"
+            )
+
+    def insist(self, words: int, output_tokens: int) -> RequestRecord:
+        """Asks in ever plainer requests until one is answered."""
+        first_error: ServerError | None = None
+        while True:
+            record, status = self._ask(words, output_tokens)
+            if record.error is None:
+                return record
+            if first_error is None:
+                first_error = unusable(self.endpoint, record.error, status, self.other_models)
+            plainer = self.endpoint.wire.plainer_dialect(self.endpoint.dialect, record.error)
+            if plainer is None or status not in _MAY_BE_THE_DIALECT or "request timeout" in record.error:
+                raise first_error
+            self.endpoint = msgspec.structs.replace(self.endpoint, dialect=plainer)
+
+    def measure_scale(self, longest: int, answer: int, usual_answer: int) -> TokenScale | None:
+        """Finds how the server counts a prompt, and checks that it takes the longest one whole."""
+        short = self.insist(_SHORT_WORDS, SHORT_ANSWER)
+        self.cold_start = _cold_start(short, self._ask(_SHORT_WORDS, SHORT_ANSWER).record)
+
+        words = min(max(longest // 2, 3 * _SHORT_WORDS), 256)
+        self.pair = self._ask_twice(words, max(usual_answer, SHORT_ANSWER))
+        middling = self.pair.as_loaded
+        if middling.error:  # its longer answer may not fit a very small context
+            middling = self._ask(words, SHORT_ANSWER).record
+        scale = _scale_through(short, middling)
+
+        long, status = self._ask((scale or TokenScale()).words_for(longest), answer)
+        # Some servers answer an oversized prompt with 200 and an error or nothing.
+        if long.error and (status in _TOO_LONG or (status == 200 and answer > 1 and longest > words)):
+            raise InputError(
+                f"{self.endpoint!r} refused a prompt of {longest:,} tokens ({long.error}); {ADVICE_TO_SHORTEN}"
+            )
+        really_counts = scale is not None or long.input_tokens != short.input_tokens  # some servers report a constant
+        if really_counts and long.input_tokens is not None and long.input_tokens < _CUT_BELOW * longest - 2:
+            raise InputError(
+                f"{self.endpoint!r} silently cut a prompt of {longest:,} tokens to {long.input_tokens:,}; "
+                f"{ADVICE_TO_SHORTEN}"
+            )
+        if scale is not None and long.asked_input_tokens > words:
+            return _scale_through(short, long) or scale
+        return scale
+
+
+def _cold_start(first: RequestRecord, again: RequestRecord) -> ColdStart | None:
+    if first.ttft_s is None or again.ttft_s is None:
+        return None
+    return ColdStart(
+        first_ttft_ms=first.ttft_s * 1000 - first.connect_s * 1000,
+        warm_ttft_ms=again.ttft_s * 1000 - again.connect_s * 1000,
+    )
+
+
+def _scale_through(short: RequestRecord, long: RequestRecord) -> TokenScale | None:
+    """Returns the line through the server's counts of two prompts, or None if it gave no usable ones."""
+    if short.input_tokens is None or long.input_tokens is None:
+        return None
+    per_word = (long.input_tokens - short.input_tokens) / (long.asked_input_tokens - short.asked_input_tokens)
+    if per_word <= 0.5:
+        return None
+    return TokenScale(short.input_tokens - per_word * short.asked_input_tokens, per_word)
