@@ -7,7 +7,7 @@ its own share of misses is within every tolerance. So a pass tells of one rehear
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,8 @@ Mask = NDArray[np.bool_]
 MOST_SOAK_FALL = 0.1
 _LEAST_REQUESTS = 10
 _CUT_BELOW = 0.9
-_POINTS, _REQUESTS_A_POINT = 60, 8
+_POINTS = 60
+_REQUESTS_A_POINT = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +41,15 @@ class Terms:
     recover_within_s: float | None = None
 
 
+class _Ruling(NamedTuple):
+    verdict: Verdict
+    reason: str
+
+
 @dataclass(frozen=True, eq=False)
 class Course:
+    """A drill's requests, with one entry for each in every array."""
+
     rules: Sequence[Rule]
     starts_s: Floats
     ends_s: Floats
@@ -55,22 +63,40 @@ class Course:
     @classmethod
     def of(cls, recorded: Recorded, rules: Sequence[Rule], long_kind: int) -> "Course":
         rows = recorded.rows
-        ok, is_long = rows["outcome"] == OK, rows["kind"] == long_kind
-        ok &= ~is_long | (rows["input"] >= _CUT_BELOW * rows["asked_input"])
-        each = [sample_of(recorded, rows, rule) for rule in rules]
-        own = np.array([~is_long if r.scope is None else rows["kind"] == recorded.kind_of(r.scope) for r in rules])
-        ends_s = rows["start_s"] + np.where(ok, rows["e2e_s"], rows["ended_s"])
-        counts = (own * [one.misses for one in each], own * [one.samples for one in each])
-        return cls(rules, rows["start_s"], ends_s, ok, is_long, rows["ttft_s"], rows["output"] * ok, *counts)
+        is_long = rows["kind"] == long_kind
+        taken_whole = rows["input"] >= _CUT_BELOW * rows["asked_input"]
+        ok = (rows["outcome"] == OK) & (~is_long | taken_whole)
+        misses = []
+        samples = []
+        for rule in rules:
+            applies = ~is_long if rule.scope is None else rows["kind"] == recorded.kind_of(rule.scope)
+            sample = sample_of(recorded, rows, rule)
+            misses.append(applies * sample.misses)
+            samples.append(applies * sample.samples)
+        return cls(
+            rules=rules,
+            starts_s=rows["start_s"],
+            ends_s=rows["start_s"] + np.where(ok, rows["e2e_s"], rows["ended_s"]),
+            ok=ok,
+            is_long=is_long,
+            ttft_s=rows["ttft_s"],
+            output_tokens=rows["output"] * ok,
+            misses=np.array(misses),
+            samples=np.array(samples),
+        )
 
     def _arrived(self, from_s: float, to_s: float) -> Mask:
         return np.asarray((self.starts_s >= from_s) & (self.starts_s < to_s))
 
     def stretch(self, from_s: float, to_s: float, rows: Mask | None = None) -> Stretch:
-        rows = self._arrived(from_s, to_s) if rows is None else rows
-        misses, samples = (table[:, rows].sum(axis=1) for table in (self.misses, self.samples))
+        """Returns the figures of a stretch of time. Its requests are `rows`, or else those that arrived in it."""
+        if rows is None:
+            rows = self._arrived(from_s, to_s)
+        misses = self.misses[:, rows].sum(axis=1)
+        samples = self.samples[:, rows].sum(axis=1)
         good = rows & self.ok & ~self.is_long
-        ttft_s, e2e_s = defined(self.ttft_s[good]), (self.ends_s - self.starts_s)[good]
+        ttft_s = defined(self.ttft_s[good])
+        e2e_s = (self.ends_s - self.starts_s)[good]
         # An answer's tokens are spread over its life, so that a short stretch is not lumpy.
         inside_s = np.maximum(np.minimum(self.ends_s, to_s) - np.maximum(self.starts_s, from_s), 0)
         tokens = float(self.output_tokens @ (inside_s / np.maximum(self.ends_s - self.starts_s, 1e-9)))
@@ -85,78 +111,109 @@ class Course:
             output_tokens_per_s=tokens / (to_s - from_s) if to_s > from_s else None,
         )
 
-    def _judge(self, rows: Mask) -> tuple[Verdict, str]:
-        misses, samples = (table[:, rows].sum(axis=1).tolist() for table in (self.misses, self.samples))
-        over = [
-            (float(bdtrc(missed - 1, count, rule.tolerance)), f'{missed:,} of {count:,} missed "{rule}"')
-            for rule, missed, count in zip(self.rules, misses, samples, strict=True)
-            if missed > rule.tolerance * count
-        ]
-        if over:
-            return (
-                ("fail", min(over)[1]) if min(over)[0] < RISK else ("unproven", f"{min(over)[1]}, which may be chance")
-            )
+    def _judge(self, rows: Mask) -> _Ruling:
+        misses = self.misses[:, rows].sum(axis=1).tolist()
+        samples = self.samples[:, rows].sum(axis=1).tolist()
+        broken = []
+        for rule, missed, count in zip(self.rules, misses, samples, strict=True):
+            if missed > rule.tolerance * count:
+                chance = float(bdtrc(missed - 1, count, rule.tolerance))
+                broken.append((chance, f'{missed:,} of {count:,} missed "{rule}"'))
+        if broken:
+            least_chance, reason = min(broken)
+            if least_chance < RISK:
+                return _Ruling("fail", reason)
+            return _Ruling("unproven", f"{reason}, which may be chance")
         if rows.sum() < _LEAST_REQUESTS or not any(samples):
-            return "unproven", f"only {rows.sum()} requests could be judged; make the drill longer"
-        return "pass", f"{rows.sum():,} requests were within the SLA"
+            return _Ruling("unproven", f"only {rows.sum()} requests could be judged; make the drill longer")
+        return _Ruling("pass", f"{rows.sum():,} requests were within the SLA")
+
+    def _judge_part_then_whole(self, part: Mask, whole: Mask) -> _Ruling:
+        """A part that fails decides, so that the calm after it cannot dilute its misses."""
+        ruling = self._judge(part)
+        return ruling if ruling.verdict == "fail" else self._judge(whole)
 
     def _recovery_s(self, from_s: float) -> float:
-        """As the simulator has it: when the misses, less those that the rules allow, have added up to their most."""
+        """Returns how long the misses, less those that the rules allow, took to add up to their most.
+
+        The simulator defines it in the same way.
+        """
         rows = self.starts_s >= from_s
         tolerances = np.array([[rule.tolerance] for rule in self.rules])
-        excess = np.pad((self.misses - tolerances * self.samples)[:, rows].cumsum(axis=1), ((0, 0), (1, 0)))
-        return float(np.append(from_s, self.starts_s[rows])[excess.argmax(axis=1).max()] - from_s)
+        excess = (self.misses - tolerances * self.samples)[:, rows]
+        running = np.pad(excess.cumsum(axis=1), ((0, 0), (1, 0)))
+        moments_s = np.append(from_s, self.starts_s[rows])
+        return float(moments_s[running.argmax(axis=1).max()] - from_s)
 
-    def _steady(self, first: Stretch, last: Stretch) -> tuple[Verdict, str]:
+    def _judge_soak(self, first: Stretch, last: Stretch) -> _Ruling:
         if first.requests < _LEAST_REQUESTS or not first.output_tokens_per_s:
-            return "unproven", f"only {first.requests} requests came in its first tenth; make the soak longer"
+            return _Ruling("unproven", f"only {first.requests} requests came in its first tenth; make the soak longer")
         change = (last.output_tokens_per_s or 0) / first.output_tokens_per_s - 1
         reason = f"throughput {'fell' if change < 0 else 'rose'} by {abs(change):.1%} from the first tenth to the last"
         if change < -MOST_SOAK_FALL:
-            return "fail", reason
-        verdict, misses = self._judge(self._arrived(first.from_s, last.to_s))
-        return ("fail", f"{reason}, and {misses}") if verdict == "fail" else ("pass", reason)
+            return _Ruling("fail", reason)
+        sla = self._judge(self._arrived(first.from_s, last.to_s))
+        if sla.verdict == "fail":
+            return _Ruling("fail", f"{reason}, and {sla.reason}")
+        return _Ruling("pass", reason)
 
-    def _verdict(self, terms: Terms, during: Mask, recovery_s: float | None) -> tuple[Verdict, str]:
-        if (calm := self._judge(self.ends_s < terms.begins_s))[0] == "fail":
-            return "unproven", f"before anything happened, {calm[1]}; lower drills.load"
-        touched = self.ends_s >= terms.begins_s
-        if failed := int((self.is_long & ~self.ok).sum()):
-            return "fail", f"{failed:,} of {self.is_long.sum():,} long requests failed, or had their prompt cut"
-        if terms.asks == "lossless" and (failed := int((touched & ~self.ok).sum())):
-            return "fail", f"{failed:,} of {touched.sum():,} requests failed"
-        if terms.asks != "recovers":
-            closely = self._judge(during)
-            return closely if closely[0] == "fail" else self._judge(touched)
-        closely = self._judge(self._arrived(terms.excused_s, terms.ends_s))
-        verdict, reason = closely if closely[0] == "fail" else self._judge(self.starts_s >= terms.excused_s)
+    def _judge_recovery(self, terms: Terms, recovery_s: float | None) -> _Ruling:
+        unexcused = self.starts_s >= terms.excused_s
+        verdict, reason = self._judge_part_then_whole(self._arrived(terms.excused_s, terms.ends_s), unexcused)
         if verdict == "fail":
-            return verdict, f"when it should have recovered, {reason}"
-        if (recovery_s or 0) > (terms.recover_within_s or np.inf):
-            return "fail", f"it took {recovery_s:.3g} s to recover, and the limit is {terms.recover_within_s:g} s"
-        return verdict, f"after the time allowed to recover, {reason}"
+            return _Ruling(verdict, f"when it should have recovered, {reason}")
+        limit_s = terms.recover_within_s
+        if recovery_s and limit_s and recovery_s > limit_s:
+            return _Ruling("fail", f"it took {recovery_s:.3g} s to recover, and the limit is {limit_s:g} s")
+        return _Ruling(verdict, f"after the time allowed to recover, {reason}")
+
+    def _judge_disturbance(self, terms: Terms, during: Mask, recovery_s: float | None) -> _Ruling:
+        calm = self._judge(self.ends_s < terms.begins_s)
+        if calm.verdict == "fail":
+            return _Ruling("unproven", f"before anything happened, {calm.reason}; lower drills.load")
+        if failed_long := int((self.is_long & ~self.ok).sum()):
+            reason = f"{failed_long:,} of {self.is_long.sum():,} long requests failed, or had their prompt cut"
+            return _Ruling("fail", reason)
+        if terms.asks == "recovers":
+            return self._judge_recovery(terms, recovery_s)
+        touched = self.ends_s >= terms.begins_s
+        failed = int((touched & ~self.ok).sum())
+        if terms.asks == "lossless" and failed:
+            return _Ruling("fail", f"{failed:,} of {touched.sum():,} requests failed")
+        return self._judge_part_then_whole(during, touched)
+
+    def _timeline(self, over_s: float) -> list[Stretch]:
+        points = int(np.clip(len(self.ok) // _REQUESTS_A_POINT, 1, _POINTS))
+        edges_s = np.linspace(0, over_s, points + 1).tolist()
+        return [self.stretch(from_s, to_s) for from_s, to_s in pairwise(edges_s)]
 
     def account(self, terms: Terms) -> Account:
-        begins_s, ends_s, over_s = terms.begins_s, terms.ends_s, terms.over_s
-        during = (self.ends_s >= begins_s) & (self.starts_s < ends_s)
-        recovered = self._judge(self._arrived((ends_s + over_s) / 2, over_s))[0] != "fail"
-        recovery_s = self._recovery_s(terms.counted_from_s) if recovered else None
+        begins_s = terms.begins_s
+        ends_s = terms.ends_s
+        over_s = terms.over_s
+        recovery_s = None
         if terms.asks == "steady":
             tenth_s = (over_s - begins_s) / 10
-            edges_s = begins_s, begins_s + tenth_s, over_s - tenth_s, over_s
-            before, middle, after = (self.stretch(*pair) for pair in pairwise(edges_s))
-            (verdict, reason), recovery_s = self._steady(before, after), None
+            before = self.stretch(begins_s, begins_s + tenth_s)
+            during = self.stretch(begins_s + tenth_s, over_s - tenth_s)
+            after = self.stretch(over_s - tenth_s, over_s)
+            ruling = self._judge_soak(before, after)
         else:
-            before, middle = self.stretch(0, begins_s, self.ends_s < begins_s), self.stretch(begins_s, ends_s, during)
-            after, (verdict, reason) = self.stretch(ends_s, over_s), self._verdict(terms, during, recovery_s)
-        points = int(np.clip(len(self.ok) // _REQUESTS_A_POINT, 1, _POINTS))
+            disturbed = (self.ends_s >= begins_s) & (self.starts_s < ends_s)
+            before = self.stretch(0, begins_s, self.ends_s < begins_s)
+            during = self.stretch(begins_s, ends_s, disturbed)
+            after = self.stretch(ends_s, over_s)
+            at_the_end = self._judge(self._arrived((ends_s + over_s) / 2, over_s))
+            if at_the_end.verdict != "fail":
+                recovery_s = self._recovery_s(terms.counted_from_s)
+            ruling = self._judge_disturbance(terms, disturbed, recovery_s)
         return Account(
-            verdict=verdict,
-            reason=reason,
+            verdict=ruling.verdict,
+            reason=ruling.reason,
             lost=int((~self.ok).sum()),
             recovery_s=recovery_s,
             before=before,
-            during=middle,
+            during=during,
             after=after,
-            timeline=[self.stretch(*pair) for pair in pairwise(np.linspace(0, over_s, points + 1).tolist())],
+            timeline=self._timeline(over_s),
         )

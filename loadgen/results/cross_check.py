@@ -1,21 +1,19 @@
 """Our account of a stage beside the server's, and the warnings that its telemetry calls for."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from msgspec.structs import replace
 
 from tokenplan.loadgen.results.recorded import OK, Recorded, Rows
 from tokenplan.scenarios.records.telemetry import Counted, Telemetry
 
-_MAY = "It may have had other traffic, or"
 _TOKENS_TOLERANCE = 0.01
 # The network and the server's HTTP front end are in our latencies and not in its own.
-_LATENCY_TOLERANCE, _LATENCY_TOLERANCE_MS = 0.25, 50
+_LATENCY_TOLERANCE = 0.25
+_LATENCY_TOLERANCE_MS = 50
 
 
 def _mean_ms(rows: Rows, column: str) -> float | None:
-    """From when the request left, since the server cannot see a wait inside the client."""
+    """Returns the mean from when each request left, since the server cannot see a wait inside the client."""
     ok = rows[(rows["outcome"] == OK) & ~np.isnan(rows[column])]
     return 1000 * float((ok[column] - ok["queued_s"] - ok["lag_s"]).mean()) if len(ok) else None
 
@@ -33,57 +31,74 @@ def counted_by_client(recorded: Recorded) -> Counted:
 
 
 def with_our_account(recorded: Recorded) -> Telemetry | None:
+    """Returns the stage's telemetry, with our counts added if it has the server's."""
     telemetry = recorded.stage.telemetry
-    return replace(telemetry, by_client=counted_by_client(recorded)) if telemetry and telemetry.by_server else telemetry
+    if telemetry and telemetry.by_server:
+        return replace(telemetry, by_client=counted_by_client(recorded))
+    return telemetry
 
 
-def _counts(rows: Rows, ours: Counted, server: Counted) -> Iterator[str]:
+def _count_warning(rows: Rows, ours: Counted, theirs: Counted) -> str | None:
+    if theirs.requests is not None and theirs.requests > len(rows):
+        return f"The server ended {theirs.requests:,} requests and we sent {len(rows):,}, so it had other traffic."
     all_ok = (rows["outcome"] == OK).all()
     exact = not (rows["counted_events"].any() or rows["counted_locally"].any())
-    if server.requests is not None and server.requests > len(rows):
-        yield f"The server ended {server.requests:,} requests and we sent {len(rows):,}, so it had other traffic."
-        return
-    pairs = {"output": (server.output_tokens, ours.output_tokens), "input": (server.input_tokens, ours.input_tokens)}
-    for side, (theirs, own) in pairs.items():
-        if theirs is None or own is None or (side == "input" and not (exact and all_ok)):
+    sides = [("output", "received", theirs.output_tokens, ours.output_tokens)]
+    if exact and all_ok:
+        sides.append(("input", "sent", theirs.input_tokens, ours.input_tokens))
+    for side, verb, their_tokens, our_tokens in sides:
+        if their_tokens is None or our_tokens is None:
             continue
         # The server may have gone on with a request that failed or was abandoned, but only to the asked length.
-        most = own if all_ok else int(np.maximum(rows["output"], rows["asked_output"]).sum())
-        if theirs > most * (1 + _TOKENS_TOLERANCE) or (all_ok and theirs < own * (1 - _TOKENS_TOLERANCE)):
-            verb = "received" if side == "output" else "sent"
+        most = our_tokens if all_ok else int(np.maximum(rows["output"], rows["asked_output"]).sum())
+        too_many = their_tokens > most * (1 + _TOKENS_TOLERANCE)
+        too_few = all_ok and their_tokens < our_tokens * (1 - _TOKENS_TOLERANCE)
+        if too_many or too_few:
             other = (
                 "be one of several behind this URL" if exact else "ours may be off, since its answers gave no counts"
             )
-            yield f"The server counted {theirs:,} {side} tokens and we {verb} {own:,}. {_MAY} {other}."
-            return
-
-
-def _latencies(ours: Counted, server: Counted) -> Iterator[str]:
-    pairs = {"TTFT": (server.mean_ttft_ms, ours.mean_ttft_ms), "E2E": (server.mean_e2e_ms, ours.mean_e2e_ms)}
-    for name, (theirs_ms, own_ms) in pairs.items():
-        if theirs_ms is None or own_ms is None:
-            continue
-        if abs(own_ms - theirs_ms) > max(_LATENCY_TOLERANCE * own_ms, _LATENCY_TOLERANCE_MS):
-            cause = (
-                "The rest went to the network, a proxy, or the server's HTTP front end."
-                if own_ms > theirs_ms
-                else "It may time something else, or other requests than ours."
+            return (
+                f"The server counted {their_tokens:,} {side} tokens and we {verb} {our_tokens:,}. "
+                f"It may have had other traffic, or {other}."
             )
-            yield f"Mean {name} was {own_ms:,.0f} ms by our clock and {theirs_ms:,.0f} ms by the server's. {cause}"
-            return
+    return None
+
+
+def _latency_warning(name: str, ours_ms: float | None, theirs_ms: float | None) -> str | None:
+    if theirs_ms is None or ours_ms is None:
+        return None
+    if abs(ours_ms - theirs_ms) > max(_LATENCY_TOLERANCE * ours_ms, _LATENCY_TOLERANCE_MS):
+        if ours_ms > theirs_ms:
+            cause = "The rest went to the network, a proxy, or the server's HTTP front end."
+        else:
+            cause = "It may time something else, or other requests than ours."
+        return f"Mean {name} was {ours_ms:,.0f} ms by our clock and {theirs_ms:,.0f} ms by the server's. {cause}"
+    return None
+
+
+def _disagreement(recorded: Recorded, theirs: Counted | None) -> str | None:
+    """Returns the first way in which the server's account differs from ours."""
+    totals = recorded.stage.server_totals
+    if theirs is None and totals:
+        theirs = Counted(input_tokens=totals.input_tokens, output_tokens=totals.output_tokens)
+    if theirs is None:
+        return None
+    ours = counted_by_client(recorded)
+    if warning := _count_warning(recorded.rows, ours, theirs):
+        return warning
+    if not (recorded.rows["outcome"] == OK).all():
+        return None  # the two means are of different requests
+    ttft_warning = _latency_warning("TTFT", ours.mean_ttft_ms, theirs.mean_ttft_ms)
+    return ttft_warning or _latency_warning("E2E", ours.mean_e2e_ms, theirs.mean_e2e_ms)
 
 
 def telemetry_warnings(recorded: Recorded) -> list[str]:
-    stage, rows, warnings = recorded.stage, recorded.rows, []
-    telemetry = stage.telemetry or Telemetry()
-    engine, devices, server = telemetry.engine, telemetry.devices, telemetry.by_server
-    if server is None and (totals := stage.server_totals):
-        server = Counted(input_tokens=totals.input_tokens, output_tokens=totals.output_tokens)
-    if server:
-        ours = counted_by_client(recorded)
-        warnings = list(_counts(rows, ours, server))
-        if not warnings and (rows["outcome"] == OK).all():  # else the two means are of different requests
-            warnings += _latencies(ours, server)
+    telemetry = recorded.stage.telemetry or Telemetry()
+    engine = telemetry.engine
+    devices = telemetry.devices
+    warnings = []
+    if disagreement := _disagreement(recorded, telemetry.by_server):
+        warnings.append(disagreement)
     if engine and engine.busy_before:
         warnings.append(
             f"Requests on the server before the stage began: {engine.busy_before:,}. "

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -84,6 +85,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write into an InputError that names the path."""
     try:
         yield
     except OSError as error:
@@ -91,7 +93,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    """Whole or not at all."""
+    """Writes the file whole or not at all."""
     draft = path.with_name(f".{path.name}.draft")
     with writing(path):
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -130,7 +132,7 @@ class StageLog:
             file.write(msgspec.json.Encoder().encode_lines(records))
 
     def batches(self, *, torn: bool = False) -> Iterator[list[RequestRecord]]:
-        """With `torn`, the last line may have been cut off."""
+        """Yields the records. With `torn`, the last line may have been cut off."""
         try:
             with self.path.open("rb") as file:
                 while lines := file.readlines(_BATCH_BYTES):
@@ -140,21 +142,24 @@ class StageLog:
             raise InputError(f"{self.path}: damaged ({error}); remove it and its .json file to do without it") from None
 
     def described(self) -> tuple[Stage, int | None]:
-        """With its number of records, which is None unless the stage ended."""
+        """Returns the stage and its number of records, which is None unless the stage ended."""
         saved = read_json(self.path.with_suffix(".json"), _StageFile)
         return saved.stage, saved.records
 
+    def _as_killed(self, stage: Stage) -> Stage:
+        """The requests still in flight are missing, and they were the slowest, so such a stage proves nothing."""
+        records = itertools.chain.from_iterable(self.batches(torn=True))
+        end_s = max((record.start_s + record.ended_s for record in records), default=0)
+        cause = "the run was killed, or could not write, during this stage"
+        return msgspec.structs.replace(stage, closes_s=end_s, duration_s=end_s, cut_short=True, invalid=cause)
+
     def read(self, rules: Sequence[Rule]) -> Recorded:
-        saved = read_json(self.path.with_suffix(".json"), _StageFile)
-        stage = saved.stage
-        if saved.records is None:
-            # The requests still in flight are missing, and they were the slowest, so this proves nothing.
-            end_s = max((r.start_s + r.ended_s for batch in self.batches(torn=True) for r in batch), default=0)
-            cause = "the run was killed, or could not write, during this stage"
-            stage = msgspec.structs.replace(stage, closes_s=end_s, duration_s=end_s, cut_short=True, invalid=cause)
-        recorded = Recorded.of(stage, self.batches(torn=saved.records is None), rules)
-        if saved.records not in (None, len(recorded.rows)):
-            raise InputError(f"{self.path}: damaged: it holds {len(recorded.rows):,} of its {saved.records:,} records")
+        stage, count = self.described()
+        if count is None:
+            return Recorded.of(self._as_killed(stage), self.batches(torn=True), rules)
+        recorded = Recorded.of(stage, self.batches(), rules)
+        if len(recorded.rows) != count:
+            raise InputError(f"{self.path}: damaged: it holds {len(recorded.rows):,} of its {count:,} records")
         return recorded
 
 
@@ -176,11 +181,16 @@ class Measurement:
         write_json(self.path / _FACTS, facts)
 
     def _logs(self) -> dict[int, Path]:
-        names = (re.fullmatch(r"stage-(\d+)\.jsonl?", path.name) for path in self.path.glob("stage-*"))
-        return {int(name[1]): self.path / f"stage-{name[1]}.jsonl" for name in names if name}
+        """Returns the path of each stage's records, by its number."""
+        logs = {}
+        for path in self.path.glob("stage-*"):
+            if match := re.fullmatch(r"stage-(\d+)\.jsonl?", path.name):
+                logs[int(match[1])] = self.path / f"stage-{match[1]}.jsonl"
+        return logs
 
     def new_stage(self) -> StageLog:
-        log = StageLog(self.path / f"stage-{max(self._logs(), default=0) + 1:03}.jsonl")
+        number = max(self._logs(), default=0) + 1
+        log = StageLog(self.path / f"stage-{number:03}.jsonl")
         log.append([])
         return log
 
@@ -198,8 +208,9 @@ class RunFolder:
     def check_format(self) -> None:
         if not (self.path / _MARKER).is_file():
             raise InputError(f"{self.path}: not a tokenplan run folder, since it has no {_MARKER}")
-        if (found := read_json(self.path / _MARKER, _Marker).format) > FORMAT:
-            raise InputError(f"{self.path}: this tokenplan reads run format {FORMAT}, not {found}; upgrade tokenplan")
+        version = read_json(self.path / _MARKER, _Marker).format
+        if version > FORMAT:
+            raise InputError(f"{self.path}: this tokenplan reads run format {FORMAT}, not {version}; upgrade tokenplan")
 
     def measurement(self, candidate: str, identity: str) -> Measurement:
         """A changed identity gives another folder, so stale stages are kept but never reused."""
@@ -213,7 +224,7 @@ class RunFolder:
 
 @contextmanager
 def open_run(path: Path) -> Iterator[RunFolder]:
-    """Create or resume a run folder, and keep other runs out of it meanwhile."""
+    """Creates or resumes a run folder, and keeps other runs out of it meanwhile."""
     folder = RunFolder(path)
     with writing(path):
         if path.exists() and not path.is_dir():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from tokenplan.loadgen.results.verdict import MIN_ROUNDS, is_undefined
 from tokenplan.scenarios.records.stages import STEADY, Stage, StageSummary
@@ -12,7 +13,7 @@ CLOSE_ENOUGH = 0.10
 
 @dataclass(frozen=True)
 class Trial:
-    """One stage, judged by today's rules."""
+    """One stage, judged by the present rules."""
 
     summary: StageSummary
     complete: bool  # it ended when those rules said so, not by the clock or under other terms
@@ -23,27 +24,37 @@ class Trial:
         return all(rule.holds for rule in self.summary.rules)
 
     @property
+    def ended_invalid(self) -> bool:
+        """Whether it ran to its end and still says nothing of the server, as when the client was the limit."""
+        return self.complete and not self.summary.valid
+
+    @property
     def is_bound(self) -> bool:
+        """Whether it shows that its level is too high."""
         return self.summary.verdict == "fail" or (self.complete and not self.holds)
 
     @property
     def is_glimpse(self) -> bool:
-        """Too short to be the last word: its few misses may be chance."""
+        """Whether it is too short to be the last word, since its few misses may be chance."""
         return self.summary.purpose == "narrow" and self.summary.verdict == "unproven"
 
     @property
     def is_stray(self) -> bool:
-        """A bound that one passing stall could have made: never disproven, or on a minority of a short sample."""
+        """Whether it is a bound that one passing stall could have made.
+
+        That is one that never disproved a rule, or did so by a minority of a short sample.
+        """
         summary = self.summary
-        if (summary.purpose, summary.verdict) == ("bracket", "unproven"):
+        if summary.purpose == "bracket" and summary.verdict == "unproven":
             return self.is_bound
         short = summary.purpose in ("bracket", "narrow") and summary.requests.sent < MIN_ROUNDS * max(self.level, 4)
         return short and summary.verdict == "fail" and all(2 * rule.misses <= rule.samples for rule in summary.rules)
 
     @property
     def is_edge(self) -> bool:
-        """Sampled at length, and within the SLA, but too near it to be proven."""
-        return self.complete and self.holds and (self.summary.purpose, self.summary.verdict) == ("confirm", "unproven")
+        """Whether it was sampled at length and is within the SLA, but too near the limit to be proven."""
+        summary = self.summary
+        return self.complete and self.holds and summary.purpose == "confirm" and summary.verdict == "unproven"
 
     @property
     def pressure(self) -> float:
@@ -52,43 +63,63 @@ class Trial:
 
     @property
     def undefined(self) -> bool:
+        """Whether a rule's metric is undefined for this server's answers."""
         return any(map(is_undefined, self.summary.rules))
 
 
 def trial_of(stage: Stage, summary: StageSummary) -> Trial:
     complete = stage.sla == tuple(rule.rule for rule in summary.rules) and not stage.cut_short
     is_batch = stage.purpose in (*STEADY, "counted") and not stage.thinks
-    return Trial(summary, complete, (stage.concurrency or 0) if is_batch else 0)
+    level = stage.concurrency if is_batch else None
+    return Trial(summary, complete, level or 0)
 
 
 def first_look(level: int) -> int:
-    """The fewest requests that say anything about a level."""
+    """Returns the fewest requests that say anything about a level."""
     return max(8, 2 * level)
 
 
+class _Standing(IntEnum):
+    """How much a trial's word counts, least first."""
+
+    LOOK = 0
+    FULL_STAGE = 1
+    DECIDED = 2
+
+
+def _weight(trial: Trial) -> tuple[_Standing, int]:
+    """Ranks the trials of a level: by their standing, and then by their requests."""
+    summary = trial.summary
+    if trial.is_stray:
+        return _Standing.LOOK, first_look(trial.level)  # any later look outweighs it
+    if summary.verdict in ("pass", "fail"):
+        return _Standing.DECIDED, 0  # the latest of these wins, since the sort is stable
+    ended = summary.requests.ok + summary.requests.failed
+    if trial.complete and summary.purpose == "confirm":
+        return _Standing.FULL_STAGE, ended
+    return _Standing.LOOK, ended
+
+
 class Levels:
-    """The weightiest trial of each level."""
+    """The weightiest trial of each level, and three levels that follow from those.
+
+    `bound` is the lowest level that is too high, or None. Below it, `proven` is the highest that passed, and
+    `observed` the highest that was within the SLA in its sample. These two are 0 where there is no such level.
+    """
 
     def __init__(self, trials: Sequence[Trial]) -> None:
         self.by_level: dict[int, Trial] = {}
-        for trial in sorted(trials, key=self._weight):
-            if trial.level and trial.summary.valid and self._weight(trial) >= (0, first_look(trial.level)):
+        for trial in sorted(trials, key=_weight):
+            says_anything = _weight(trial) >= (_Standing.LOOK, first_look(trial.level))
+            if trial.level and trial.summary.valid and says_anything:
                 self.by_level[trial.level] = trial
         self.bound = min((level for level, trial in self.by_level.items() if trial.is_bound), default=None)
         below = [trial for level, trial in self.by_level.items() if self.bound is None or level < self.bound]
         self.proven = max((trial.level for trial in below if trial.summary.verdict == "pass"), default=0)
         # A long sample at the edge of the SLA outweighs a lucky short one above it.
         edges = [trial.level for trial in below if trial.is_edge and trial.level > self.proven]
-        self.observed = max(edges or [trial.level for trial in below if trial.holds], default=0)
-
-    @staticmethod
-    def _weight(trial: Trial) -> tuple[int, int]:
-        summary = trial.summary
-        if trial.is_stray:
-            return 0, first_look(trial.level)  # any later look outweighs it
-        if summary.verdict in ("pass", "fail"):
-            return 2, 0  # the latest of these wins, since the sort is stable
-        return trial.complete and summary.purpose == "confirm", summary.requests.ok + summary.requests.failed
+        held = [trial.level for trial in below if trial.holds]
+        self.observed = max(edges or held, default=0)
 
 
 @dataclass(frozen=True)
@@ -102,36 +133,68 @@ class Limit:
 
 
 def shortfall(trial: Trial) -> str:
+    """Names the rules that the trial missed, with their figures, or else the first that it did not prove."""
     rules = trial.summary.rules
-    missed = [rule for rule in rules if rule.verdict == "fail"] or [rule for rule in rules if not rule.holds]
+    disproven = [rule for rule in rules if rule.verdict == "fail"]
+    missed = disproven or [rule for rule in rules if not rule.holds]
+    not_proven = [rule for rule in rules if rule.verdict != "pass"]
     texts = []
-    for rule in missed or [rule for rule in rules if rule.verdict != "pass"][:1]:
+    for rule in missed or not_proven[:1]:
         observed = "" if rule.observed_ms is None else f"observed {rule.observed_ms:,.1f} ms; "
         why = f"{rule.misses:,} of {rule.samples:,} missed" if missed and rule.samples else rule.reason
         texts.append(f'"{rule.rule}" ({observed}{why})')
-    failed = trial.summary.requests.failed
-    return " and ".join(texts) + (f", with {failed:,} failed requests" if failed else "")
+    text = " and ".join(texts)
+    if failed := trial.summary.requests.failed:
+        text += f", with {failed:,} failed requests"
+    return text
+
+
+def _when_no_level_held(levels: Levels) -> Limit:
+    verdict: Verdict = "unproven"
+    if not levels.by_level:
+        reason = "no valid stage had enough requests to judge"
+    else:
+        lowest = levels.by_level[levels.bound or min(levels.by_level)]
+        if lowest.summary.verdict == "fail" and lowest.level == 1:
+            verdict = "fail"
+            reason = f"even one request at a time fails {shortfall(lowest)}"
+        else:
+            reason = f"concurrency {lowest.level} does not show {shortfall(lowest)}"
+    return Limit(
+        verdict=verdict,
+        max_concurrency=None,
+        max_observed_concurrency=None,
+        limit_found=verdict == "fail",
+        operating=None,
+        reason=reason,
+    )
 
 
 def conclude(trials: Sequence[Trial]) -> Limit:
     levels = Levels(trials)
-    proven, observed, bound = levels.proven, levels.observed, levels.bound
+    proven = levels.proven
+    observed = levels.observed
     if not observed:
-        if not levels.by_level:
-            return Limit("unproven", None, None, False, None, "no valid stage had enough requests to judge")
-        lowest = levels.by_level[bound or min(levels.by_level)]
-        if lowest.summary.verdict == "fail" and lowest.level == 1:
-            return Limit("fail", None, None, True, None, f"even one request at a time fails {shortfall(lowest)}")
-        return Limit(
-            "unproven", None, None, False, None, f"concurrency {lowest.level} does not show {shortfall(lowest)}"
-        )
-    if bound is None:
+        return _when_no_level_held(levels)
+    if levels.bound is None:
         above = f"no level tried misses it, so the limit is at least {observed}"
     else:
-        above = f"{bound} misses {shortfall(levels.by_level[bound])}"
+        above = f"{levels.bound} misses {shortfall(levels.by_level[levels.bound])}"
+
+    verdict: Verdict
     if proven and observed - proven <= max(1, CLOSE_ENOUGH * observed):
+        verdict = "pass"
+        operating = levels.by_level[proven]
         reason = f"concurrency {proven} is proven within the SLA; {above}"
-        return Limit("pass", proven, observed, bound is not None, levels.by_level[proven].summary, reason)
-    best = levels.by_level[observed]
-    reason = f"concurrency {observed} was within the SLA, but that does not prove {shortfall(best)}; {above}"
-    return Limit("unproven", proven or None, observed, bound is not None, best.summary, reason)
+    else:
+        verdict = "unproven"
+        operating = levels.by_level[observed]
+        reason = f"concurrency {observed} was within the SLA, but that does not prove {shortfall(operating)}; {above}"
+    return Limit(
+        verdict=verdict,
+        max_concurrency=proven or None,
+        max_observed_concurrency=observed,
+        limit_found=levels.bound is not None,
+        operating=operating.summary,
+        reason=reason,
+    )

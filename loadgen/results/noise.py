@@ -26,11 +26,11 @@ _LEAST_SPREAD = 0.01  # of a covariate's logarithm
 @dataclass(frozen=True)
 class Noise:
     variance: float
-    freedom: float  # its degrees
+    freedom: float  # degrees of freedom
 
     @classmethod
     def total(cls, parts: Sequence["Noise"], weights: Sequence[float]) -> "Noise":
-        """Of a weighted sum, by Satterthwaite's formula."""
+        """Returns the noise of a weighted sum, by Satterthwaite's formula."""
         variances = [weight**2 * part.variance + 1e-30 for part, weight in zip(parts, weights, strict=True)]
         doubt = sum(variance**2 / part.freedom for variance, part in zip(variances, parts, strict=True))
         return cls(sum(variances), sum(variances) ** 2 / doubt)
@@ -50,63 +50,86 @@ class Blocks:
     @classmethod
     def of(cls, recorded: Recorded, requests: int) -> "Blocks":
         rounds = requests / recorded.round_size
-        count = int(np.clip(rounds // (1 if recorded.stage.concurrency else _OPEN_LOOP_ROUNDS), 1, _MOST_BLOCKS))
-        each = max(rounds / count, 1)
-        overlap = 1 if recorded.stage.concurrency == 1 else each / (each - 1 / 3)
+        least_rounds_a_block = 1 if recorded.stage.concurrency else _OPEN_LOOP_ROUNDS
+        count = int(np.clip(rounds // least_rounds_a_block, 1, _MOST_BLOCKS))
+        rounds_a_block = max(rounds / count, 1)
+        overlap = 1 if recorded.stage.concurrency == 1 else rounds_a_block / (rounds_a_block - 1 / 3)
         return cls([requests * block // count for block in range(count)], overlap)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def without_each(self, terms: Floats) -> Floats:
-        """The sum of the requests' terms, with each block left out in turn."""
+        """Returns the sum of the requests' terms, with each block left out in turn."""
         return np.asarray(terms.sum(axis=0) - np.add.reduceat(terms, self.starts))
 
     def noise(self, estimates: Floats) -> Noise:
+        """Returns the jackknife's noise, from the estimates with each block left out in turn."""
         return Noise(float(estimates.var()) * (len(self) - 1) * self.overlap, len(self) - 1)
 
 
 def side_weights(a_runs: int, b_runs: int) -> list[float]:
-    """Those that make the mean of B's runs less the mean of A's."""
+    """Returns the weights that make the mean of B's runs less the mean of A's."""
     return [-1 / a_runs] * a_runs + [1 / b_runs] * b_runs
+
+
+def _designs(values: Sequence[Floats], covariates: Sequence[Floats]) -> list[Floats]:
+    """Returns each run's rows of one regression: a column for each run, the covariates that vary, and the value."""
+    runs = len(values)
+    centre = np.concatenate(covariates).mean(axis=0)
+    deviations = np.concatenate([of_run - of_run.mean(axis=0) for of_run in covariates])
+    varied = deviations.std(axis=0) > _LEAST_SPREAD
+    designs = []
+    for run, of_run in enumerate(covariates):
+        indicators = np.tile(np.eye(runs)[run], (len(of_run), 1))
+        designs.append(np.column_stack([indicators, (of_run - centre)[:, varied], values[run]]))
+    return designs
+
+
+def _block_grams(design: Floats, blocks: Blocks) -> Floats:
+    """Returns each block's Gram matrix. They add up, so leaving out a block is one subtraction."""
+    return np.array([block.T @ block for block in np.split(design, blocks.starts[1:])])
+
+
+def _fitted_means(gram: Floats, runs: int) -> Floats:
+    """Solves the regression of one Gram matrix, or of a stack of them, and returns the runs' coefficients."""
+    coefficients = np.linalg.pinv(gram[..., :-1, :-1], hermitian=True) @ gram[..., :-1, -1:]
+    return np.asarray(coefficients[..., :runs, 0])
 
 
 def adjusted_means(
     values: Sequence[Floats], covariates: Sequence[Floats], blocks: Sequence[Blocks], a_runs: int
 ) -> tuple[Floats, Noise | None]:
-    """Each run's mean, had all runs drawn the same covariates, and the noise of B's less A's.
+    """Returns each run's mean, had all runs drawn the same covariates, and the noise of B's less A's.
 
     This takes out the luck of the draw of lengths and arrivals, which is most of the noise inside a run.
     """
-    runs, centre = len(values), np.concatenate(covariates).mean(axis=0)
-    varied = np.concatenate([own - own.mean(axis=0) for own in covariates]).std(axis=0) > _LEAST_SPREAD
-    designs = [
-        np.column_stack([np.tile(np.eye(runs)[run], (len(own), 1)), (own - centre)[:, varied], values[run]])
-        for run, own in enumerate(covariates)
-    ]
-    grams = [
-        np.array([part.T @ part for part in np.split(d, b.starts[1:])]) for d, b in zip(designs, blocks, strict=True)
-    ]
-    whole = np.concatenate(grams).sum(axis=0)
-
-    def means(gram: Floats) -> Floats:
-        return np.asarray((np.linalg.pinv(gram[..., :-1, :-1], hermitian=True) @ gram[..., :-1, -1:])[..., :runs, 0])
-
     if min(map(len, blocks)) < 2:
-        return np.array([own.mean() for own in values]), None
+        return np.array([run_values.mean() for run_values in values]), None
+    runs = len(values)
+    designs = _designs(values, covariates)
+    grams = [_block_grams(design, run_blocks) for design, run_blocks in zip(designs, blocks, strict=True)]
+    whole = np.concatenate(grams).sum(axis=0)
     weights = side_weights(a_runs, runs - a_runs)
-    parts = [own.noise(means(whole - gram) @ weights) for own, gram in zip(blocks, grams, strict=True)]
-    noise = Noise.total(parts, [1] * runs)
+
+    observed = []
+    by_size = []
+    for run_values, run_blocks, run_grams in zip(values, blocks, grams, strict=True):
+        observed.append(run_blocks.noise(_fitted_means(whole - run_grams, runs) @ weights))
+        by_size.append(Noise(1 / len(run_values), len(run_blocks) - 1))
+    noise = Noise.total(observed, [1] * runs)
     # A short run that looks quiet by luck must not borrow the certainty of a long one.
-    by_size = Noise.total([Noise(1 / len(own), len(b) - 1) for own, b in zip(values, blocks, strict=True)], weights)
-    return means(whole), Noise(noise.variance, min(noise.freedom, by_size.freedom))
+    freedom = min(noise.freedom, Noise.total(by_size, weights).freedom)
+    return _fitted_means(whole, runs), Noise(noise.variance, freedom)
 
 
 def share_bounds(share: float, samples: float, risk: float) -> tuple[float, float]:
-    """Clopper and Pearson's, for this many independent samples."""
-    hits, others = share * samples, (1 - share) * samples
+    """Returns Clopper and Pearson's bounds on a share of this many independent samples."""
+    hits = share * samples
+    others = (1 - share) * samples
     low = float(betaincinv(hits, others + 1, risk)) if hits > 0 else 0
-    return low, float(betaincinv(hits + 1, others, 1 - risk)) if others > 0 else 1
+    high = float(betaincinv(hits + 1, others, 1 - risk)) if others > 0 else 1
+    return low, high
 
 
 def share_margins(share: float, samples: float) -> MarginsAt:
@@ -118,18 +141,23 @@ def share_margins(share: float, samples: float) -> MarginsAt:
 
 
 def difference(a: MarginsAt, b: MarginsAt) -> MarginsAt:
-    """Of B less A, from each side's own margins (Zou and Donner's method)."""
+    """Returns the margins of B less A, from each side's own (Zou and Donner's method)."""
 
     def margins(risk: float) -> Margins:
-        (a_below, a_above), (b_below, b_above) = a(risk), b(risk)
+        (a_below, a_above) = a(risk)
+        (b_below, b_above) = b(risk)
         return math.hypot(b_below, a_above), math.hypot(b_above, a_below)
 
     return margins
 
 
 def between_runs(a: Sequence[float], b: Sequence[float]) -> Noise | None:
-    """Both sides are taken to be as noisy as each other, so repeats of one side serve for both."""
-    if not (freedom := len(a) + len(b) - 2):
+    """Returns the noise of B's mean less A's, from the spread of the runs' own figures.
+
+    Both sides are taken to be as noisy as each other, so repeats of one side serve for both.
+    """
+    freedom = len(a) + len(b) - 2
+    if not freedom:
         return None
     squares = sum(float(np.var(side)) * len(side) for side in (a, b))
     return Noise(squares / freedom * (1 / len(a) + 1 / len(b)), freedom)

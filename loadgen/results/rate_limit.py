@@ -16,12 +16,17 @@ _LEAST_REQUESTS = 100  # fewer have not let a queue form
 
 
 def is_rate_trial(stage: Stage) -> bool:
-    """Poisson arrivals or burstier ones, with nothing holding them back."""
+    """Returns whether the stage had Poisson arrivals or burstier ones, with nothing holding them back."""
     return bool(stage.rate) and stage.purpose in STEADY and stage.gap_cv >= 1 and stage.max_in_flight is None
 
 
 def rate_trials(trials: Sequence[Trial], closed_rate: float) -> list[Trial]:
-    return [replace(t, level=max(round((t.summary.rate or 0) / closed_rate * STEPS), 1)) for t in trials]
+    """Returns the trials, each with its step of arrival rate as its level."""
+
+    def step_of(trial: Trial) -> int:
+        return max(round((trial.summary.rate or 0) / closed_rate * STEPS), 1)
+
+    return [replace(trial, level=step_of(trial)) for trial in trials]
 
 
 @dataclass(frozen=True)
@@ -32,27 +37,31 @@ class RateLimit:
     reason: str
 
 
+def _is_telling(trial: Trial) -> bool:
+    return trial.summary.verdict != "unproven" or trial.summary.requests.sent >= _LEAST_REQUESTS
+
+
 def conclude_rate(trials: Sequence[Trial], closed_rate: float) -> RateLimit | None:
-    """None when no open-loop stage says anything."""
-    telling = [t for t in trials if t.summary.verdict != "unproven" or t.summary.requests.sent >= _LEAST_REQUESTS]
+    """Returns the rate to plan on, or None when no open-loop stage says anything."""
+    telling = [trial for trial in trials if _is_telling(trial)]
     levels = Levels(rate_trials(telling, closed_rate))
-    bound = levels.by_level[levels.bound] if levels.bound else None
-    above = f"; {bound.summary.rate:.3g} misses {shortfall(bound)}" if bound else ""
-    if level := levels.proven or levels.observed:
-        best = levels.by_level[level]
+    above = ""
+    if levels.bound is not None:
+        bound = levels.by_level[levels.bound]
+        above = f"; {bound.summary.rate:.3g} misses {shortfall(bound)}"
+
+    best_level = levels.proven or levels.observed
+    if best_level:
+        best = levels.by_level[best_level]
         rate = min(best.summary.rate or 0, closed_rate)
         if levels.proven:
             return RateLimit("pass", rate, best.summary, f"{rate:.3g} requests/s is proven open-loop{above}")
         reason = f"{rate:.3g} requests/s was within the SLA open-loop, but that does not prove {shortfall(best)}{above}"
         return RateLimit("unproven", rate, best.summary, reason)
-    if bound is None or levels.bound is None:
+    if levels.bound is None:
         return None
     reason = f"no arrival rate is known to be within the SLA{above}"
     if levels.bound == 1:
         return RateLimit("fail", None, None, reason)
-    return RateLimit(
-        "unproven",
-        closed_rate * min(levels.bound - 1, STEPS) / STEPS,
-        None,
-        f"{reason}, so the plan assumes one step less",
-    )
+    one_step_less = closed_rate * min(levels.bound - 1, STEPS) / STEPS
+    return RateLimit("unproven", one_step_less, None, f"{reason}, so the plan assumes one step less")

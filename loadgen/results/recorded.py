@@ -27,16 +27,34 @@ NEAR_STALL = 0.8  # of an ITL rule's limit
 _OUTCOMES = {"ok": OK, "failed": FAILED, "unfinished": UNFINISHED}
 _MAX_CAUSES = 200
 _BUCKET = 2e-4  # the relative width of a bucket of gaps
-# An undefined time is NaN, and an unknown count -1.
+# An undefined time is NaN, and an unknown count -1. A last column, `stalls`, has for each ITL limit the number of
+# gaps above it and the number near it.
 _COLUMNS = [
-    *((name, "f8") for name in ("start_s", "ended_s", "ttft_s", "tpot_s", "e2e_s", "first_answer_s")),
-    *((name, "f4") for name in ("queued_s", "lag_s", "connect_s", "inside_share")),
-    *(
-        (name, "i4")
-        for name in ("asked_input", "asked_output", "input", "output", "shared", "cached", "gaps", "merged")
-    ),
-    *((name, "i1") for name in ("outcome", "kind", "own_prompt", "first_inside", "counted_events", "counted_locally")),
-    ("cause", "i2"),
+    ("start_s", "f8"),
+    ("ended_s", "f8"),
+    ("ttft_s", "f8"),
+    ("tpot_s", "f8"),
+    ("e2e_s", "f8"),
+    ("first_answer_s", "f8"),
+    ("queued_s", "f4"),
+    ("lag_s", "f4"),
+    ("connect_s", "f4"),
+    ("inside_share", "f4"),  # of its output events, those inside the window
+    ("asked_input", "i4"),
+    ("asked_output", "i4"),
+    ("input", "i4"),
+    ("output", "i4"),
+    ("shared", "i4"),
+    ("cached", "i4"),
+    ("gaps", "i4"),
+    ("merged", "i4"),  # gaps that were not seen, because two events came in one read
+    ("outcome", "i1"),
+    ("kind", "i1"),
+    ("own_prompt", "i1"),
+    ("first_inside", "i1"),  # whether its first token came inside the window
+    ("counted_events", "i1"),
+    ("counted_locally", "i1"),
+    ("cause", "i2"),  # a place in `Recorded.causes`
 ]
 
 
@@ -45,7 +63,7 @@ def nearest_rank(count: int, rank: float) -> int:
 
 
 def percentile(values: Floats, rank: float) -> float:
-    """Nearest rank: always a value that was seen, and within a limit exactly when the rule holds."""
+    """Goes by the nearest rank: always a value that was seen, and within a limit exactly when the rule holds."""
     return float(np.sort(values)[nearest_rank(len(values), rank) - 1])
 
 
@@ -59,19 +77,22 @@ class Gaps:
 
     @classmethod
     def of(cls, gaps_us: NDArray[np.int64], *earlier: "Gaps") -> "Gaps":
+        """Pools these gaps with earlier ones."""
         values = np.concatenate([gaps_us, *(gaps.largest_us for gaps in earlier)])
         counts = np.concatenate([np.ones(len(gaps_us), np.int64), *(gaps.counts for gaps in earlier)])
         order = np.argsort(values)
-        values, running = values[order], np.cumsum(counts[order])
-        lasts = np.flatnonzero(np.diff(np.log1p(values) // _BUCKET, append=np.inf))
+        values = values[order]
+        running = np.cumsum(counts[order])
+        bucket_ends = np.flatnonzero(np.diff(np.log1p(values) // _BUCKET, append=np.inf))
         total_us = int(gaps_us.sum()) + sum(gaps.sum_us for gaps in earlier)
-        return cls(values[lasts], np.diff(running[lasts], prepend=0), total_us)
+        return cls(values[bucket_ends], np.diff(running[bucket_ends], prepend=0), total_us)
 
     def __len__(self) -> int:
         return int(self.counts.sum())
 
     def percentile_s(self, rank: float) -> float:
-        return int(self.largest_us[np.searchsorted(np.cumsum(self.counts), nearest_rank(len(self), rank))]) / 1e6
+        bucket = np.searchsorted(np.cumsum(self.counts), nearest_rank(len(self), rank))
+        return int(self.largest_us[bucket]) / 1e6
 
 
 _NO_GAPS = np.zeros(0, np.int64)
@@ -90,10 +111,11 @@ class RowCollector:
         self._gaps: dict[int, Gaps] = {}
 
     def _inside(self, record: RequestRecord, e2e_s: float) -> tuple[float, bool]:
-        """The share of its output events inside the window, and whether the first was."""
+        """Returns the share of the record's output events inside the window, and whether the first was."""
         if self._stage is None or record.ttft_s is None:
             return 0, False
-        opens_s, closes_s = self._stage.opens_s - record.start_s, self._stage.closes_s - record.start_s
+        opens_s = self._stage.opens_s - record.start_s
+        closes_s = self._stage.closes_s - record.start_s
         first_inside = opens_s <= record.ttft_s <= closes_s
         if first_inside and e2e_s <= closes_s:
             return 1, True
@@ -103,29 +125,57 @@ class RowCollector:
     def _stalls(self, record: RequestRecord, e2e_s: float) -> NDArray[np.int64]:
         if not self._limits_s:
             return np.zeros((0, 2), np.int64)
-        waiting = record.outcome == "unfinished" and record.ttft_s is not None
-        gaps_us = np.array([*record.gaps_us, *([(record.ended_s - e2e_s) * 1e6] if waiting else [])])
-        return np.asarray((gaps_us > self._thresholds_us[:, :, None] + 1e-6).sum(axis=2), np.int64)
+        gaps_us: Sequence[float] = record.gaps_us
+        if record.outcome == "unfinished" and record.ttft_s is not None:
+            still_waiting_us = (record.ended_s - e2e_s) * 1e6
+            gaps_us = (*gaps_us, still_waiting_us)
+        return np.asarray((np.array(gaps_us) > self._thresholds_us[:, :, None] + 1e-6).sum(axis=2), np.int64)
 
-    def _row(self, r: RequestRecord) -> tuple[Any, ...]:
-        times_s = [math.nan if value is None else value for value in (r.ttft_s, r.tpot_s, r.e2e_s, r.first_answer_s)]
-        inside_share, first_inside = self._inside(r, times_s[2])
-        cause = r.error if r.error in self._causes or len(self._causes) < _MAX_CAUSES else "other causes"
+    def _cause_number(self, error: str | None) -> int:
+        if error not in self._causes and len(self._causes) >= _MAX_CAUSES:
+            error = "other causes"
+        return self._causes.setdefault(error, len(self._causes))
+
+    def _row(self, record: RequestRecord) -> tuple[Any, ...]:
+        """Returns the record's values, in the order of the columns."""
+        e2e_s = _or_nan(record.e2e_s)
+        inside_share, first_inside = self._inside(record, e2e_s)
         return (
-            *(r.start_s, r.ended_s, *times_s),
-            *(r.queued_s, r.lag_s, r.connect_s, inside_share),
-            *(r.asked_input_tokens, r.asked_output_tokens, r.prompt_tokens, r.output_tokens, r.shared_tokens),
-            *(-1 if r.cached_tokens is None else r.cached_tokens, len(r.gaps_us), r.gaps_us.count(0)),
-            *(_OUTCOMES[r.outcome], r.kind, r.own_prompt, first_inside, r.counted_events, r.counted_locally),
-            self._causes.setdefault(cause, len(self._causes)),
-            self._stalls(r, times_s[2]),
+            record.start_s,
+            record.ended_s,
+            _or_nan(record.ttft_s),
+            _or_nan(record.tpot_s),
+            e2e_s,
+            _or_nan(record.first_answer_s),
+            record.queued_s,
+            record.lag_s,
+            record.connect_s,
+            inside_share,
+            record.asked_input_tokens,
+            record.asked_output_tokens,
+            record.prompt_tokens,
+            record.output_tokens,
+            record.shared_tokens,
+            -1 if record.cached_tokens is None else record.cached_tokens,
+            len(record.gaps_us),
+            record.gaps_us.count(0),
+            _OUTCOMES[record.outcome],
+            record.kind,
+            record.own_prompt,
+            first_inside,
+            record.counted_events,
+            record.counted_locally,
+            self._cause_number(record.error),
+            self._stalls(record, e2e_s),
         )
 
     def _pool_gaps(self, stage: Stage, records: Sequence[RequestRecord]) -> None:
-        judged = [r for r in records if r.outcome == "ok" and stage.opens_s <= r.start_s < stage.closes_s]
+        judged = [
+            record for record in records if record.outcome == "ok" and stage.opens_s <= record.start_s < stage.closes_s
+        ]
         for kind in {record.kind for record in judged}:
-            own = (_pooled_gaps_us(record, stage) for record in judged if record.kind == kind)
-            gaps_us = np.fromiter(itertools.chain.from_iterable(own), np.int64)
+            gaps_by_record = (_pooled_gaps_us(record, stage) for record in judged if record.kind == kind)
+            gaps_us = np.fromiter(itertools.chain.from_iterable(gaps_by_record), np.int64)
             self._gaps[kind] = Gaps.of(gaps_us, self._gaps.get(kind, Gaps.of(_NO_GAPS)))
 
     def add(self, records: Sequence[RequestRecord]) -> None:
@@ -143,14 +193,18 @@ class RowCollector:
         return Recorded(stage, rows[np.argsort(rows["start_s"], kind="stable")], causes, self._limits_s, self._gaps)
 
 
+def _or_nan(time_s: float | None) -> float:
+    return math.nan if time_s is None else time_s
+
+
 def _pooled_gaps_us(record: RequestRecord, stage: Stage) -> Sequence[int]:
+    """Returns the gaps that count. In a decode stage, those are from while the whole batch was decoding."""
     if stage.purpose != "decode":
         return record.gaps_us
     first_s, last_s = stage.decoding_s or (0, 0)
     moments_s = record.start_s + (record.ttft_s or 0) + np.cumsum((0, *record.gaps_us)) / 1e6
-    return list(
-        itertools.compress(record.gaps_us, (moments_s[:-1] >= first_s - 1e-6) & (moments_s[1:] <= last_s + 1e-6))
-    )
+    inside = (moments_s[:-1] >= first_s - 1e-6) & (moments_s[1:] <= last_s + 1e-6)
+    return list(itertools.compress(record.gaps_us, inside))
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,13 +219,14 @@ class Recorded:
 
     @classmethod
     def of(cls, stage: Stage, batches: Iterable[Sequence[RequestRecord]], rules: Sequence[Rule]) -> "Recorded":
-        tally = RowCollector(rules, stage)
+        collector = RowCollector(rules, stage)
         for batch in batches:
-            tally.add(batch)
-        return tally.recorded(stage)
+            collector.add(batch)
+        return collector.recorded(stage)
 
     @cached_property
     def judged(self) -> Rows:
+        """The rows of the requests that were due inside the window."""
         first, end = np.searchsorted(self.rows["start_s"], [self.stage.opens_s, self.stage.closes_s])
         return self.rows[first:end]
 
@@ -186,14 +241,18 @@ class Recorded:
         return self.judged if kind is None else self.judged[self.judged["kind"] == kind]
 
     def gaps_of(self, kind: int | None) -> Gaps:
-        return Gaps.of(_NO_GAPS, *(gaps for own, gaps in self.gaps_by_kind.items() if kind in (None, own)))
+        pools = [gaps for its_kind, gaps in self.gaps_by_kind.items() if kind is None or its_kind == kind]
+        return Gaps.of(_NO_GAPS, *pools)
 
     @property
     def window_s(self) -> float:
         return max(self.stage.closes_s - self.stage.opens_s, 0)
 
     def times_inside_s(self, *, from_sending: bool = False) -> Floats:
-        starts_s = self.rows["start_s"] + from_sending * self.rows["queued_s"]
+        """Returns how long each request was in the window, from when it was due or else from when it was sent."""
+        starts_s = self.rows["start_s"]
+        if from_sending:
+            starts_s = starts_s + self.rows["queued_s"]
         ends_s = np.minimum(self.rows["start_s"] + self.rows["ended_s"], self.stage.closes_s)
         return np.asarray(np.maximum(ends_s - np.maximum(starts_s, self.stage.opens_s), 0), np.float64)
 
@@ -203,14 +262,19 @@ class Recorded:
 
     @property
     def offered_rate(self) -> float | None:
-        """Requests that fell due in a second. The window of an exact load goes on after its last."""
-        starts_s, is_exact = self.judged["start_s"], self.stage.purpose in ("counted", "replay")
-        span_s = float(starts_s[-1] - starts_s[0]) if is_exact and len(starts_s) else self.window_s
-        return (len(starts_s) - is_exact) / span_s if span_s and len(starts_s) else None
+        """The number of requests that fell due in a second."""
+        starts_s = self.judged["start_s"]
+        if not len(starts_s):
+            return None
+        if self.stage.purpose in ("counted", "replay"):
+            # The window of an exact load goes on after its last request, so the gaps between requests are counted.
+            span_s = float(starts_s[-1] - starts_s[0])
+            return (len(starts_s) - 1) / span_s if span_s else None
+        return len(starts_s) / self.window_s if self.window_s else None
 
     @property
     def round_size(self) -> int:
-        """How many requests run at once."""
+        """The number of requests that run at once."""
         asked = None if self.stage.thinks else self.stage.concurrency
         return asked or max(round(self.mean_in_flight or 1), 1)
 

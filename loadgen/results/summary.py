@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import asdict
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokenplan.loadgen.results.client import merged_share
 from tokenplan.loadgen.results.cross_check import telemetry_warnings, with_our_account
-from tokenplan.loadgen.results.recorded import FAILED, OK, Floats, Recorded, Rows, defined, percentile
+from tokenplan.loadgen.results.recorded import FAILED, OK, Floats, Gaps, Recorded, Rows, defined, percentile
 from tokenplan.loadgen.results.verdict import judge, overall, sample_of
 from tokenplan.scenarios.records.stages import (
     GRID,
@@ -33,107 +34,158 @@ _CACHE_BLOCK_TOKENS = 32  # caches hold whole blocks, so a hit may fall this far
 _RANKS = (50, 95, 99)
 
 
+class _PerSecond(NamedTuple):
+    requests: float | None = None
+    input_tokens: float | None = None
+    output_tokens: float | None = None
+
+
+class _PrefixHits(NamedTuple):
+    """Shares of the prompt tokens."""
+
+    measured: float | None = None
+    intended: float | None = None
+
+
 def _latency(values_s: Floats) -> Latency:
     values_ms = defined(values_s).astype(np.float64) * 1000
-    return (
-        Latency(float(values_ms.mean()), *(percentile(values_ms, n) for n in _RANKS)) if len(values_ms) else Latency()
-    )
+    if not len(values_ms):
+        return Latency()
+    return Latency(float(values_ms.mean()), *(percentile(values_ms, rank) for rank in _RANKS))
+
+
+def _itl(gaps: Gaps) -> Latency:
+    if not gaps.sum_us:
+        return Latency()
+    return Latency(gaps.sum_us / len(gaps) / 1000, *(gaps.percentile_s(rank) * 1000 for rank in _RANKS))
 
 
 def _latencies(recorded: Recorded, kind: int | None) -> Latencies:
-    rows, gaps = recorded.judged_of(kind), recorded.gaps_of(kind)
+    rows = recorded.judged_of(kind)
     ok = rows["outcome"] == OK
-    itl = (
-        Latency(gaps.sum_us / len(gaps) / 1000, *(gaps.percentile_s(n) * 1000 for n in _RANKS)) if gaps.sum_us else None
-    )
     return Latencies(
         requests=RequestCounts(len(rows), *np.bincount(rows["outcome"], minlength=3).tolist()),
-        itl_ms=itl or Latency(),
-        **{f"{name}_ms": _latency(rows[f"{name}_s"][ok]) for name in ("ttft", "first_answer", "tpot", "e2e")},
+        ttft_ms=_latency(rows["ttft_s"][ok]),
+        first_answer_ms=_latency(rows["first_answer_s"][ok]),
+        tpot_ms=_latency(rows["tpot_s"][ok]),
+        itl_ms=_itl(recorded.gaps_of(kind)),
+        e2e_ms=_latency(rows["e2e_s"][ok]),
     )
 
 
-def _rates(recorded: Recorded, counted: NDArray[np.bool_]) -> tuple[float | None, float | None, float | None]:
-    """Requests, input tokens and output tokens a second, of the counted rows."""
+def _rates(recorded: Recorded, counted: NDArray[np.bool_]) -> _PerSecond:
+    """Returns the throughput of the counted rows."""
     rows = recorded.rows
     if not recorded.window_s or not len(recorded.judged):
-        return None, None, None
+        return _PerSecond()
+
+    def per_s(amounts: Floats) -> float:
+        return float(amounts[counted].sum()) / recorded.window_s
+
     # A request counts by the part of its life inside the window, so a short window is not lumpy.
     done = np.where(rows["outcome"] == OK, 1, np.minimum(rows["output"] / rows["asked_output"], 1))
-    requests = done * recorded.times_inside_s() / np.maximum(rows["ended_s"], 1e-6)
-    inputs, outputs = rows["input"] * rows["first_inside"], rows["output"] * rows["inside_share"].astype(np.float64)
-    per_s = [float(amounts[counted].sum()) / recorded.window_s for amounts in (requests, inputs, outputs)]
-    return per_s[0], per_s[1], per_s[2]
+    return _PerSecond(
+        requests=per_s(done * recorded.times_inside_s() / np.maximum(rows["ended_s"], 1e-6)),
+        input_tokens=per_s(rows["input"] * rows["first_inside"]),
+        output_tokens=per_s(rows["output"] * rows["inside_share"].astype(np.float64)),
+    )
 
 
-def _goodput(recorded: Recorded, rules: Sequence[Rule]) -> tuple[float | None, float | None]:
-    """Of requests that met every rule of their class. A level that sheds load earns none from its survivors."""
-    rows, judged = recorded.rows, recorded.judged
-    if not rules or (judged["outcome"] == FAILED).sum() > min(rule.tolerance for rule in rules) * len(judged):
-        return None, None
+def _goodput(recorded: Recorded, rules: Sequence[Rule]) -> _PerSecond:
+    """Returns the throughput of the requests that met every rule of their class."""
+    if not rules:
+        return _PerSecond()
+    failed = (recorded.judged["outcome"] == FAILED).sum()
+    if failed > min(rule.tolerance for rule in rules) * len(recorded.judged):
+        return _PerSecond()  # a level that sheds load earns none from its survivors
+    rows = recorded.rows
     good = rows["outcome"] == OK
     for rule in rules:
-        sample, kind = sample_of(recorded, rows, rule), recorded.kind_of(rule.scope)
-        good &= (sample.misses <= rule.tolerance * sample.samples) | (kind is not None and rows["kind"] != kind)
-    requests_per_s, _, tokens_per_s = _rates(recorded, good)
-    return requests_per_s, tokens_per_s
+        sample = sample_of(recorded, rows, rule)
+        met = sample.misses <= rule.tolerance * sample.samples
+        if rule.scope is not None:
+            met |= rows["kind"] != recorded.kind_of(rule.scope)
+        good &= met
+    return _rates(recorded, good)
 
 
 def _length_shares(ok: Rows) -> dict[str, float]:
+    """Returns the real lengths of answers and of made-up prompts, as shares of the asked ones."""
+    shares = {}
+    if len(ok):
+        shares["Answers"] = int(ok["output"].sum()) / int(ok["asked_output"].sum())
     made_up = ok[ok["own_prompt"] == 0]
-    pairs = {"Answers": (ok["output"], ok["asked_output"]), "Prompts": (made_up["input"], made_up["asked_input"])}
-    return {what: int(real.sum()) / int(asked.sum()) for what, (real, asked) in pairs.items() if len(asked)}
+    if len(made_up):
+        shares["Prompts"] = int(made_up["input"].sum()) / int(made_up["asked_input"].sum())
+    return shares
 
 
-def _prefix_hits(recorded: Recorded, ok: Rows) -> tuple[float | None, float | None]:
-    """The measured and the intended share. Of the user's own prompts, we do not know what is shared."""
-    if not (total := int(ok["input"].sum())):
-        return None, None
-    # vLLM leaves the count out of a reply that had no hit.
-    told = int(np.maximum(ok["cached"], 0).sum()) / total if (ok["cached"] >= 0).any() else None
-    intended = min((int(ok["shared"].sum()) + recorded.stage.template_tokens * len(ok)) / total, 1)
-    return recorded.stage.server_cache_share if told is None else told, None if ok["own_prompt"].any() else intended
+def _prefix_hits(recorded: Recorded, ok: Rows) -> _PrefixHits:
+    total = int(ok["input"].sum())
+    if not total:
+        return _PrefixHits()
+    measured = recorded.stage.server_cache_share
+    if (ok["cached"] >= 0).any():
+        # vLLM leaves the count out of a reply that had no hit.
+        measured = int(np.maximum(ok["cached"], 0).sum()) / total
+    if ok["own_prompt"].any():
+        return _PrefixHits(measured, None)  # of the user's own prompts, we do not know what is shared
+    shared = int(ok["shared"].sum()) + recorded.stage.template_tokens * len(ok)
+    return _PrefixHits(measured, min(shared / total, 1))
 
 
-def _warnings(recorded: Recorded, summary: StageSummary, ok: Rows) -> list[str]:
-    stage, judged = recorded.stage, recorded.judged
-    warnings = [f"Invalid: {stage.invalid}."] if stage.invalid else []
+def _load_warnings(recorded: Recorded, summary: StageSummary, ok: Rows) -> Iterator[str]:
+    """Yields the ways in which the load that was served differs from the one that was asked for."""
+    stage = recorded.stage
+    judged = recorded.judged
     for what, share in _length_shares(ok).items():
         if abs(share - 1) > LENGTH_TOLERANCE:
-            warnings.append(f"{what} were {share:.0%} of the asked length. Figures use the real counts.")
-    for cause, count in Counter(judged["cause"][judged["outcome"] == FAILED].tolist()).most_common(3):
-        warnings.append(f"{count:,} of {len(judged):,} requests failed: {recorded.causes[cause]}")
+            yield f"{what} were {share:.0%} of the asked length. Figures use the real counts."
+    causes = Counter(judged["cause"][judged["outcome"] == FAILED].tolist())
+    for cause, count in causes.most_common(3):
+        yield f"{count:,} of {len(judged):,} requests failed: {recorded.causes[cause]}"
     if stage.cut_short and stage.purpose == "timed" and summary.requests.unfinished:
-        warnings.append(f"The stage was too short for {summary.requests.unfinished:,} answers to end.")
+        yield f"The stage was too short for {summary.requests.unfinished:,} answers to end."
     if stage.rate and summary.achieved_rate:
         chance = 3 * max(stage.gap_cv, 0.3) / math.sqrt(len(judged))
         if abs(summary.achieved_rate / stage.rate - 1) > max(_RATE_TOLERANCE, chance):
-            warnings.append(
+            yield (
                 f"{summary.achieved_rate:.3g} requests/s were sent, not {stage.rate:.3g}. "
                 "A conversation's later turns come only after its answers, and not after a failure."
             )
+
+
+def _precision_warnings(client: Client, ok: Rows) -> Iterator[str]:
+    """Yields what makes the counts and the times less exact."""
     if ok["counted_events"].any():
-        warnings.append(
-            "The server gave no token counts, so output tokens are counted events; a tokenizer would do better."
-        )
+        yield "The server gave no token counts, so output tokens are counted events; a tokenizer would do better."
     if ok["counted_locally"].any():
-        warnings.append("The server gave no token counts, so they are the tokenizer's.")
-    if (lag_ms := summary.client.dispatch_lag_ms.p99 or 0) > _NOTABLE_LAG_S * 1000:
-        warnings.append(f"The client sent requests up to {lag_ms:,.0f} ms late (P99); latencies include that.")
-    if (merged := summary.client.merged_reads_share or 0) > _NOTABLE_MERGED:
-        warnings.append(f"{merged:.0%} of events came in one read with the next, and carry its time.")
-    hits, intended = summary.prefix_hit_share, summary.intended_prefix_hit_share
+        yield "The server gave no token counts, so they are the tokenizer's."
+    lag_ms = client.dispatch_lag_ms.p99 or 0
+    if lag_ms > _NOTABLE_LAG_S * 1000:
+        yield f"The client sent requests up to {lag_ms:,.0f} ms late (P99); latencies include that."
+    merged = client.merged_reads_share or 0
+    if merged > _NOTABLE_MERGED:
+        yield f"{merged:.0%} of events came in one read with the next, and carry its time."
+
+
+def _warnings(recorded: Recorded, summary: StageSummary, ok: Rows) -> Iterator[str]:
+    if recorded.stage.invalid:
+        yield f"Invalid: {recorded.stage.invalid}."
+    yield from _load_warnings(recorded, summary, ok)
+    yield from _precision_warnings(summary.client, ok)
+    hits = summary.prefix_hit_share
+    intended = summary.intended_prefix_hit_share
     if hits is not None and intended is not None and summary.mean_input_tokens:
-        short = _HIT_TOLERANCE + _CACHE_BLOCK_TOKENS / summary.mean_input_tokens
-        if not intended - short <= hits <= intended + _HIT_TOLERANCE:
-            warnings.append(
-                f"The server found {hits:.0%} of prompt tokens in its cache, where {intended:.0%} was meant."
-            )
-    return warnings + telemetry_warnings(recorded)
+        most_below = _HIT_TOLERANCE + _CACHE_BLOCK_TOKENS / summary.mean_input_tokens
+        if not intended - most_below <= hits <= intended + _HIT_TOLERANCE:
+            yield f"The server found {hits:.0%} of prompt tokens in its cache, where {intended:.0%} was meant."
+    yield from telemetry_warnings(recorded)
 
 
 def _client(recorded: Recorded) -> Client:
-    stage, connects_s = recorded.stage, recorded.judged["connect_s"]
+    stage = recorded.stage
+    connects_s = recorded.judged["connect_s"]
     return Client(
         workers=stage.workers,
         dispatch_lag_ms=_latency(recorded.judged["lag_s"]),
@@ -147,13 +199,16 @@ def _client(recorded: Recorded) -> Client:
 
 
 def summarize(recorded: Recorded, rules: Sequence[Rule], evidence: EvidenceKind) -> StageSummary:
-    stage, rows, ok = recorded.stage, recorded.rows, recorded.successful
-    rules = () if stage.purpose in GRID else rules
+    stage = recorded.stage
+    rows = recorded.rows
+    ok = recorded.successful
+    if stage.purpose in GRID:
+        rules = ()
     results = [judge(recorded, rule) for rule in rules]
     answered = ~np.isnan(rows["ttft_s"])
-    requests_per_s, input_tokens_per_s, output_tokens_per_s = _rates(recorded, answered & (rows["outcome"] != FAILED))
-    good_requests_per_s, good_tokens_per_s = _goodput(recorded, rules)
-    hits, intended_hits = _prefix_hits(recorded, ok)
+    throughput = _rates(recorded, answered & (rows["outcome"] != FAILED))
+    goodput = _goodput(recorded, rules)
+    hits = _prefix_hits(recorded, ok)
     summary = StageSummary(
         **asdict(_latencies(recorded, None)),
         purpose=stage.purpose,
@@ -164,16 +219,16 @@ def summarize(recorded: Recorded, rules: Sequence[Rule], evidence: EvidenceKind)
         achieved_concurrency=recorded.mean_in_flight,
         engine_batch=stage.engine_batch,
         window_s=recorded.window_s,
-        requests_per_s=requests_per_s,
-        input_tokens_per_s=input_tokens_per_s,
-        output_tokens_per_s=output_tokens_per_s,
-        goodput_requests_per_s=good_requests_per_s,
-        goodput_output_tokens_per_s=good_tokens_per_s,
+        requests_per_s=throughput.requests,
+        input_tokens_per_s=throughput.input_tokens,
+        output_tokens_per_s=throughput.output_tokens,
+        goodput_requests_per_s=goodput.requests,
+        goodput_output_tokens_per_s=goodput.output_tokens,
         mean_input_tokens=float(ok["input"].mean()) if len(ok) else None,
         mean_output_tokens=float(ok["output"].mean()) if len(ok) else None,
         delivered_share=min(_length_shares(ok).values(), default=None),
-        prefix_hit_share=hits,
-        intended_prefix_hit_share=intended_hits,
+        prefix_hit_share=hits.measured,
+        intended_prefix_hit_share=hits.intended,
         client_totals=TokenTotals(int(rows["input"][answered].sum()), int(rows["output"][answered].sum())),
         server_totals=stage.server_totals,
         classes={name: _latencies(recorded, kind) for kind, name in enumerate(stage.kinds)},

@@ -44,7 +44,10 @@ _ABOVE = ((0.01, 0.25), (0.05, 0.25), (0.3, 0.25), (0.9, 0.25))
 
 @dataclass(frozen=True)
 class Sample:
-    """Counts for each request. It has one sample of most metrics, none where one is undefined, and many of ITL."""
+    """A rule's counts for each request.
+
+    A request has one sample of most metrics, none where the metric is undefined, and many of ITL.
+    """
 
     samples: NDArray[np.int64]
     misses: NDArray[np.int64]
@@ -53,14 +56,16 @@ class Sample:
 
 
 def _least_latencies_s(rows: Rows, metric: Metric) -> Floats:
-    """What unfinished requests would have had, at best."""
+    """Returns what unfinished requests would have had, at best."""
     if metric == "tpot":
         return np.asarray((rows["ended_s"] - rows["ttft_s"]) / np.maximum(rows["asked_output"] - 1, 1))
-    return np.asarray(np.fmin(rows["ttft_s"], rows["ended_s"]) if metric == "ttft" else rows["ended_s"])
+    if metric == "ttft":
+        return np.asarray(np.fmin(rows["ttft_s"], rows["ended_s"]))
+    return np.asarray(rows["ended_s"])
 
 
 def _near_s(values_s: Floats, limit_s: float, *, open_loop: bool) -> float:
-    """Above this, a request is a near miss."""
+    """Returns the latency above which a request is a near miss."""
     if not len(values_s):
         return limit_s
     halfway_s = (percentile(values_s, 50) + limit_s) / 2
@@ -71,32 +76,48 @@ def _near_s(values_s: Floats, limit_s: float, *, open_loop: bool) -> float:
 
 
 def sample_of(recorded: Recorded, rows: Rows, rule: Rule) -> Sample:
-    failed, unfinished = rows["outcome"] == FAILED, rows["outcome"] == UNFINISHED
+    """Counts these rows' samples and misses under the rule. A failed request misses with every sample it was due."""
+    failed = rows["outcome"] == FAILED
+    unfinished = rows["outcome"] == UNFINISHED
     if rule.metric == "itl":
         stalls = rows["stalls"][:, list(recorded.stall_limits_s).index(rule.limit_s)]
         samples = np.where(failed, np.maximum(rows["asked_output"] - 1, 1), rows["gaps"] + unfinished)
         # Events that all came in one read were never seen apart, so they show no gap.
         samples = samples * ((rows["outcome"] != OK) | (rows["merged"] < rows["gaps"]))
-        misses, near = (np.where(failed, samples, stalls[:, column]) for column in (0, 1))
+        misses = np.where(failed, samples, stalls[:, 0])
+        near_misses = np.where(failed, samples, stalls[:, 1])
     else:
-        values = np.where(unfinished, _least_latencies_s(rows, rule.metric), rows[f"{rule.metric}_s"])
-        values[failed] = math.inf
-        samples, misses, known = ~np.isnan(values), values > rule.limit_s, defined(values)
-        near = values > _near_s(known, rule.limit_s, open_loop=recorded.stage.concurrency is None)
+        values_s = np.where(unfinished, _least_latencies_s(rows, rule.metric), rows[f"{rule.metric}_s"])
+        values_s[failed] = math.inf
+        samples = ~np.isnan(values_s)
+        misses = values_s > rule.limit_s
+        near_s = _near_s(defined(values_s), rule.limit_s, open_loop=recorded.stage.concurrency is None)
+        near_misses = values_s > near_s
     # An unfinished request counts once it has missed, or once the metric is past changing.
-    settled = ~np.isnan(rows["ttft_s"]) if rule.metric == "ttft" else False
-    pending = unfinished & (misses == 0) & ~np.asarray(settled)
-    known_counts = [np.where(pending, 0, counts).astype(np.int64) for counts in (samples, misses, near)]
-    return Sample(known_counts[0], known_counts[1], known_counts[2], int(pending.sum()))
+    pending = unfinished & (misses == 0)
+    if rule.metric == "ttft":
+        pending &= np.isnan(rows["ttft_s"])
+    return Sample(
+        samples=np.where(pending, 0, samples).astype(np.int64),
+        misses=np.where(pending, 0, misses).astype(np.int64),
+        near_misses=np.where(pending, 0, near_misses).astype(np.int64),
+        pending=int(pending.sum()),
+    )
 
 
 def _clustering(marked: NDArray[np.int64], samples: NDArray[np.int64], block: int) -> float:
-    """How many samples are worth one independent sample."""
+    """Returns how many samples are worth one independent sample, going by blocks of this many requests."""
     starts = np.arange(0, len(samples), block)
-    sizes, hits, share = np.add.reduceat(samples, starts), np.add.reduceat(marked, starts), marked.sum() / samples.sum()
-    if share in (0, 1):
-        return float(sizes.max()) if share else 1
-    return float(np.clip(((hits - share * sizes) ** 2).sum() / (sizes.sum() * share * (1 - share)), 1, sizes.max()))
+    sizes = np.add.reduceat(samples, starts)
+    hits = np.add.reduceat(marked, starts)
+    share = marked.sum() / samples.sum()
+    if share == 0:
+        return 1
+    if share == 1:
+        return float(sizes.max())
+    variance = ((hits - share * sizes) ** 2).sum()
+    variance_if_independent = sizes.sum() * share * (1 - share)
+    return float(np.clip(variance / variance_if_independent, 1, sizes.max()))
 
 
 def _effective_samples(sample: Sample, round_size: int) -> float:
@@ -104,30 +125,41 @@ def _effective_samples(sample: Sample, round_size: int) -> float:
     while blocks[-1] * _BLOCK_GROWTH * MIN_ROUNDS <= len(sample.samples):
         blocks.append(blocks[-1] * _BLOCK_GROWTH)
     marks = (sample.misses, sample.near_misses)
-    worth = max(_clustering(marked, sample.samples, block) for marked in marks for block in blocks)
-    return min(float(sample.samples.sum()) / worth, int(np.count_nonzero(sample.samples)))
+    shrinkage = max(_clustering(marked, sample.samples, block) for marked in marks for block in blocks)
+    return min(float(sample.samples.sum()) / shrinkage, int(np.count_nonzero(sample.samples)))
+
+
+def _independent_spells(means_s: Floats, spread_s: float) -> float:
+    """Returns how many independent rounds these are worth, given how much each round remembers of the last."""
+    count = len(means_s)
+    scores = (means_s - means_s.mean()) / spread_s
+    memory = float(scores[1:] @ scores[:-1]) / (count - 1)
+    memory = min(max(memory + (1 + 3 * memory) / count, 0), 1)  # a short series understates it
+    return max(count * (1 - memory) / (1 + memory), _LEAST_SPELLS)
 
 
 def _drift_s(rows: Rows, rule: Rule, round_size: int, *, watched: bool) -> float:
-    """How much higher the rule's percentile could be in a long run, for all that these rounds show."""
+    """Returns how much higher the rule's percentile could be in a long run, for all that these rounds show."""
     if rule.metric == "itl":
         return 0  # its gaps are pooled only once a stage has ended, and each answer is worth one sample at most
     values_s = np.minimum(defined(rows[f"{rule.metric}_s"]), rule.limit_s)
     size = max(round_size, _MIN_ROUND)
-    if (count := len(values_s) // size) < _LEAST_SPELLS:
+    rounds = len(values_s) // size
+    if rounds < _LEAST_SPELLS:
         return 0
-    means_s = values_s[: count * size].reshape(count, size).mean(axis=1)
-    if (spread_s := float(means_s.std(ddof=1))) < 1e-9:
+    means_s = values_s[: rounds * size].reshape(rounds, size).mean(axis=1)
+    spread_s = float(means_s.std(ddof=1))
+    if spread_s < 1e-9:
         return 0
-    apart = (means_s - means_s.mean()) / spread_s
-    memory = float(apart[1:] @ apart[:-1]) / (count - 1)
-    memory = min(max(memory + (1 + 3 * memory) / count, 0), 1)  # a short series understates it
-    spells, score = max(count * (1 - memory) / (1 + memory), _LEAST_SPELLS), float(ndtri(1 - rule.tolerance))
+    spells = _independent_spells(means_s, spread_s)
+    score = float(ndtri(1 - rule.tolerance))
     confidence = 1 - (_WATCHED_DRIFT_RISK if watched else RISK)
-    return (float(nctdtrit(spells - 1, score * math.sqrt(spells), confidence)) / math.sqrt(spells) - score) * spread_s
+    tolerance_factor = float(nctdtrit(spells - 1, score * math.sqrt(spells), confidence)) / math.sqrt(spells)
+    return (tolerance_factor - score) * spread_s
 
 
 def _ratio_is_decisive(misses: float, samples: float, tolerance: float, shares: list[tuple[float, float]]) -> bool:
+    """Returns whether these shares of misses, each with its weight, are far likelier than the tolerance."""
     logs = [
         math.log(weight)
         + misses * math.log(share / tolerance)
@@ -138,20 +170,23 @@ def _ratio_is_decisive(misses: float, samples: float, tolerance: float, shares: 
 
 
 def decide(misses: float, samples: float, tolerance: float, *, watched: bool) -> Verdict:
-    """The verdict on independent samples."""
+    """Returns the verdict on independent samples. `watched` is for a stage that is looked at again and again."""
     if watched:
         below = [(tolerance * part, weight) for part, weight in _BELOW]
         above = [(tolerance + (1 - tolerance) * part, weight) for part, weight in _ABOVE]
-        passes, fails = (_ratio_is_decisive(misses, samples, tolerance, shares) for shares in (below, above))
+        passes = _ratio_is_decisive(misses, samples, tolerance, below)
+        fails = _ratio_is_decisive(misses, samples, tolerance, above)
     else:
         passes = misses < samples and float(betaincinv(misses + 1, samples - misses, 1 - RISK)) <= tolerance
         fails = misses > 0 and float(betaincinv(misses, samples - misses + 1, RISK)) > tolerance
-    return "pass" if passes else "fail" if fails else "unproven"
+    if passes:
+        return "pass"
+    return "fail" if fails else "unproven"
 
 
 @functools.cache
 def samples_to_prove(rule: Rule, *, watched: bool) -> int:
-    """How many independent requests prove the rule if none misses."""
+    """Returns how many independent requests prove the rule if none misses."""
     count = math.floor(math.log(RISK) / math.log(1 - rule.tolerance))
     while decide(0, count, rule.tolerance, watched=watched) != "pass":
         count += max(1, count // 1000)
@@ -159,62 +194,78 @@ def samples_to_prove(rule: Rule, *, watched: bool) -> int:
 
 
 def least_requests(recorded: Recorded) -> int:
-    """For a proof: ten rounds.
+    """Returns the fewest requests for a proof, which is ten rounds.
 
     In a mix, a round lasts as long as a request of the slowest class. Near saturation it lasts as long as one
     swell of the queue up to the batch limit.
     """
-    stage, rows, swell, slowest = recorded.stage, recorded.rows, 0.0, 0.0
+    stage = recorded.stage
+    rows = recorded.rows
+    round_sizes = [recorded.round_size]
     if stage.kinds and recorded.window_s:
-        counts, totals_s = (np.bincount(rows["kind"], weights, 1) for weights in (None, rows["ended_s"]))
-        slowest = float((totals_s / np.maximum(counts, 1)).max()) * len(recorded.judged) / recorded.window_s
+        counts = np.bincount(rows["kind"], minlength=1)
+        totals_s = np.bincount(rows["kind"], weights=rows["ended_s"], minlength=1)
+        slowest_s = float((totals_s / np.maximum(counts, 1)).max())
+        round_sizes.append(round(slowest_s * len(recorded.judged) / recorded.window_s))
     if stage.beside and stage.rate:
         batch, closed_rate = stage.beside
-        swell = (batch - recorded.round_size) / max(1 - stage.rate / closed_rate, 0.01)
-    return MIN_ROUNDS * max(recorded.round_size, round(swell), round(slowest))
+        idle_share = max(1 - stage.rate / closed_rate, 0.01)
+        round_sizes.append(round((batch - recorded.round_size) / idle_share))
+    return MIN_ROUNDS * max(round_sizes)
 
 
 def observed_s(recorded: Recorded, rule: Rule) -> float | None:
+    """Returns the rule's percentile among the successful requests."""
     kind = recorded.kind_of(rule.scope)
     if rule.metric == "itl":
-        return gaps.percentile_s(rule.percentile) if (gaps := recorded.gaps_of(kind)) else None
+        gaps = recorded.gaps_of(kind)
+        return gaps.percentile_s(rule.percentile) if gaps else None
     rows = recorded.judged_of(kind)
     values_s = defined(rows[f"{rule.metric}_s"][rows["outcome"] == OK])
     return percentile(values_s, rule.percentile) if len(values_s) else None
 
 
+def _obstacle(recorded: Recorded, rule: Rule, sample: Sample, seen_s: float | None, drift_s: float) -> str | None:
+    """Returns why a count of misses that passes is still no proof, if it is not."""
+    if recorded.stage.purpose not in STEADY:
+        return f"a {recorded.stage.purpose} stage is not a warm, steady load"
+    if sample.pending > 0:
+        return f"{sample.pending:,} had not ended"
+    least = least_requests(recorded)
+    if len(recorded.judged) < least:
+        return f"a proof at this load takes {least:,} requests"
+    if (seen_s or 0) + drift_s > rule.limit_s:
+        return f"latency drifts, and could be {drift_s * 1000:,.1f} ms higher"
+    return None
+
+
 def judge(recorded: Recorded, rule: Rule) -> RuleResult:
-    rows, watched = recorded.judged_of(recorded.kind_of(rule.scope)), recorded.stage.purpose in WATCHED
+    rows = recorded.judged_of(recorded.kind_of(rule.scope))
+    watched = recorded.stage.purpose in WATCHED
     sample = sample_of(recorded, rows, rule)
-    samples, misses = int(sample.samples.sum()), int(sample.misses.sum())
-    round_size, seen_s = (
-        math.ceil(recorded.round_size * len(rows) / max(len(recorded.judged), 1)),
-        observed_s(recorded, rule),
-    )
+    samples = int(sample.samples.sum())
+    misses = int(sample.misses.sum())
+    seen_s = observed_s(recorded, rule)
+
     verdict: Verdict = "unproven"
-    effective, reason = 0.0, f"{misses:,} of {samples:,} missed"
-    if samples:
+    effective = 0.0
+    if not samples:
+        any_succeeded = (rows["outcome"] == OK).any()
+        reason = f"{rule.metric} {UNDEFINED}" if any_succeeded else "no request ended"
+    else:
+        # A rule for one class sees only that class's part of each round.
+        round_size = math.ceil(recorded.round_size * len(rows) / max(len(recorded.judged), 1))
         effective = _effective_samples(sample, round_size)
         verdict = decide(effective * misses / samples, effective, rule.tolerance, watched=watched)
-    if not samples:
-        undefined = (rows["outcome"] == OK).any()
-        reason = f"{rule.metric} {UNDEFINED}" if undefined else "no request ended"
-    elif verdict == "unproven":
-        reason += f", worth {effective:,.0f} independent samples"
-        reason += f"; a proof takes {samples_to_prove(rule, watched=watched):,} with no miss"
-    elif verdict == "pass":
-        drift_s = _drift_s(rows, rule, round_size, watched=watched)
-        obstacles = (
-            (recorded.stage.purpose not in STEADY, f"a {recorded.stage.purpose} stage is not a warm, steady load"),
-            (sample.pending > 0, f"{sample.pending:,} had not ended"),
-            (
-                len(recorded.judged) < (least := least_requests(recorded)),
-                f"a proof at this load takes {least:,} requests",
-            ),
-            ((seen_s or 0) + drift_s > rule.limit_s, f"latency drifts, and could be {drift_s * 1000:,.1f} ms higher"),
-        )
-        if obstacle := next((text for applies, text in obstacles if applies), None):
-            verdict, reason = "unproven", f"{reason}, but {obstacle}"
+        reason = f"{misses:,} of {samples:,} missed"
+        if verdict == "unproven":
+            reason += f", worth {effective:,.0f} independent samples"
+            reason += f"; a proof takes {samples_to_prove(rule, watched=watched):,} with no miss"
+        elif verdict == "pass":
+            drift_s = _drift_s(rows, rule, round_size, watched=watched)
+            if obstacle := _obstacle(recorded, rule, sample, seen_s, drift_s):
+                verdict = "unproven"
+                reason += f", but {obstacle}"
     return RuleResult(
         rule=str(rule),
         verdict=verdict,

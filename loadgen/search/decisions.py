@@ -7,6 +7,7 @@ any number, so the first proof is sought a little below it, and the time left th
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tokenplan.loadgen.results.limit import Levels, Trial, first_look
 from tokenplan.loadgen.results.rate_limit import STEPS
@@ -31,88 +32,141 @@ _PATIENCE = 4  # a level is given up after this many times the requests of a cle
 _LONG_PATIENCE = 24  # while nothing has missed, or once a lower level is proven but too far below to plan on
 
 
-def next_step(trials: Sequence[Trial], top: int, time_used: float) -> tuple[Purpose, int] | None:
-    """The stage to run next, or None when the search is over."""
+class NextStage(NamedTuple):
+    purpose: Purpose
+    level: int
+
+
+def next_step(trials: Sequence[Trial], top: int, time_used: float) -> NextStage | None:
+    """Returns the stage to run next, or None when the search is over.
+
+    `top` is the highest level that may be tried, and `time_used` the share of the time budget that is spent.
+    """
     trials = [trial for trial in trials if 0 < trial.level <= top]
     levels = Levels(trials)
     if any(trial.undefined for trial in levels.by_level.values()):
         return None
-    if any(trial.complete and not trial.summary.valid for trial in trials):
+    if any(trial.ended_invalid for trial in trials):
         top = levels.observed  # the client can drive no more than this
-    roof = min(levels.bound or top + 1, top + 1)
-    confirms = [trial for trial in trials if trial.summary.purpose == "confirm" and trial.complete]
-    given_up = [trial.level for trial in confirms if trial.summary.verdict != "pass"]
 
-    def look(purpose: Purpose, level: int) -> tuple[Purpose, int]:
-        # A level that an earlier, unfinished stage left in doubt is not settled by a short one.
-        return "confirm" if level in levels.by_level else purpose, level
-
-    if levels.bound and (failed := levels.by_level[levels.bound]).is_stray:
-        looks = sum(trial.level == failed.level and trial.summary.valid for trial in trials)
-        if looks == 1:
-            return failed.summary.purpose, failed.level
+    if second_look := _second_look(trials, levels):
+        return second_look
     if levels.bound is None and levels.observed < top:
-        return look("bracket", min(max(2 * levels.observed, 1), top))
+        doubled = max(2 * levels.observed, 1)
+        return _short_look(levels, "bracket", min(doubled, top))
+
+    roof = min(levels.bound or top + 1, top + 1)  # the lowest level that is out of the question
+    confirms = [trial for trial in trials if trial.summary.purpose == "confirm" and trial.complete]
     if roof == 1:
         undecided = top > 0 and levels.by_level[1].summary.verdict != "fail" and not confirms
-        return ("confirm", 1) if undecided else None
-    if not given_up:
-        observed = levels.observed
-        # Stages that were run under another SLA may leave no level seen to hold, and then `observed` is 0.
-        close_call = observed > 0 and levels.by_level[observed].pressure > _CLOSE_CALL
-        if roof - observed > max(1, close_call * _MARGIN * roof) and time_used < _NARROW_UNTIL:
-            return look("narrow", (observed + roof) // 2)
-        safe = max(observed - close_call * max(1, int(_MARGIN * observed)), 1)
-        if levels.proven < observed:
-            return "confirm", safe if levels.proven < safe else observed
-    roof = min([roof, *given_up])
+        return NextStage("confirm", 1) if undecided else None
+
+    given_up = [trial.level for trial in confirms if trial.summary.verdict != "pass"]
+    if given_up:
+        return _climb(levels, min(roof, *given_up), top, given_up)
+    return _narrow_or_prove(levels, roof, time_used) or _climb(levels, roof, top, given_up)
+
+
+def _second_look(trials: Sequence[Trial], levels: Levels) -> NextStage | None:
+    """Repeats the stage that made the bound, once, if a passing stall could have made it."""
+    if levels.bound is None:
+        return None
+    failed = levels.by_level[levels.bound]
+    looks = sum(trial.level == failed.level and trial.summary.valid for trial in trials)
+    if failed.is_stray and looks == 1:
+        return NextStage(failed.summary.purpose, failed.level)
+    return None
+
+
+def _short_look(levels: Levels, purpose: Purpose, level: int) -> NextStage:
+    if level in levels.by_level:
+        # A level that an earlier, unfinished stage left in doubt is not settled by a short one.
+        return NextStage("confirm", level)
+    return NextStage(purpose, level)
+
+
+def _narrow_or_prove(levels: Levels, roof: int, time_used: float) -> NextStage | None:
+    """Halves the gap above the highest level seen to hold, and then seeks a proof at or just below that level."""
+    observed = levels.observed
+    # Stages that were run under another SLA may leave no level seen to hold, and then `observed` is 0.
+    if observed > 0 and levels.by_level[observed].pressure > _CLOSE_CALL:
+        narrow_enough = max(1, _MARGIN * roof)
+        safe = max(observed - max(1, int(_MARGIN * observed)), 1)
+    else:
+        narrow_enough = 1
+        safe = observed
+    if roof - observed > narrow_enough and time_used < _NARROW_UNTIL:
+        return _short_look(levels, "narrow", (observed + roof) // 2)
+    if levels.proven < observed:
+        return NextStage("confirm", safe if levels.proven < safe else observed)
+    return None
+
+
+def _climb(levels: Levels, roof: int, top: int, given_up: Sequence[int]) -> NextStage | None:
+    """Closes the gap between the proven level and the roof with full stages."""
     if roof - levels.proven <= max(1, _RESOLUTION * roof):
-        doubtful = roof <= top and levels.proven and roof not in given_up and levels.by_level[roof].is_glimpse
-        return ("confirm", roof) if doubtful else None
+        if roof <= top and levels.proven and roof not in given_up and levels.by_level[roof].is_glimpse:
+            return NextStage("confirm", roof)
+        return None
     halfway = (levels.proven + roof) // 2
     if given_up and not levels.proven:
         # The stride doubles while levels plainly miss. Under one that held, the answer is near.
         strides = 1 if levels.observed >= roof else 2 ** (len(given_up) - 1)
-        return "confirm", max(halfway, roof - max(1, round(_MARGIN * roof)) * strides)
-    return "confirm", halfway
+        stride = max(1, round(_MARGIN * roof))
+        return NextStage("confirm", max(halfway, roof - stride * strides))
+    return NextStage("confirm", halfway)
 
 
 def next_rate_step(trials: Sequence[Trial], guess: Callable[[], int]) -> int | None:
-    """The step of arrival rate to confirm next. A short look at a queue says little, so every stage is a full one."""
+    """Returns the step of arrival rate to confirm next, or None when the search is over.
+
+    A short look at a queue says little, so every stage is a full one.
+    """
     levels = Levels(trials)
-    if any(trial.complete and not trial.summary.valid for trial in trials):
+    if any(trial.ended_invalid for trial in trials):
         return None
     given_up = {trial.level for trial in trials if trial.complete and trial.summary.verdict != "pass"}
-    roof = min([levels.bound or STEPS, *(level for level in given_up if level > levels.proven)])
+    given_up_above = [level for level in given_up if level > levels.proven]
+    roof = min([levels.bound or STEPS, *given_up_above])
     if roof - levels.proven <= 1:
         return None
     if levels.proven:
         passes = sum(trial.summary.verdict == "pass" for trial in trials)
         return min(levels.proven + 2 ** (passes - 1), (levels.proven + roof) // 2)
-    return max(roof - 2 ** len(given_up), roof // 2, 1) if given_up else min(guess(), roof - 1)
+    if given_up:
+        return max(roof - 2 ** len(given_up), roof // 2, 1)
+    return min(guess(), roof - 1)
 
 
 def proof_size(rules: Sequence[Rule]) -> int:
+    """Returns how many requests prove every rule, if none misses."""
     return max(samples_to_prove(rule, watched=True) for rule in rules)
 
 
 def typical_requests(rules: Sequence[Rule], limit: int) -> int:
-    """About how many requests it takes to find and prove this limit, warm-ups and drains included."""
+    """Returns about how many requests it takes to find and prove this limit, warm-ups and drains included."""
     rounds = 4 * 4 + 5 * math.floor(math.log2(limit))  # doubling to twice the limit, then halving the gap
     return rounds * limit + max(proof_size(rules), MIN_ROUNDS * limit)
 
 
 def _provable(rule: Rule, result: RuleResult, growth: float) -> bool:
-    """Whether the sample would pass if it grew by this factor with no further miss."""
+    """Returns whether the sample would pass if it grew by this factor with no further miss."""
     misses = result.misses * result.effective_samples / result.samples
     return not misses or decide(misses, result.effective_samples * growth, rule.tolerance, watched=True) == "pass"
+
+
+def _size_in_proofs(rules: Sequence[Rule], recorded: Recorded) -> float:
+    """Returns the sample's size as a multiple of a clean proof's. In a mix, the rarest class with a rule counts."""
+    rarest = min(len(recorded.judged_of(recorded.kind_of(rule.scope))) for rule in rules)
+    return min(rarest / proof_size(rules), len(recorded.judged) / least_requests(recorded))
 
 
 def seen_enough(
     rules: Sequence[Rule], recorded: Recorded, *, patient: bool = False, give_up_s: float = math.inf
 ) -> bool:
-    """Whether a search stage may end. In a mix, the rarest class with a rule sets the pace."""
-    level, purpose = recorded.round_size, recorded.stage.purpose
+    """Returns whether a search stage may end."""
+    level = recorded.round_size
+    purpose = recorded.stage.purpose
     if len(recorded.judged) < first_look(level):
         return False
     results = [judge(recorded, rule) for rule in rules]
@@ -120,17 +174,21 @@ def seen_enough(
         return True
     if recorded.stage.kinds and len(recorded.judged) * MIN_ROUNDS < least_requests(recorded):
         return False  # not yet one round of the slowest class
-    rarest = min(len(recorded.judged_of(recorded.kind_of(rule.scope))) for rule in rules)
     if any(result.samples == 0 for result in results):
         return False
     if purpose == "narrow":
         return len(recorded.judged) >= max(24, 3 * level)
-    proofs = min(
-        rarest / proof_size(rules), len(recorded.judged) / least_requests(recorded)
-    )  # the sample, in clean proofs
+
+    proofs = _size_in_proofs(rules, recorded)
     if not all(result.holds for result in results):
         return proofs >= 1
-    patience = _LONG_PATIENCE if patient or not any(result.misses for result in results) else _PATIENCE
-    if purpose == "bracket" or proofs >= patience or (proofs >= 1 and recorded.stage.duration_s > give_up_s):
+    if purpose == "bracket":
         return True
-    return proofs >= 1 and not all(_provable(*pair, patience / proofs) for pair in zip(rules, results, strict=True))
+    if proofs < 1:
+        return False
+    has_missed = any(result.misses for result in results)
+    patience = _PATIENCE if has_missed and not patient else _LONG_PATIENCE
+    if proofs >= patience or recorded.stage.duration_s > give_up_s:
+        return True
+    growth = patience / proofs
+    return not all(_provable(rule, result, growth) for rule, result in zip(rules, results, strict=True))

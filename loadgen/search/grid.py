@@ -18,9 +18,11 @@ _PROMPT_TOKENS_A_STEP = 2048  # a usual token budget: the first answer must outl
 
 @dataclass(frozen=True)
 class Cell:
+    """One stage of the grid."""
+
     purpose: Purpose
     batch: int
-    lengths: tuple[int, int]
+    lengths: tuple[int, int]  # of the prompt and the answer
 
     def matches(self, stage: Stage) -> bool:
         return (stage.purpose, stage.concurrency, stage.lengths) == (self.purpose, self.batch, self.lengths)
@@ -36,22 +38,25 @@ class Cell:
 
 
 def cells(lengths: Lengths, batch: int) -> list[Cell]:
-    """The cheapest first, since time may run out."""
-    longest, answer = lengths.pair(int(lengths.input_tokens.argmax()))
-    total, typical = int((lengths.input_tokens + lengths.output_tokens).max()), int(np.median(lengths.input_tokens))
-    prompts = sorted(
-        {min(max(size, _LEAST_TOKENS), longest) for size in (typical // 4, typical // 2, typical, longest)}
-    )
-    grid = [Cell("prefill", 1, (size, min(answer, 2))) for size in prompts]
+    """Returns the grid with the cheapest cells first, since time may run out."""
+    longest_prompt, its_answer = lengths.pair(int(lengths.input_tokens.argmax()))
+    longest_request = int((lengths.input_tokens + lengths.output_tokens).max())
+    typical = int(np.median(lengths.input_tokens))
+    wanted_prompts = (typical // 4, typical // 2, typical, longest_prompt)
+    prompts = sorted({min(max(tokens, _LEAST_TOKENS), longest_prompt) for tokens in wanted_prompts})
+
+    grid = [Cell("prefill", 1, (prompt, min(its_answer, 2))) for prompt in prompts]
     for size in sorted({1, max(batch // 4, 1), batch}):
         for context in sorted({prompts[0], typical}):
-            tokens = min(_DECODE_TOKENS + size + size * context // _PROMPT_TOKENS_A_STEP, total - context)
-            grid += [Cell("decode", size, (context, tokens))] * (tokens > 2)
+            prefill_steps = size * context // _PROMPT_TOKENS_A_STEP
+            answer = min(_DECODE_TOKENS + size + prefill_steps, longest_request - context)
+            if answer > 2:
+                grid.append(Cell("decode", size, (context, answer)))
     return grid
 
 
 class PrefillPoint(msgspec.Struct, frozen=True):
-    """One request at a time. The rate is over the whole TTFT, network included."""
+    """Prefill, measured one request at a time. The rate is over the whole TTFT, network included."""
 
     input_tokens: float | None
     ttft_ms: float | None
@@ -59,7 +64,10 @@ class PrefillPoint(msgspec.Struct, frozen=True):
 
 
 class DecodePoint(msgspec.Struct, frozen=True):
-    """While the whole batch was decoding. Unknown if it never was, as under a smaller batch limit."""
+    """Decode, measured while the whole batch was decoding.
+
+    The step and the rate are unknown if it never was, as under a smaller batch limit.
+    """
 
     asked_context_tokens: int
     context_tokens: float | None
@@ -69,13 +77,15 @@ class DecodePoint(msgspec.Struct, frozen=True):
 
 
 def prefill_point(summary: StageSummary) -> PrefillPoint:
-    tokens, ttft_ms = summary.mean_input_tokens, summary.ttft_ms.p50
+    tokens = summary.mean_input_tokens
+    ttft_ms = summary.ttft_ms.p50
     return PrefillPoint(tokens, ttft_ms, tokens / ttft_ms * 1000 if tokens and ttft_ms else None)
 
 
 def decode_point(recorded: Recorded, summary: StageSummary) -> DecodePoint:
     ok = recorded.successful
     tokens_per_event = float(ok["output"].sum() / (ok["gaps"] + 1).sum())
-    batch, step_ms = summary.concurrency or 1, summary.itl_ms.mean
+    batch = summary.concurrency or 1
+    step_ms = summary.itl_ms.mean
     rate = batch * tokens_per_event / step_ms * 1000 if step_ms else None
     return DecodePoint(int(ok["asked_input"][0]), summary.mean_input_tokens, batch, step_ms, rate)

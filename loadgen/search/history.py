@@ -8,6 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from tokenplan.loadgen.load import Load, Rig
 from tokenplan.loadgen.results.limit import CLOSE_ENOUGH, Levels, Limit, Trial, conclude, trial_of
@@ -18,7 +19,7 @@ from tokenplan.loadgen.search.decisions import next_rate_step, next_step, seen_e
 from tokenplan.loadgen.search.grid import DecodePoint, PrefillPoint, cells, decode_point, prefill_point
 from tokenplan.loadgen.search.staircase import next_round
 from tokenplan.loadgen.stage import hold
-from tokenplan.scenarios.records.stages import GRID, EvidenceKind, StageSummary
+from tokenplan.scenarios.records.stages import GRID, EvidenceKind, Stage, StageSummary
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.study import Search
 from tokenplan.scenarios.traces.trace import Lengths
@@ -33,7 +34,18 @@ def _middle_step() -> int:
     return _MIDDLE_STEP
 
 
+def _is_batch_stage(stage: Stage) -> bool:
+    return bool(stage.concurrency) and stage.purpose not in GRID
+
+
+class JudgedStage(NamedTuple):
+    recorded: Recorded
+    trial: Trial
+
+
 class History:
+    """The stages so far, each judged by the present rules, and what they say should come next."""
+
     def __init__(
         self,
         stages: Sequence[Recorded],
@@ -42,7 +54,10 @@ class History:
         evidence: EvidenceKind,
         lengths: Lengths,
     ) -> None:
-        self._rules, self._settings, self._evidence, self._lengths = rules, settings, evidence, lengths
+        self._rules = rules
+        self._settings = settings
+        self._evidence = evidence
+        self._lengths = lengths
         self.stages: list[Recorded] = []
         self.trials: list[Trial] = []
         for recorded in stages:
@@ -53,8 +68,8 @@ class History:
         self.trials.append(trial_of(recorded.stage, summarize(recorded, self._rules, self._evidence)))
 
     @property
-    def _pairs(self) -> list[tuple[Recorded, Trial]]:
-        return list(zip(self.stages, self.trials, strict=True))
+    def _judged_stages(self) -> list[JudgedStage]:
+        return [JudgedStage(recorded, trial) for recorded, trial in zip(self.stages, self.trials, strict=True)]
 
     @property
     def summaries(self) -> list[StageSummary]:
@@ -66,130 +81,189 @@ class History:
 
     @property
     def operating(self) -> Recorded | None:
+        """The stage to plan on."""
         summary = self.limit.operating
-        return next((stage for stage, trial in self._pairs if trial.summary is summary), None)
+        return next((recorded for recorded, trial in self._judged_stages if trial.summary is summary), None)
 
     @property
     def _open_loop(self) -> list[Trial]:
-        return [trial for recorded, trial in self._pairs if is_rate_trial(recorded.stage)]
+        return [trial for recorded, trial in self._judged_stages if is_rate_trial(recorded.stage)]
 
     @property
     def closed_rate(self) -> float | None:
+        """The requests a second that were served in the stage to plan on."""
         operating = self.limit.operating
         return operating.requests_per_s if operating else None
 
     @property
     def rate_limit(self) -> RateLimit | None:
-        return (
-            conclude_rate(self._open_loop, rate) if self._settings.arrival_rate and (rate := self.closed_rate) else None
-        )
+        if not self._settings.arrival_rate:
+            return None
+        closed_rate = self.closed_rate
+        return conclude_rate(self._open_loop, closed_rate) if closed_rate else None
 
-    def _grid(self, purpose: str) -> list[tuple[Recorded, StageSummary]]:
-        whole = [
-            (r, t.summary)
-            for r, t in self._pairs
-            if r.stage.purpose == purpose and t.summary.valid and t.summary.requests.ok
-        ]
-        return sorted(whole, key=lambda pair: ((pair[0].stage.lengths or (0, 0))[0], pair[0].stage.concurrency or 0))
+    def _grid(self, purpose: str) -> list[JudgedStage]:
+        """Returns the usable stages of this purpose, by prompt length and then by batch."""
+
+        def place(judged: JudgedStage) -> tuple[int, int]:
+            stage = judged.recorded.stage
+            prompt_tokens = stage.lengths[0] if stage.lengths else 0
+            return prompt_tokens, stage.concurrency or 0
+
+        usable = []
+        for judged in self._judged_stages:
+            summary = judged.trial.summary
+            if judged.recorded.stage.purpose == purpose and summary.valid and summary.requests.ok:
+                usable.append(judged)
+        return sorted(usable, key=place)
 
     @property
     def prefill(self) -> list[PrefillPoint]:
-        return [prefill_point(summary) for _, summary in self._grid("prefill")]
+        return [prefill_point(trial.summary) for _, trial in self._grid("prefill")]
 
     @property
     def decode(self) -> list[DecodePoint]:
-        return [decode_point(*pair) for pair in self._grid("decode")]
+        return [decode_point(recorded, trial.summary) for recorded, trial in self._grid("decode")]
 
-    def _spent_s(self, counts: Callable[[Recorded], object] = bool) -> float:
-        """Under today's rules, since a new SLA is a new search."""
+    def _spent_s(self, counts: Callable[[Stage], bool] = lambda _: True) -> float:
+        """Returns the time spent under the present rules, since a new SLA is a new search."""
         sla = tuple(map(str, self._rules))
-        return sum(
-            recorded.stage.duration_s for recorded in self.stages if recorded.stage.sla == sla and counts(recorded)
-        )
+        stages = (recorded.stage for recorded in self.stages)
+        return sum(stage.duration_s for stage in stages if stage.sla == sla and counts(stage))
+
+    def _batch_budget_s(self) -> float:
+        settings = self._settings
+        if settings.arrival_rate:
+            return settings.time_budget_s * _BATCH_SHARE
+        asides = [settings.prefill_decode, settings.staircase].count(True)
+        return settings.time_budget_s * (1 - _GRID_SHARE * asides)
+
+    def _aside_left_s(self, *purposes: str) -> float:
+        """Returns what is left of the time for the grid, or of that for the staircase."""
+        return self._settings.time_budget_s * _GRID_SHARE - self._spent_s(lambda stage: stage.purpose in purposes)
 
     def _batch_load(self, limit: Limit) -> Load | None:
-        settings = self._settings
-        asides = settings.prefill_decode + settings.staircase
-        share = _BATCH_SHARE if settings.arrival_rate else 1 - _GRID_SHARE * asides
-        budget_s = settings.time_budget_s * share
-        spent_s = self._spent_s(lambda recorded: recorded.stage.concurrency and recorded.stage.purpose not in GRID)
+        budget_s = self._batch_budget_s()
+        spent_s = self._spent_s(_is_batch_stage)
         left_s = budget_s - spent_s if limit.verdict == "pass" else math.inf
-        step = next_step(self.trials, settings.max_concurrency, spent_s / budget_s)
+        step = next_step(self.trials, self._settings.max_concurrency, spent_s / budget_s)
         if step is None or left_s < _LEAST_STAGE_S:
             return None
         has_proof = limit.max_concurrency is not None
-        # The first attempt at a proof leaves time for one at a lower level.
-        give_up_s = math.inf if has_proof or step[1] == 1 else (settings.time_budget_s - self._spent_s()) / 2
+        give_up_s = math.inf
+        if not has_proof and step.level > 1:
+            # The first attempt at a proof leaves time for one at a lower level.
+            give_up_s = (self._settings.time_budget_s - self._spent_s()) / 2
         enough = partial(seen_enough, self._rules, patient=has_proof and limit.verdict != "pass", give_up_s=give_up_s)
-        return Load(purpose=step[0], concurrency=step[1], time_limit_s=left_s, enough=enough)
-
-    def _aside_s(self, *purposes: str) -> float:
-        return self._settings.time_budget_s * _GRID_SHARE - self._spent_s(lambda r: r.stage.purpose in purposes)
+        return Load(purpose=step.purpose, concurrency=step.level, time_limit_s=left_s, enough=enough)
 
     def _grid_load(self, operating: StageSummary) -> Load | None:
-        left_s = self._aside_s("prefill", "decode")
-        batch = min(
-            operating.concurrency or 1, max(trial.summary.engine_batch or 0 for trial in self.trials) or math.inf
-        )
+        left_s = self._aside_left_s("prefill", "decode")
+        if not self._settings.prefill_decode or left_s <= _LEAST_STAGE_S:
+            return None
+        batch = operating.concurrency or 1
+        if engine_batch := max(trial.summary.engine_batch or 0 for trial in self.trials):
+            batch = min(batch, engine_batch)
         # A stage that was killed is run again.
-        tried = [r.stage for r in self.stages if not (r.stage.invalid and r.stage.cut_short)]
-        wanted = (cell for cell in cells(self._lengths, int(batch)) if not any(map(cell.matches, tried)))
-        cell = next(wanted, None) if self._settings.prefill_decode and left_s > _LEAST_STAGE_S else None
-        return cell.load(left_s) if cell else None
+        stages = (recorded.stage for recorded in self.stages)
+        tried = [stage for stage in stages if not (stage.invalid and stage.cut_short)]
+        for cell in cells(self._lengths, batch):
+            if not any(map(cell.matches, tried)):
+                return cell.load(left_s)
+        return None
+
+    def _staircase_load(self) -> Load | None:
+        left_s = self._aside_left_s("staircase")
+        if not self._settings.staircase or left_s <= _LEAST_STAGE_S:
+            return None
+        return next_round(self.stages, self._lengths, left_s)
+
+    def _rate_load(self, operating: StageSummary, closed_rate: float, guess: Callable[[], int]) -> Load | None:
+        if not self._settings.arrival_rate:
+            return None
+        step = next_rate_step(rate_trials(self._open_loop, closed_rate), guess)
+        if not step:
+            return None
+        return Load(
+            purpose="confirm",
+            rate=closed_rate * step / STEPS,
+            beside=(operating.concurrency or 1, closed_rate),
+            enough=partial(seen_enough, self._rules),
+        )
 
     def _wanted(self, guess: Callable[[], int]) -> Load | None:
+        """Returns the load that would come next, if the whole time budget were no object."""
         limit = self.limit
         if load := self._batch_load(limit):
             return load
-        if limit.operating is None or not (closed_rate := self.closed_rate):
+        operating = limit.operating
+        if operating is None or not operating.requests_per_s:
             return None
-        if load := self._grid_load(limit.operating):
-            return load
-        left_s = self._aside_s("staircase") * self._settings.staircase
-        if left_s > _LEAST_STAGE_S and (load := next_round(self.stages, self._lengths, left_s)):
-            return load
-        step = self._settings.arrival_rate and next_rate_step(rate_trials(self._open_loop, closed_rate), guess)
-        enough = partial(seen_enough, self._rules)
-        beside = (limit.operating.concurrency or 1, closed_rate)
-        return Load(purpose="confirm", rate=closed_rate * step / STEPS, beside=beside, enough=enough) if step else None
+        return (
+            self._grid_load(operating)
+            or self._staircase_load()
+            or self._rate_load(operating, operating.requests_per_s, guess)
+        )
 
     def next_load(self, guess: Callable[[], int] = _middle_step) -> Load | None:
         budget_s = self._settings.time_budget_s
         left_s = budget_s - self._spent_s()
-        load = self._wanted(guess) if left_s > min(_LEAST_STAGE_S, budget_s / 2) else None
-        return load and dataclasses.replace(load, time_limit_s=min(load.time_limit_s, left_s))
+        if left_s <= min(_LEAST_STAGE_S, budget_s / 2):
+            return None
+        load = self._wanted(guess)
+        if load is None:
+            return None
+        return dataclasses.replace(load, time_limit_s=min(load.time_limit_s, left_s))
 
     @property
     def is_over(self) -> bool:
         return self.next_load() is None
 
+    def _is_settled(self, levels: Levels, *, at_top: bool) -> bool:
+        """Returns whether what is proven is so near the limit that more search would change little."""
+        if levels.bound:
+            highest_possible = levels.bound - 1
+            is_close = highest_possible > 0 and levels.proven >= (1 - CLOSE_ENOUGH) * highest_possible
+        else:
+            is_close = at_top and levels.proven > 0
+        if not self._settings.arrival_rate:
+            return is_close
+        rate = self.rate_limit
+        return is_close and rate is not None and rate.verdict == "pass"
+
     def warnings(self, budget_name: str, top_name: str) -> list[str]:
-        """Why the answer may be below the true limit. The names are what the user calls the two settings."""
-        levels, rate = Levels(self.trials), self.rate_limit
-        if invalid := [trial.summary for trial in self.trials if trial.complete and not trial.summary.valid]:
+        """Returns why the answer may be below the true limit. The names are what the user calls the two settings."""
+        if invalid := [trial.summary for trial in self.trials if trial.ended_invalid]:
             return [f"The search could go no higher. {invalid[0].warnings[0]}"]
         warnings = []
-        if at_top := levels.bound is None and levels.observed >= self._settings.max_concurrency:
+        levels = Levels(self.trials)
+        at_top = levels.bound is None and levels.observed >= self._settings.max_concurrency
+        if at_top:
             warnings.append(f"The top level passed, so a replica may take more; raise {top_name} to find its limit.")
-        close = (
-            levels.proven >= (1 - CLOSE_ENOUGH) * (levels.bound - 1) > 0 if levels.bound else at_top and levels.proven
-        )
-        settled = close and (not self._settings.arrival_rate or (rate and rate.verdict == "pass"))
-        if self._wanted(_middle_step) and not settled:
-            out_of_time = f"The time ran out before the search was over; raise {budget_name}."
-            warnings.append(out_of_time if self.is_over else "The search stopped before it was over.")
+        if self._wanted(_middle_step) and not self._is_settled(levels, at_top=at_top):
+            if self.is_over:
+                warnings.append(f"The time ran out before the search was over; raise {budget_name}.")
+            else:
+                warnings.append("The search stopped before it was over.")
         return warnings
 
 
 def expected_e2e_s(trials: Sequence[Trial], level: int, alone_s: float) -> float:
-    """Latency grows somewhere between not at all and in step with the level; this guesses the middle."""
-    known = [(trial.level, ms / 1000) for trial in trials if trial.level and (ms := trial.summary.e2e_ms.mean)]
-    nearest, e2e_s = min(reversed(known or [(1, alone_s)]), key=lambda point: abs(math.log(point[0] / level)))
+    """Guesses a level's latency from the latest trial at the nearest level.
+
+    Latency grows somewhere between not at all and in step with the level; this takes the middle.
+    """
+    known = []
+    for trial in reversed(trials):
+        e2e_ms = trial.summary.e2e_ms.mean
+        if trial.level and e2e_ms:
+            known.append((trial.level, e2e_ms / 1000))
+    nearest, e2e_s = min(known, key=lambda point: abs(math.log(point[0] / level)), default=(1, alone_s))
     return e2e_s * math.sqrt(level / nearest)
 
 
 def settled(rig: Rig, history: History, load: Load) -> Load:
-    """The load with the warm-up that it needs."""
+    """Returns the load with the warm-up that it needs."""
     if load.requests or load.ramp_from is not None or load.concurrency == 1:
         return load
     level = load.concurrency or history.limit.max_observed_concurrency or 1
@@ -204,6 +278,9 @@ def run_load(rig: Rig, history: History, load: Load) -> None:
 
 
 def search(rig: Rig, history: History, guess: Callable[[], int] = _middle_step) -> None:
-    """`guess` gives the first step of arrival rate to try."""
-    while not rig.allowance.is_spent and (load := history.next_load(guess)):
+    """Runs stages until the search is over. `guess` gives the first step of arrival rate to try."""
+    while not rig.allowance.is_spent:
+        load = history.next_load(guess)
+        if load is None:
+            return
         run_load(rig, history, settled(rig, history, load))

@@ -7,17 +7,18 @@ from tokenplan.loadgen.load import Load
 from tokenplan.loadgen.results.limit import Trial, shortfall
 from tokenplan.loadgen.results.recorded import FAILED, Recorded
 from tokenplan.loadgen.search.decisions import seen_enough
-from tokenplan.loadgen.search.history import History
+from tokenplan.loadgen.search.history import History, JudgedStage
 from tokenplan.scenarios.records.stages import EvidenceKind
 from tokenplan.scenarios.sla import Rule, Verdict
 from tokenplan.scenarios.study.study import Search
 from tokenplan.scenarios.traces.trace import Lengths
 
 _SHARES = (0.25, 0.5, 1.0)  # of the peak, so that a low quota is found cheaply
-_SAME = 0.999
+_SAME = 0.999  # rates within this factor of each other are one rate
 
 
 def _over_quota(recorded: Recorded) -> bool:
+    """Returns whether most of the stage's failures were HTTP 429."""
     causes = recorded.judged["cause"][recorded.judged["outcome"] == FAILED].tolist()
     return sum(recorded.causes[cause].startswith("HTTP 429") for cause in causes) > len(causes) / 2
 
@@ -39,27 +40,34 @@ class PeakHistory(History):
         return [trial for trial in self.trials if (trial.summary.rate or 0) >= _SAME * rate]
 
     @property
-    def _failed(self) -> tuple[Recorded, Trial] | None:
-        within = (pair for pair in self._pairs if _SAME * (pair[1].summary.rate or 0) <= self._peak)
-        return next((pair for pair in within if pair[1].summary.verdict == "fail"), None)
+    def _failed(self) -> JudgedStage | None:
+        """The first stage that failed at or below the peak."""
+        for judged in self._judged_stages:
+            summary = judged.trial.summary
+            if _SAME * (summary.rate or 0) <= self._peak and summary.verdict == "fail":
+                return judged
+        return None
+
+    @property
+    def _is_proven(self) -> bool:
+        return any(trial.summary.verdict == "pass" for trial in self._at_least(self._peak))
 
     @property
     def conclusion(self) -> tuple[Verdict, str]:
+        """The verdict on the peak, and its reason."""
         peak = f"the forecast's busiest minute of {self._peak:.3g} requests/s"
-        if any(trial.summary.verdict == "pass" for trial in self._at_least(self._peak)):
+        if self._is_proven:
             return "pass", f"{peak} is proven open-loop"
-        if failed := self._failed:
-            rate = f"{failed[1].summary.rate:.3g} requests/s"
-            if _over_quota(failed[0]):
-                return (
-                    "unproven",
-                    f"at {rate} it answers 429, which is your quota and not its capacity; {peak} needs more",
-                )
-            return "fail", f"at {rate} it misses {shortfall(failed[1])}"
-        return "unproven", f"the test did not prove {peak}"
+        failed = self._failed
+        if failed is None:
+            return "unproven", f"the test did not prove {peak}"
+        rate = f"{failed.trial.summary.rate:.3g} requests/s"
+        if _over_quota(failed.recorded):
+            return "unproven", f"at {rate} it answers 429, which is your quota and not its capacity; {peak} needs more"
+        return "fail", f"at {rate} it misses {shortfall(failed.trial)}"
 
     def _wanted(self, guess: Callable[[], int]) -> Load | None:
-        if self._failed or self.conclusion[0] == "pass" or any(t.complete and not t.summary.valid for t in self.trials):
+        if self._failed or self._is_proven or any(trial.ended_invalid for trial in self.trials):
             return None
         for share in _SHARES:
             if not any(trial.complete for trial in self._at_least(share * self._peak)):
