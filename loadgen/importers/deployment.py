@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tokenplan.loadgen.importers.checks import Checked
 from tokenplan.loadgen.importers.fields import ratio
+from tokenplan.loadgen.importers.result import Result
 
 _STATED = {"model": "models", "hardware": "kinds of hardware", "devices": "numbers of devices", "engine": "engines"}
 _REPEATS_WITHIN = 1.25
@@ -12,31 +13,41 @@ _SAME_LENGTHS = 1.05
 
 
 def stated(points: Sequence[Checked], key: str) -> list[str]:
-    values = (getattr(point.result.origin, key) for point in points)
-    return list({str(value).casefold(): str(value) for value in values if value}.values())
+    """Returns the values that the results' origins give for this key. Those that differ only in case are one."""
+    spellings = {}
+    for point in points:
+        if value := getattr(point.result.origin, key):
+            spellings[str(value).casefold()] = str(value)
+    return list(spellings.values())
 
 
 def mixture(points: Sequence[Checked]) -> str | None:
+    """Returns what the results state several of, if anything."""
     for key, what in _STATED.items():
-        if len(values := stated(points, key)) > 1:
+        values = stated(points, key)
+        if len(values) > 1:
             return f"several {what}: {', '.join(sorted(values)[:8])}"
     return None
 
 
+def _is_repeat(first: Result, second: Result) -> bool:
+    same_load = first.concurrency == second.concurrency and first.rate == second.rate
+    return same_load and first.distance(second.input_tokens, second.output_tokens) < _SAME_LENGTHS
+
+
 def disagreement(points: Sequence[Checked]) -> list[str]:
-    """Most files name no hardware. But one deployment under one load gives about the same latency each time."""
-    loaded = [p.result for p in points if p.valid and (p.result.concurrency or p.result.rate or p.result.flat_out)]
-    for one, other in itertools.combinations(loaded, 2):
-        if (one.concurrency, one.rate) != (other.concurrency, other.rate):
+    """Warns if two results of one load differ too much to be of one deployment. Most files name no hardware."""
+    valid = [point.result for point in points if point.valid]
+    loaded = [result for result in valid if result.concurrency or result.rate or result.flat_out]
+    for first, second in itertools.combinations(loaded, 2):
+        if not _is_repeat(first, second):
             continue
-        metric = "tpot" if one.typical_s("tpot") and other.typical_s("tpot") else "e2e"
-        times = ratio(one.typical_s(metric), other.typical_s(metric)) or 1
-        if (
-            one.distance(other.input_tokens, other.output_tokens) < _SAME_LENGTHS
-            and max(times, 1 / times) > _REPEATS_WITHIN
-        ):
+        metric = "tpot" if first.typical_s("tpot") and second.typical_s("tpot") else "e2e"
+        quotient = ratio(first.typical_s(metric), second.typical_s(metric)) or 1
+        times = max(quotient, 1 / quotient)
+        if times > _REPEATS_WITHIN:
             return [
-                f"These may be of different deployments: {one.origin.file} and {other.origin.file} have the same load "
-                f"and lengths, and their {metric.upper()} differs {max(times, 1 / times):.2g} times."
+                f"These may be of different deployments: {first.origin.file} and {second.origin.file} have the same "
+                f"load and lengths, and their {metric.upper()} differs {times:.2g} times."
             ]
     return []

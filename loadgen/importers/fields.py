@@ -17,21 +17,25 @@ _STATISTICS = {"mean": "mean", "avg": "mean", "median": "p50", "max": "p100", "p
 
 
 class Unreadable(ValueError):
-    """Its message names a key, never a value, which may be a prompt or a secret."""
+    """A file is not as its tool writes it. The message names a key, never a value, which may be a prompt or secret."""
 
 
 def label(value: object) -> str | None:
-    """A name from a file, safe to print."""
+    """Returns a name from a file in a form that is safe to print."""
     if not isinstance(value, str | int | float):
         return None
-    return " ".join(redact(with_public_urls(str(value)[:1000]), []).split())[:_LONGEST_LABEL] or None
+    text = redact(with_public_urls(str(value)[:1000]), [])
+    return " ".join(text.split())[:_LONGEST_LABEL] or None
 
 
 def statistic(name: str) -> str | None:
-    """Our name for it: mean, or like p99. Those below the median decide no rule."""
+    """Returns our name for a statistic: mean, or like p99. Those below the median decide no rule, and have none."""
     name = _STATISTICS.get(name.lower(), name.lower())
-    rank = re.fullmatch(r"p([5-9]\d(?:\.\d+)?|100(?:\.0+)?)", name)
-    return f"p{float(rank[1]):g}" if rank else name if name == "mean" else None
+    if name == "mean":
+        return name
+    if rank := re.fullmatch(r"p([5-9]\d(?:\.\d+)?|100(?:\.0+)?)", name):
+        return f"p{float(rank[1]):g}"
+    return None
 
 
 def as_number(value: object, key: str) -> float | None:
@@ -59,78 +63,113 @@ class Fields:
             return self.data[key]
         value: Any = self.data
         for part in key.split("."):
-            if isinstance(value, list) and part.isdigit():
-                value = value[int(part)] if int(part) < len(value) else None
+            if isinstance(value, dict):
+                value = value.get(part)
+            elif isinstance(value, list) and part.isdigit() and int(part) < len(value):
+                value = value[int(part)]
             else:
-                value = value.get(part) if isinstance(value, dict) else None
+                return None
         return value
 
     def raw(self, *keys: str) -> Any:
-        return next((value for key in keys if (value := self._at(key)) is not None), None)
+        for key in keys:
+            value = self._at(key)
+            if value is not None:
+                return value
+        return None
 
     def has(self, *keys: str) -> bool:
+        """Returns whether all these keys are there. They are not taken as paths."""
         return all(key in self.data for key in keys)
 
-    def part(self, *keys: str) -> "Fields":
-        return Fields(value if isinstance(value := self.raw(*keys), dict) else {})
+    def has_any(self, *keys: str) -> bool:
+        return any(key in self.data for key in keys)
 
-    def each(self, *keys: str) -> list["Fields"]:
+    def part(self, *keys: str) -> "Fields":
+        """Returns the object there, or an empty one."""
+        value = self.raw(*keys)
+        return Fields(value if isinstance(value, dict) else {})
+
+    def objects(self, *keys: str) -> list["Fields"]:
+        """Returns the objects in the list there."""
         items = self.raw(*keys)
-        return [Fields(item) for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+        if not isinstance(items, list):
+            return []
+        return [Fields(item) for item in items if isinstance(item, dict)]
 
     def number(self, *keys: str, times: float = 1) -> float | None:
-        found = next((value for key in keys if (value := as_number(self._at(key), key)) is not None), None)
-        return None if found is None else found * times
+        for key in keys:
+            value = as_number(self._at(key), key)
+            if value is not None:
+                return value * times
+        return None
 
     def amount(self, *keys: str, times: float = 1) -> float | None:
-        """Tools write 0 or -1 for what they do not know."""
-        return value if (value := self.number(*keys, times=times)) and value > 0 else None
+        """Returns a number above zero, or None. Tools write 0 or -1 for what they do not know."""
+        value = self.number(*keys, times=times)
+        return value if value is not None and value > 0 else None
 
     def count(self, *keys: str) -> int | None:
-        if (value := self.number(*keys)) is not None and not 0 <= value < 1e12:
+        value = self.number(*keys)
+        if value is None:
+            return None
+        if not 0 <= value < 1e12:
             raise Unreadable(f"{keys[0]} is not a count")
-        return None if value is None else round(value)
+        return round(value)
 
     def numbers(self, key: str) -> list[float]:
-        """NaN where unknown."""
-        return listed(self._at(key), key)
+        return as_numbers(self._at(key), key)
 
     def text(self, *keys: str) -> str | None:
         return label(self.raw(*keys))
 
+    def joined_text(self, *keys: str) -> str | None:
+        """Returns the texts of all these keys that are there, with spaces between them."""
+        texts = [self.text(key) for key in keys]
+        return " ".join(text for text in texts if text) or None
+
     def day(self, *keys: str) -> str | None:
-        """From epoch seconds, or from text that opens with the year."""
+        """Returns an ISO date, from epoch seconds or from text that opens with the year."""
         value = self.raw(*keys)
         if isinstance(value, int | float) and 1e9 < value < 1e10:
             return datetime.fromtimestamp(value, UTC).date().isoformat()
         return day_in(str(value))
 
     def latencies(self, metric: str, to_ms: float) -> dict[str, float]:
-        """Of an object that holds one metric's statistics."""
+        """Reads this object as one metric's statistics, and returns them by names like ttft_p99."""
         stated = {**self.data, **self.part("percentiles").data}
-        found = {name: as_number(value, key) for key, value in stated.items() if (name := statistic(key))}
-        return {f"{metric}_{name}": value * to_ms for name, value in found.items() if value}
+        by_our_name = {}
+        for key, value in stated.items():
+            if name := statistic(key):
+                by_our_name[name] = as_number(value, key)
+        return {f"{metric}_{name}": value * to_ms for name, value in by_our_name.items() if value}
 
     def flat_latencies(self, names: Mapping[str, str], suffix: str, to_ms: float) -> dict[str, float]:
-        """From keys like p99_ttft_ms. `names` maps the tool's name for each metric to ours."""
-        found: dict[str, float] = {}
+        """Reads statistics from keys like p99_ttft_ms. `names` maps the tool's name for each metric to ours."""
+        latencies_ms: dict[str, float] = {}
         for theirs, ours in names.items():
             end = f"_{theirs}{suffix}"
-            own = {key.removesuffix(end): self.number(key) for key in self.data if key.endswith(end)}
-            found |= Fields(own).latencies(ours, to_ms)
-        return found
+            statistics = {key.removesuffix(end): self.number(key) for key in self.data if key.endswith(end)}
+            latencies_ms |= Fields(statistics).latencies(ours, to_ms)
+        return latencies_ms
 
 
-def listed(values: object, key: str) -> list[float]:
-    if values is not None and not isinstance(values, list):
+def as_numbers(values: object, key: str) -> list[float]:
+    """Returns a list's numbers, with NaN for those that are unknown."""
+    if values is None:
+        return []
+    if not isinstance(values, list):
         raise Unreadable(f"{key} is not a list")
-    return [math.nan if (number := as_number(value, key)) is None else number for value in values or ()]
+    numbers = [as_number(value, key) for value in values]
+    return [math.nan if number is None else number for number in numbers]
 
 
 def day_in(text: str) -> str | None:
     match = re.match(r"(20\d\d)[-/]?(\d\d)[-/]?(\d\d)", text)
+    if not match:
+        return None
     try:
-        return date(*map(int, match.groups())).isoformat() if match else None
+        return date(*map(int, match.groups())).isoformat()
     except ValueError:
         return None
 
@@ -142,4 +181,5 @@ def ms_in(unit: str | None) -> float:
 
 
 def ratio(amount: float | None, per: float | None) -> float | None:
+    """Returns the quotient, or None unless both are known and above zero."""
     return amount / per if amount and per and amount > 0 and per > 0 else None

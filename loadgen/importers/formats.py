@@ -6,14 +6,17 @@ import io
 import json
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from tokenplan.loadgen.importers import saved, tables
 from tokenplan.loadgen.importers.fields import Fields, Unreadable
 from tokenplan.loadgen.importers.result import Result
+from tokenplan.loadgen.importers.sheets import MAX_SHEET_BYTES, is_sheet, sheet_rows
 from tokenplan.loadgen.importers.tools import (
     aiperf,
     genai_bench,
@@ -32,18 +35,18 @@ from tokenplan.scenarios.files.text import decode_text, read_bytes
 from tokenplan.scenarios.study.result_files import LABELS, ResultColumns
 
 MAX_FILE_MB = 500
-_MAX_SHEET_MB = 20
+_OPENING = 10_000  # characters, which are enough to show a file's format
+_GZIP_MAGIC = b"\x1f\x8b"
 _PACKED_TABLES = (b"PAR1", b"PK\x03\x04")
 _SPACE = re.compile(r"(?:[\s\ufeff]|(?://|#|```).*+)*+")  # with the comments and fences of a pasted file
 _OPENS_JSON = re.compile(_SPACE.pattern + r"[\[{]")
-_GROUPED = {
-    ".": re.compile(r"-?[1-9]\d{0,2}(?:[, '\u202f]\d{3})+(?:\.\d+)?"),
-    ",": re.compile(r"-?(?:\d+|[1-9]\d{0,2}(?:[. '\u202f]\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"),
-}
-_COMMA_DECIMAL = re.compile(r"-?[\d. ]+,(?:\d{1,2}|\d{4,})")
+_SHARED_REPORT = re.compile(r"(?m)^\s+request_performance:")  # the YAML that inference-perf writes for llm-d
+_FILTER_KEYS = (*LABELS, "devices", "concurrency", "rate", "input_tokens", "output_tokens")
 
 
 class Tool(Protocol):
+    """A module that reads one tool's JSON."""
+
     TOOL: str
 
     def matches(self, first: Fields) -> bool: ...
@@ -58,7 +61,8 @@ _TOOLS: tuple[Tool, ...] = (
 
 
 def _content(path: Path) -> bytes:
-    if not (data := read_bytes(path, MAX_FILE_MB)).startswith(b"\x1f\x8b"):
+    data = read_bytes(path, MAX_FILE_MB)
+    if not data.startswith(_GZIP_MAGIC):
         return data
     try:
         data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_MB * 2**20 + 1)
@@ -69,13 +73,22 @@ def _content(path: Path) -> bytes:
     return data
 
 
+def _after_space(text: str, at: int) -> int:
+    space = _SPACE.match(text, at)
+    assert space  # it may be empty
+    return space.end()
+
+
 def _entries(path: Path, text: str) -> list[Fields]:
-    """Of one document, a list, or one document after another. Python's decoder takes the NaN that tools write."""
-    decoder, values, at = json.JSONDecoder(), [], 0
+    """Returns the objects of one JSON document, of a list, or of one document after another."""
+    decoder = json.JSONDecoder()  # Python's own takes the NaN that tools write
+    values = []
+    at = _after_space(text, 0)
     try:
-        while (space := _SPACE.match(text, at)) and space.end() < len(text):
-            value, at = decoder.raw_decode(text, space.end())
+        while at < len(text):
+            value, end = decoder.raw_decode(text, at)
             values += value if isinstance(value, list) else [value]
+            at = _after_space(text, end)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: not valid JSON, or cut short: {error.msg}") from None
     except (RecursionError, ValueError):
@@ -83,72 +96,85 @@ def _entries(path: Path, text: str) -> list[Fields]:
     return [Fields(value) for value in values if isinstance(value, dict)]
 
 
-def _sheet(text: str) -> list[list[str]]:
-    """A tool's own CSV, which has several header rows or several blocks, with its numbers made plain."""
-    header = next(line for line in text.split("\n") if _is_sheet(line))
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_SHEET_MB * 2**20))
-    delimiter = max(",;\t|", key=lambda mark: len(next(csv.reader([header], delimiter=mark))))
-    read = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = [[cell.replace("\xa0", " ").strip() for cell in row] for row in read if any(map(str.strip, row))]
-    mark = "," if any(_COMMA_DECIMAL.fullmatch(cell) for row in rows for cell in row) else "."
-
-    def plain(cell: str) -> str:
-        return re.sub(rf"[^\deE+{mark}-]", "", cell).replace(",", ".") if _GROUPED[mark].fullmatch(cell) else cell
-
-    return [list(map(plain, row)) for row in rows if not row[0].startswith("#")]
+@contextmanager
+def _reading(path: Path, tool_name: str = "a tool") -> Iterator[None]:
+    """Turns a reader's failure into an InputError that names the file and the tool."""
+    try:
+        yield
+    except Unreadable as error:
+        raise InputError(f"{path}: looks like the results of {tool_name}, but {error}") from None
+    except (ValueError, TypeError, StopIteration, csv.Error):
+        raise InputError(
+            f"{path}: looks like the results of {tool_name}, but is damaged or laid out otherwise"
+        ) from None
 
 
-def _is_sheet(text: str) -> bool:
-    return bool(re.search(r"(?im)^\W*metric\W+(avg|value)\b|successful.requests\W|^\W*run.info\W", text))
+def _with_metadata(path: Path, results: list[Result]) -> list[Result]:
+    """Adds the origin that genai-bench keeps in a file beside its results."""
+    beside = path.with_name(genai_bench.METADATA)
+    if not beside.is_file():
+        return results
+    metadata = _entries(beside, decode_text(beside, _content(beside)))
+    if not metadata:
+        return results
+    return [replace(result, origin=genai_bench.origin_in(metadata[0])) for result in results]
+
+
+def _from_entries(path: Path, text: str, entries: list[Fields]) -> list[Result] | None:
+    if not entries:
+        return None
+    with _reading(path):
+        tool = next((tool for tool in _TOOLS if tool.matches(entries[0])), None)
+    if tool is None:
+        if len(entries) == 1 and text.rstrip().endswith("}"):  # one object is settings or notes, and no table
+            raise tables.NoResults(f"{path}: {tables.UNKNOWN_KIND}")
+        return None
+    with _reading(path, tool.TOOL):
+        if odd := [number for number, entry in enumerate(entries, 1) if not tool.matches(entry)]:
+            raise Unreadable(f"entry {odd[0]:,} is of another kind")
+        results = tool.read(entries)
+        if not results:
+            raise Unreadable("it holds no run")
+    return _with_metadata(path, results) if tool is genai_bench else results
 
 
 def _from_tool(path: Path, text: str) -> list[Result] | None:
-    name, entries = "a tool", []
-    try:
-        if _OPENS_JSON.match(text):
-            entries = _entries(path, text)
-        elif mlperf.TITLE in text:
-            name = mlperf.TOOL
+    """Returns None if the text is no tool's own file, so that it may be a table."""
+    if _OPENS_JSON.match(text):
+        return _from_entries(path, text, _entries(path, text))
+    if mlperf.TITLE in text:
+        with _reading(path, mlperf.TOOL):
             return mlperf.read(text)
-        elif re.search(r"(?m)^\s+request_performance:", text[:10_000]):
-            entries = [Fields(Document(path).data)]
-        elif len(text) < _MAX_SHEET_MB * 2**20 and _is_sheet(text[:10_000]):
-            rows = _sheet(text)
+    if _SHARED_REPORT.search(text[:_OPENING]):
+        with _reading(path):
+            report = Fields(Document(path).data)
+        return _from_entries(path, text, [report])
+    if len(text) < MAX_SHEET_BYTES and is_sheet(text[:_OPENING]):
+        with _reading(path):
+            rows = sheet_rows(text)
             return guidellm.read_sheet(rows) or aiperf.read_sheet(rows) or None
-        if not (tool := next((tool for tool in _TOOLS if entries and tool.matches(entries[0])), None)):
-            if len(entries) == 1 and text.rstrip().endswith("}"):  # one object is settings or notes, and no table
-                raise tables.NoResults(f"{path}: {tables.UNKNOWN_KIND}")
-            return None
-        name = tool.TOOL
-        if odd := [number for number, entry in enumerate(entries, 1) if not tool.matches(entry)]:
-            raise Unreadable(f"entry {odd[0]:,} is of another kind")
-        if not (results := tool.read(entries)):
-            raise Unreadable("it holds no run")
-    except Unreadable as error:
-        raise InputError(f"{path}: looks like the results of {name}, but {error}") from None
-    except (ValueError, TypeError, StopIteration, csv.Error):
-        raise InputError(f"{path}: looks like the results of {name}, but is damaged or laid out otherwise") from None
-    if tool is genai_bench and (beside := path.with_name(genai_bench.METADATA)).is_file():
-        metadata = _entries(beside, decode_text(beside, _content(beside)))
-        return [replace(one, origin=genai_bench.origin_in(metadata[0])) if metadata else one for one in results]
-    return results
+    return None
+
+
+def _states(result: Result, key: str, value: str) -> bool:
+    holder = result.origin if hasattr(result.origin, key) else result
+    return tables.is_same(str(getattr(holder, key)), value)
 
 
 def _as_asked(path: Path, results: list[Result], layout: ResultColumns) -> list[Result]:
     """A tool's file has no columns, so its results are chosen by their origin, load and lengths."""
     for key, value in layout.where.items():
-        if key not in (*LABELS, "devices", "concurrency", "rate", "input_tokens", "output_tokens"):
-            known = f"{', '.join(LABELS)}, devices, concurrency, rate, input_tokens or output_tokens"
+        if key not in _FILTER_KEYS:
+            known = f"{', '.join(_FILTER_KEYS[:-1])} or {_FILTER_KEYS[-1]}"
             raise InputError(f'{path}: a tool\'s results cannot be chosen by "{key}", only by {known}')
-        each: list[Any] = [getattr(one.origin if hasattr(one.origin, key) else one, key) for one in results]
-        results = [one for one, own in zip(results, each, strict=True) if tables.is_same(str(own), value)]
+        results = [result for result in results if _states(result, key, value)]
     return [
         replace(
-            one,
-            input_tokens=one.input_tokens or layout.input_tokens,
-            output_tokens=one.output_tokens or layout.output_tokens,
+            result,
+            input_tokens=result.input_tokens or layout.input_tokens,
+            output_tokens=result.output_tokens or layout.output_tokens,
         )
-        for one in results
+        for result in results
     ]
 
 
@@ -158,7 +184,9 @@ def read_file(path: Path, layout: ResultColumns) -> list[Result]:
         text = None if data.startswith(_PACKED_TABLES) else decode_text(path, data)
     except InputError as error:
         raise tables.NoResults(str(error)) from None
-    if text is not None and not layout.columns and (results := _from_tool(path, text)) is not None:
-        return _as_asked(path, results, layout)
-    del data, text
+    if text is not None and not layout.columns:
+        results = _from_tool(path, text)
+        if results is not None:
+            return _as_asked(path, results, layout)
+    del data, text  # they may be large, and the table is read from the file
     return tables.read(path, layout)

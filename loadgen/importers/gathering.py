@@ -36,7 +36,7 @@ class Gathered:
 
 
 def is_run(path: Path) -> bool:
-    """Whether it is a run folder of our own, or a measurement in one."""
+    """Returns whether it is a run folder of our own, or a measurement in one."""
     for name in ("run.json", "measurement.json"):
         # Another tool's result may have one of these names.
         with suppress(OSError), (path / name).open("rb") as file:
@@ -48,118 +48,192 @@ def is_run(path: Path) -> bool:
 def _under(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith(".") and not is_run(Path(parent, name)))
-        yield from (Path(parent, n) for n in sorted(names) if n.lower().endswith(_SUFFIXES) and not n.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def _matching(pattern: Path) -> list[Path]:
+    root = next((parent for parent in pattern.parents if os.path.isdir(parent)), Path())  # noqa: PTH112
+    names = glob.iglob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    matches = [root / name for name in sorted(itertools.islice(names, MAX_FILES + 1))]
+    if not matches:
+        raise InputError(f"{pattern}: no file matches")
+    return matches
+
+
+def _expanded(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if is_run(path):
+            continue
+        if os.path.isdir(path):  # noqa: PTH112
+            yield from _under(path)
+        else:
+            yield path
 
 
 def _files(path: Path) -> list[Path]:
     if is_run(path):
         raise InputError(f"{path}: is a run folder, which `fit` and `results:` take as it is, and `export` tabulates")
-    found = [path]
-    if not os.path.lexists(path) and glob.has_magic(str(path)):
-        root = next((parent for parent in path.parents if os.path.isdir(parent)), Path())  # noqa: PTH112
-        matches = glob.iglob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        if not (found := [root / name for name in sorted(itertools.islice(matches, MAX_FILES + 1))]):
-            raise InputError(f"{path}: no file matches")
-    each = (_under(one) if os.path.isdir(one) else [one] for one in found if not is_run(one))  # noqa: PTH112
-    if len(files := list(itertools.islice(itertools.chain.from_iterable(each), MAX_FILES + 1))) > MAX_FILES:
+    is_pattern = not os.path.lexists(path) and glob.has_magic(str(path))
+    named = _matching(path) if is_pattern else [path]
+    files = list(itertools.islice(_expanded(named), MAX_FILES + 1))
+    if len(files) > MAX_FILES:
         raise InputError(f"{path}: holds more than the limit of {MAX_FILES:,} files; name fewer")
     return files
 
 
 def _stated(result: Result) -> tuple[object, ...]:
+    """Returns what it says of its load and its deployment."""
     origin = result.origin
     return result.concurrency, result.rate, origin.model, origin.engine, origin.hardware
 
 
-def _is_same_run(one: Result, other: Result) -> bool:
-    """A summary and its records, or the same report as JSON and as CSV. Separate runs never agree this closely."""
-    if one.ok is None or one.ok != other.ok or one.origin.tool != other.origin.tool or "table" in one.origin.tool:
+def _have_same_ttft(first: Result, second: Result) -> bool:
+    for name in ("ttft_mean", "ttft_p50"):
+        first_ms = first.latencies_ms.get(name)
+        second_ms = second.latencies_ms.get(name)
+        if first_ms and second_ms:
+            return math.isclose(first_ms, second_ms, abs_tol=_PRINTED_MS)
+    return False
+
+
+def _is_same_run(first: Result, second: Result) -> bool:
+    """Recognizes a summary and its records, or one report as JSON and as CSV. Separate runs never agree so closely."""
+    tool = first.origin.tool
+    if tool != second.origin.tool or "table" in tool:
         return False
-    pairs = [(one.latencies_ms.get(name), other.latencies_ms.get(name)) for name in ("ttft_mean", "ttft_p50")]
-    first, second = next((pair for pair in pairs if all(pair)), (None, None))
-    if not (first and second and math.isclose(first, second, abs_tol=_PRINTED_MS)):
+    if first.ok is None or first.ok != second.ok or not _have_same_ttft(first, second):
         return False
-    later = "e2e_mean" if "e2e_mean" in one.latencies_ms.keys() & other.latencies_ms.keys() else "tpot_mean"
-    others = [(one.latencies_ms.get(later), other.latencies_ms.get(later))]
-    others += [(one.input_tokens, other.input_tokens), (one.output_tokens, other.output_tokens)]
-    if any(a and b and not math.isclose(a, b, rel_tol=_FORMULAS_WITHIN) for a, b in others):
+    both_have_e2e = "e2e_mean" in first.latencies_ms and "e2e_mean" in second.latencies_ms
+    latency = "e2e_mean" if both_have_e2e else "tpot_mean"
+    figures = [
+        (first.latencies_ms.get(latency), second.latencies_ms.get(latency)),
+        (first.input_tokens, second.input_tokens),
+        (first.output_tokens, second.output_tokens),
+    ]
+    if any(a and b and not math.isclose(a, b, rel_tol=_FORMULAS_WITHIN) for a, b in figures):
         return False
-    return all(a is None or b is None or a == b for a, b in zip(_stated(one), _stated(other), strict=True))
+    return all(a is None or b is None or a == b for a, b in zip(_stated(first), _stated(second), strict=True))
 
 
 def _once_each(results: Sequence[Result]) -> list[Result]:
     kept: list[Result] = []
     for result in results:
-        if (place := next((n for n, other in enumerate(kept) if _is_same_run(other, result)), None)) is None:
+        place = next((place for place, earlier in enumerate(kept) if _is_same_run(earlier, result)), None)
+        if place is None:
             kept.append(result)
         else:
             # The account that says more of its load is the tool's own summary.
-            pair = sorted((kept[place], result), key=lambda one: _stated(one).count(None))
-            kept[place] = completed_by(*pair)
+            summary, other = sorted((kept[place], result), key=lambda account: _stated(account).count(None))
+            kept[place] = completed_by(summary, other)
     return kept
 
 
 def _may_repeat(result: Result) -> bool:
-    is_whole = {"inference-perf": result.pooled, "AIPerf": result.timings is not None}.get(result.origin.tool, False)
-    return is_whole and not (result.concurrency or result.rate)
+    if result.concurrency or result.rate:
+        return False
+    if result.origin.tool == "inference-perf":
+        return result.pooled
+    return result.origin.tool == "AIPerf" and result.timings is not None
 
 
 def _without_pooled(results: list[Result]) -> tuple[list[Result], list[str]]:
-    """A report of a whole run, or some of its records, only repeats the summaries beside it."""
+    """Returns the results to keep, and the files of the others.
+
+    A report of a whole run, or some of its records, only repeats the summaries beside it.
+    """
 
     def home(result: Result) -> tuple[str, Path]:
         return result.origin.tool, Path(result.origin.file).parent
 
-    staged = {home(one) for one in results if one.concurrency or one.rate}
-    repeats = [_may_repeat(one) and home(one) in staged for one in results]
-    left_out = [one.origin.file for one in itertools.compress(results, repeats)]
-    return [one for one, again in zip(results, repeats, strict=True) if not again], left_out
+    homes_with_stages = {home(result) for result in results if result.concurrency or result.rate}
+    kept = []
+    left_out = []
+    for result in results:
+        if _may_repeat(result) and home(result) in homes_with_stages:
+            left_out.append(result.origin.file)
+        else:
+            kept.append(result)
+    return kept, left_out
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+    text = ", ".join(names[:3])
+    if len(names) > 3:
+        text += f" and {len(names) - 3:,} more"
+    return text
 
 
 def _name(path: Path) -> str:
-    """With its folder, since tools give every run's file the same name."""
+    """Returns the file's name with its folder's, since tools give every run's file the same name."""
     whole = Path(os.path.abspath(path))  # noqa: PTH100  # a link keeps its own name
     return label(f"{whole.parent.name}/{whole.name}") or ""
 
 
+def _with_its_file(result: Result, path: Path) -> Result:
+    if result.origin.file:
+        return result  # it was imported before, and keeps its first file
+    return replace(result, origin=replace(result.origin, file=_name(path)))
+
+
+def _holds_none(source: Path, layout: ResultColumns) -> InputError:
+    conditions = " and ".join(f"{header} is {value}" for header, value in layout.where.items())
+    where = f" where {conditions}" if conditions else ""
+    return InputError(f"{source}: holds no results{where} that tokenplan can read; docs/results.md lists the formats")
+
+
+class _Gatherer:
+    """Reads source after source, and each file once for each layout."""
+
+    def __init__(self) -> None:
+        self.results: list[Result] = []
+        self.files_read: list[Path] = []
+        self.passed_over: list[str] = []
+        self._seen: set[tuple[str, str]] = set()
+
+    def add(self, source: Path, layout: ResultColumns) -> None:
+        files = _files(source)
+        results_before = len(self.results)
+        any_seen_before = False
+        for path in files:
+            key = (os.path.realpath(path), layout.model_dump_json(exclude={"file"}))
+            if key in self._seen:
+                any_seen_before = True
+            else:
+                self._seen.add(key)
+                self._read(path, source, layout)
+        if len(self.results) == results_before and not any_seen_before and files != [source]:
+            raise _holds_none(source, layout)
+
+    def _read(self, path: Path, source: Path, layout: ResultColumns) -> None:
+        try:
+            results = read_file(path, layout)
+        except NoResults:
+            if path == source:
+                raise
+            self.passed_over.append(_name(path))
+            return
+        self.files_read.append(path)
+        self.results += [_with_its_file(result, path) for result in results]
+        if len(self.results) > MAX_POINTS:
+            raise InputError(f"{source}: brings the results to more than the limit of {MAX_POINTS:,}; name fewer")
+
+
 def gather(sources: Sequence[Source]) -> Gathered:
     """A file that is named must hold results. In a folder or a glob, one of no known kind is passed over."""
-    results: list[Result] = []
-    read, unknown, seen = [], [], set()
+    gatherer = _Gatherer()
     for source, layout in sources:
-        before, files, again = len(results), _files(source), False
-        for path in files:
-            if (key := (os.path.realpath(path), layout.model_dump_json(exclude={"file"}))) in seen:
-                again = True
-                continue
-            seen.add(key)
-            try:
-                own = read_file(path, layout)
-            except NoResults:
-                if path == source:
-                    raise
-                unknown.append(_name(path))
-                continue
-            read.append(path)
-            results += [
-                one if one.origin.file else replace(one, origin=replace(one.origin, file=_name(path))) for one in own
-            ]
-            if len(results) > MAX_POINTS:
-                raise InputError(f"{source}: brings the results to more than the limit of {MAX_POINTS:,}; name fewer")
-        if len(results) == before and not again and files != [source]:
-            where = f" where {' and '.join(f'{k} is {v}' for k, v in layout.where.items())}" if layout.where else ""
-            raise InputError(
-                f"{source}: holds no results{where} that tokenplan can read; docs/results.md lists the formats"
-            )
-    if not results:
+        gatherer.add(source, layout)
+    if not gatherer.results:
+        first_source, _ = sources[0]
         raise InputError(
-            f"{sources[0][0]}: no result is left by the filter; `tokenplan import` without it shows what they state"
+            f"{first_source}: no result is left by the filter; `tokenplan import` without it shows what they state"
         )
-    results, repeats = _without_pooled(_once_each(results))
-    warnings = [f"Passed over, as no results of a known kind: {_some(unknown)}."] if unknown else []
-    warnings += [f"Left out, as other accounts of the stages beside them: {_some(repeats)}."] if repeats else []
-    return Gathered(results, read, warnings)
+    results, repeats = _without_pooled(_once_each(gatherer.results))
+    warnings = []
+    if gatherer.passed_over:
+        warnings.append(f"Passed over, as no results of a known kind: {_some(gatherer.passed_over)}.")
+    if repeats:
+        warnings.append(f"Left out, as other accounts of the stages beside them: {_some(repeats)}.")
+    return Gathered(results, gatherer.files_read, warnings)

@@ -18,7 +18,7 @@ _LENGTHS_ALIKE = 1.25
 
 
 class Origin(msgspec.Struct, frozen=True, kw_only=True):
-    """Only what the file states."""
+    """Where a result comes from, as far as its file states it."""
 
     tool: str
     version: str | None = None
@@ -54,11 +54,13 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def sent(self) -> int | None:
-        return None if self.ok is None or self.failed is None else self.ok + self.failed + (self.unfinished or 0)
+        if self.ok is None or self.failed is None:
+            return None
+        return self.ok + self.failed + (self.unfinished or 0)
 
     @property
     def throughput(self) -> float | None:
-        """Requests a second, by whichever figures the file has."""
+        """The requests a second, by whichever figures the file has."""
         return (
             self.requests_per_s
             or ratio(self.ok, self.duration_s)
@@ -66,31 +68,45 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
     def typical_s(self, metric: str) -> float | None:
+        """Returns the metric's mean, or else its median."""
         value_ms = self.latencies_ms.get(f"{metric}_mean", self.latencies_ms.get(f"{metric}_p50"))
         return value_ms / 1000 if value_ms and value_ms > 0 else None
 
     @property
     def stay_s(self) -> float | None:
-        """About how long a request took."""
-        ttft_s, tpot_s = self.typical_s("ttft"), self.typical_s("tpot")
-        parts_s = ttft_s + tpot_s * (self.output_tokens - 1) if ttft_s and tpot_s and self.output_tokens else None
-        return self.typical_s("e2e") or parts_s
+        """The time that a typical request took."""
+        if e2e_s := self.typical_s("e2e"):
+            return e2e_s
+        ttft_s = self.typical_s("ttft")
+        tpot_s = self.typical_s("tpot")
+        if ttft_s and tpot_s and self.output_tokens:
+            return ttft_s + tpot_s * (self.output_tokens - 1)
+        return None
 
     def percentiles_ms(self, metric: str) -> dict[float, float]:
-        start = f"{metric}_p"
-        own = {float(name.removeprefix(start)): ms for name, ms in self.latencies_ms.items() if name.startswith(start)}
-        return dict(sorted(own.items()))
+        """Returns the metric's percentiles by their ranks, lowest first."""
+        prefix = f"{metric}_p"
+        by_rank = {}
+        for name, value_ms in self.latencies_ms.items():
+            if name.startswith(prefix):
+                by_rank[float(name.removeprefix(prefix))] = value_ms
+        return dict(sorted(by_rank.items()))
 
     def distance(self, input_tokens: float | None, output_tokens: float | None) -> float:
-        """The larger of the factors by which its lengths differ from these."""
-        pairs = (ratio(self.input_tokens, input_tokens), ratio(self.output_tokens, output_tokens))
-        return max(max(times, 1 / times) if times else math.inf for times in pairs)
+        """Returns the larger of the factors by which its lengths differ from these."""
+        input_times = ratio(self.input_tokens, input_tokens)
+        output_times = ratio(self.output_tokens, output_tokens)
+        if not input_times or not output_times:
+            return math.inf
+        return max(input_times, 1 / input_times, output_times, 1 / output_times)
 
     def is_like(self, input_tokens: float | None, output_tokens: float | None) -> bool:
         return self.distance(input_tokens, output_tokens) <= _LENGTHS_ALIKE
 
 
 class Row(NamedTuple):
+    """One request, as a tool saved it."""
+
     start_s: float | None
     input_tokens: float | None
     output_tokens: float | None
@@ -100,56 +116,73 @@ class Row(NamedTuple):
 
 
 def statistics_ms(metric: str, values_s: Floats) -> dict[str, float]:
-    if not len(values_ms := defined(values_s) * 1000):
+    values_ms = defined(values_s) * 1000
+    if not len(values_ms):
         return {}
     ranked = {f"{metric}_p{rank}": percentile(values_ms, rank) for rank in _RANKS}
     return {f"{metric}_mean": float(values_ms.mean())} | ranked
 
 
-def _mean(values: Floats) -> float | None:
-    return float(known.mean()) or None if len(known := defined(values)) else None
+def _mean_length(tokens: Floats) -> float | None:
+    known = defined(tokens)
+    if not len(known):
+        return None
+    return float(known.mean()) or None
 
 
-def of_timings(origin: Origin, timings: Timings, gaps_s: Iterable[float] = ()) -> Result:
-    """Throughput is over the whole run, from the first start to the last end, as other tools have it."""
-    ok, failed, unfinished = (int((timings.outcomes == outcome).sum()) for outcome in (OK, FAILED, UNFINISHED))
+def _duration_s(timings: Timings) -> float | None:
     ends_s = defined(timings.starts_s + timings.e2e_s)
-    duration_s = float(ends_s.max() - defined(timings.starts_s).min()) or None if len(ends_s) else None
+    if not len(ends_s):
+        return None
+    return float(ends_s.max() - defined(timings.starts_s).min()) or None
+
+
+def from_timings(origin: Origin, timings: Timings, gaps_s: Iterable[float] = ()) -> Result:
+    """Sums up single requests. Throughput is from the first start to the last end, as other tools have it."""
+    succeeded = timings.outcomes == OK
+    ok = int(succeeded.sum())
+    outputs = timings.output_tokens[succeeded]
     latencies_ms = statistics_ms("itl", np.fromiter(gaps_s, np.float64))
     for metric in TIMED:
         latencies_ms |= statistics_ms(metric, timings.each_s(metric))
-    inputs, outputs = (tokens[timings.outcomes == OK] for tokens in (timings.input_tokens, timings.output_tokens))
-    unknown = int(((timings.outcomes == OK) & np.isnan(timings.ttft_s) & np.isnan(timings.e2e_s)).sum())
-    whole_s = None if unknown else duration_s
+    duration_s = _duration_s(timings)
+    untimed = int((succeeded & np.isnan(timings.ttft_s) & np.isnan(timings.e2e_s)).sum())
+    whole_s = None if untimed else duration_s
     return Result(
         origin=origin,
         ok=ok,
-        failed=failed,
-        unfinished=unfinished,
+        failed=int((timings.outcomes == FAILED).sum()),
+        unfinished=int((timings.outcomes == UNFINISHED).sum()),
         duration_s=duration_s,
-        input_tokens=_mean(inputs),
-        output_tokens=_mean(outputs),
+        input_tokens=_mean_length(timings.input_tokens[succeeded]),
+        output_tokens=_mean_length(outputs),
         requests_per_s=ratio(ok, whole_s),
         output_tokens_per_s=ratio(float(outputs.sum()), whole_s),
         latencies_ms=latencies_ms,
         timings=timings,
-        notes=(f"{unknown:,} of {ok:,} requests have no latency.",) if unknown else (),
+        notes=(f"{untimed:,} of {ok:,} requests have no latency.",) if untimed else (),
     )
 
 
-def of_rows(origin: Origin, rows: Sequence[Row], gaps_s: Iterable[float] = ()) -> Result:
+def from_rows(origin: Origin, rows: Sequence[Row], gaps_s: Iterable[float] = ()) -> Result:
     if not rows:
         raise Unreadable("it holds no measured request")
-    starts_s, inputs, outputs, ttft_s, e2e_s = np.array([row[:5] for row in rows], np.float64).T
+    figures = [(row.start_s, row.input_tokens, row.output_tokens, row.ttft_s, row.e2e_s) for row in rows]
+    starts_s, inputs, outputs, ttft_s, e2e_s = np.array(figures, np.float64).T
     outcomes = np.array([OUTCOMES.index(row.outcome) for row in rows], np.float64)
-    ttft_s, e2e_s = (np.where((outcomes == OK) & (each_s > 0), each_s, np.nan) for each_s in (ttft_s, e2e_s))
-    inputs, outputs = (np.where(tokens >= 0, tokens, np.nan) for tokens in (inputs, outputs))
-    timings = Timings(starts_s - np.fmin.reduce(starts_s), inputs, outputs, ttft_s, e2e_s, outcomes)
-    return of_timings(origin, timings[np.argsort(starts_s, kind="stable")], gaps_s)
+    timings = Timings(
+        starts_s=starts_s - np.fmin.reduce(starts_s),
+        input_tokens=np.where(inputs >= 0, inputs, np.nan),
+        output_tokens=np.where(outputs >= 0, outputs, np.nan),
+        ttft_s=np.where((outcomes == OK) & (ttft_s > 0), ttft_s, np.nan),
+        e2e_s=np.where((outcomes == OK) & (e2e_s > 0), e2e_s, np.nan),
+        outcomes=outcomes,
+    )
+    return from_timings(origin, timings[np.argsort(starts_s, kind="stable")], gaps_s)
 
 
 def completed_by(summary: Result, other: Result) -> Result:
-    """Two accounts of one run. The first stands, and the second fills in what it lacks."""
+    """Joins two accounts of one run. The first stands, and the second fills in what it lacks."""
     origin = asdict(other.origin) | {key: value for key, value in asdict(summary.origin).items() if value}
     lacking = {key: getattr(other, key) for key, value in asdict(summary).items() if value is None}
     return replace(
@@ -162,6 +195,8 @@ def completed_by(summary: Result, other: Result) -> Result:
 
 
 def with_rows(summary: Result, rows: Sequence[Row], gaps_s: Iterable[float] = ()) -> Result:
-    """Some tools save only a sample of the requests, which is of no use beside a summary of them all."""
-    whole = rows and sum(row.outcome == "ok" for row in rows) == summary.ok
-    return completed_by(summary, of_rows(summary.origin, rows, gaps_s)) if whole else summary
+    """Completes a summary by its requests, unless they are only a sample, as some tools save."""
+    succeeded = sum(row.outcome == "ok" for row in rows)
+    if not rows or succeeded != summary.ok:
+        return summary
+    return completed_by(summary, from_rows(summary.origin, rows, gaps_s))

@@ -22,23 +22,33 @@ class _Saved(msgspec.Struct):
 
 
 def encode(results: Sequence[Result]) -> bytes:
-    return msgspec.json.encode(_Saved(FORMAT, "tokenplan import", list(results)), enc_hook=np.ndarray.tolist) + b"\n"
+    saved = _Saved(FORMAT, "tokenplan import", list(results))
+    return msgspec.json.encode(saved, enc_hook=np.ndarray.tolist) + b"\n"
 
 
 def matches(first: Fields) -> bool:
     return first.text("kind") == TOOL
 
 
+def _is_latency_name(name: str) -> bool:
+    metric, _, which = name.partition("_")
+    return metric in METRICS and statistic(which) == which
+
+
 def _is_whole(result: Result) -> bool:
-    names = (name.partition("_") for name in result.latencies_ms)
-    shapes = {column.shape for column in astuple(result.timings)} if result.timings else {(0,)}
-    return [len(shape) for shape in shapes] == [1] and all(m in METRICS and statistic(s) == s for m, _, s in names)
+    """Returns whether its timings are flat columns of one length, and its latencies have names of ours."""
+    if result.timings:
+        shapes = {column.shape for column in astuple(result.timings)}
+        if len(shapes) != 1 or len(shapes.pop()) != 1:
+            return False
+    return all(map(_is_latency_name, result.latencies_ms))
 
 
 def read(entries: list[Fields]) -> list[Result]:
-    if (found := entries[0].count("format") or 0) > FORMAT:
-        raise Unreadable(f"this tokenplan reads format {FORMAT}, not {found}; upgrade tokenplan")
-    results = msgspec.convert(entries[0].data, _Saved, dec_hook=lambda _, values: np.array(values, np.float64)).results
-    if not all(map(_is_whole, results)):
+    version = entries[0].count("format") or 0
+    if version > FORMAT:
+        raise Unreadable(f"this tokenplan reads format {FORMAT}, not {version}; upgrade tokenplan")
+    saved = msgspec.convert(entries[0].data, _Saved, dec_hook=lambda _, values: np.array(values, np.float64))
+    if not all(map(_is_whole, saved.results)):
         raise Unreadable("it was changed since; import its sources again")
-    return results
+    return saved.results

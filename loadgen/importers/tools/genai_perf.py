@@ -3,11 +3,12 @@
 import itertools
 import json
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tokenplan.loadgen.importers.fields import Fields, Unreadable
-from tokenplan.loadgen.importers.result import Origin, Result, Row, of_rows
+from tokenplan.loadgen.importers.result import Origin, Result, Row, from_rows
 
 TOOL = "GenAI-Perf"
 _OUTPUTS = (
@@ -34,25 +35,47 @@ def _events(reply: Fields) -> Iterator[Fields]:
             yield Fields(event)
 
 
-def _request(request: Fields) -> tuple[Row, list[float], bool]:
-    """With its gaps, and whether its tokens are only counted events."""
-    start_ns, moments_ns = request.number("timestamp"), request.numbers("response_timestamps")
-    if start_ns is None or len(moments_ns) != len(replies := request.each("response_outputs")):
+class _ParsedRequest(NamedTuple):
+    row: Row
+    gaps_s: list[float]
+    counted_events: bool  # the server gave no count of its tokens
+
+
+def _usage(events: list[Fields]) -> Fields:
+    for event in reversed(events):
+        if event.raw("usage"):
+            return event.part("usage")
+    return Fields({})
+
+
+def _request(request: Fields) -> _ParsedRequest:
+    start_ns = request.number("timestamp")
+    moments_ns = request.numbers("response_timestamps")
+    replies = request.objects("response_outputs")
+    if start_ns is None or len(moments_ns) != len(replies):
         raise Unreadable("a request lacks its timestamps")
-    events = [(moment, event) for moment, reply in zip(moments_ns, replies, strict=True) for event in _events(reply)]
-    outputs_s = [(moment - start_ns) / 1e9 for moment, event in events if any(map(event.raw, _OUTPUTS))]
-    if not outputs_s or any(event.raw("error") for _, event in events):
-        return Row(start_ns / 1e9, None, None, None, None, "failed"), [], False
-    usage = next((event.part("usage") for _, event in reversed(events) if event.raw("usage")), Fields({}))
+    events = []
+    outputs_s = []
+    for moment_ns, reply in zip(moments_ns, replies, strict=True):
+        for event in _events(reply):
+            events.append(event)
+            if any(map(event.raw, _OUTPUTS)):
+                outputs_s.append((moment_ns - start_ns) / 1e9)
+    if not outputs_s or any(event.raw("error") for event in events):
+        return _ParsedRequest(Row(start_ns / 1e9, None, None, None, None, "failed"), [], counted_events=False)
+
+    usage = _usage(events)
     tokens = usage.amount("completion_tokens")
     row = Row(start_ns / 1e9, usage.amount("prompt_tokens"), tokens or len(outputs_s), outputs_s[0], outputs_s[-1])
-    return row, [later - earlier for earlier, later in itertools.pairwise(outputs_s)], tokens is None
+    gaps_s = [later - earlier for earlier, later in itertools.pairwise(outputs_s)]
+    return _ParsedRequest(row, gaps_s, counted_events=tokens is None)
 
 
-def _one(run: Fields) -> Result:
-    each = list(map(_request, run.each("requests")))
-    result = of_rows(Origin(tool=TOOL), [row for row, _, _ in each], (gap for _, gaps, _ in each for gap in gaps))
-    if any(counted for _, _, counted in each):
+def _result(run: Fields) -> Result:
+    requests = [_request(request) for request in run.objects("requests")]
+    gaps_s = itertools.chain.from_iterable(request.gaps_s for request in requests)
+    result = from_rows(Origin(tool=TOOL), [request.row for request in requests], gaps_s)
+    if any(request.counted_events for request in requests):
         result = replace(result, notes=("The server gave no token counts, so output tokens are counted events.",))
     if run.text("experiment.mode") == "concurrency":
         return replace(result, concurrency=run.count("experiment.value") or None)
@@ -60,4 +83,4 @@ def _one(run: Fields) -> Result:
 
 
 def read(entries: list[Fields]) -> list[Result]:
-    return [_one(run) for export in entries for run in export.each("experiments")]
+    return [_result(run) for export in entries for run in export.objects("experiments")]

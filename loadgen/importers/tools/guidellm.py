@@ -7,19 +7,20 @@ per output token" is another formula, and it keeps no single gaps, so ITL is unk
 import itertools
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from tokenplan.loadgen.importers.fields import Fields, Unreadable, as_number, listed
-from tokenplan.loadgen.importers.result import Origin, Result, Row, of_rows, with_rows
+from tokenplan.loadgen.importers.fields import Fields, Unreadable, as_number, as_numbers
+from tokenplan.loadgen.importers.result import Origin, Result, Row, from_rows, with_rows
 from tokenplan.loadgen.importers.tools.guidellm_shifts import CELLS, figures_in, is_shifted
 from tokenplan.scenarios.records.requests import Outcome
 from tokenplan.scenarios.tables.reader import plain_name
 
 TOOL = "GuideLLM"
 _OUTCOMES: dict[str, Outcome] = {"successful": "ok", "errored": "failed", "incomplete": "unfinished"}
-# Of the list in a CSV's cell. It skips the median.
+# The statistics in the list that a CSV has in one cell. It skips the median.
 _LISTED = ("min", "p0.1", "p1", "p5", "p10", "p25", "p75", "p90", "p95", "p99", "max")
 # Each figure's name in the JSON, and in the CSV with three header rows. With one header row it is named as in the JSON.
 _COLUMNS = {
@@ -39,13 +40,16 @@ def matches(first: Fields) -> bool:
 
 
 def _loaded(result: Result, strategy: Fields) -> Result:
+    """Returns the result with the load that its strategy names."""
     kind = strategy.text("type_", "kind", "mode")
-    if kind in ("synchronous", "concurrent"):
-        return replace(result, concurrency=1 if kind == "synchronous" else strategy.count("streams") or None)
+    if kind == "synchronous":
+        return replace(result, concurrency=1)
+    if kind == "concurrent":
+        return replace(result, concurrency=strategy.count("streams") or None)
     if kind == "throughput":
         return replace(result, flat_out=True)
     if kind in ("constant", "poisson"):
-        return replace(result, rate=strategy.amount("rate"), gap_cv=float(kind == "poisson"))
+        return replace(result, rate=strategy.amount("rate"), gap_cv=1.0 if kind == "poisson" else 0.0)
     return result
 
 
@@ -68,7 +72,8 @@ def _summary(origin: Origin, metric: Callable[[str], Fields], counts: Fields, du
 
 
 def _row(request: Fields, outcome: Outcome) -> Row:
-    tokens, ttft_s = request.number("output_tokens"), request.amount("time_to_first_token_ms", times=1e-3)
+    tokens = request.number("output_tokens")
+    ttft_s = request.amount("time_to_first_token_ms", times=1e-3)
     tpot_s = request.amount("inter_token_latency_ms", times=1e-3)
     # Its own latency runs on to the end of the stream.
     e2e_s = ttft_s + tpot_s * (tokens - 1) if ttft_s and tpot_s and tokens else request.amount("request_latency")
@@ -77,6 +82,7 @@ def _row(request: Fields, outcome: Outcome) -> Row:
 
 
 def _nested(run: Fields, report: Fields) -> Result:
+    """Reads one run of a JSON report."""
     origin = Origin(
         tool=TOOL,
         version=report.text("metadata.guidellm_version"),
@@ -85,57 +91,75 @@ def _nested(run: Fields, report: Fields) -> Result:
     )
     counts = run.part("metrics.request_totals", "request_totals")
     summary = _summary(origin, lambda name: run.part(f"metrics.{name}.successful"), counts, run.amount("duration"))
-    rows = [_row(one, outcome) for status, outcome in _OUTCOMES.items() for one in run.each(f"requests.{status}")]
+    rows = []
+    for status, outcome in _OUTCOMES.items():
+        rows += [_row(request, outcome) for request in run.objects(f"requests.{status}")]
     loaded = _loaded(summary, run.part("config.strategy", "args.strategy", "scheduler.strategy"))
     late_s = run.amount("metrics.request_dispatch_delay.successful.mean") if loaded.rate else None
     return with_rows(replace(loaded, late_s=late_s), rows)
 
 
 def _earliest(run: Fields, report: Fields) -> Result:
-    """Version 0.1 saved requests and no summary."""
+    """Reads a run of version 0.1, which saved requests and no summary."""
     rows = []
-    for one in run.each("results"):
-        start_s, ttft_s = one.number("start_time"), one.number("first_token_time")
-        e2e_s = ttft_s and ttft_s + sum(one.numbers("decode_times.data"))
-        rows.append(Row(start_s, one.number("prompt_token_count"), one.number("output_token_count"), ttft_s, e2e_s))
-    rows += [Row(None, None, None, None, None, "failed") for _ in run.each("errors")]
+    for request in run.objects("results"):
+        start_s = request.number("start_time")
+        ttft_s = request.number("first_token_time")
+        e2e_s = ttft_s + sum(request.numbers("decode_times.data")) if ttft_s else None
+        prompt = request.number("prompt_token_count")
+        answer = request.number("output_token_count")
+        rows.append(Row(start_s, prompt, answer, ttft_s, e2e_s))
+    rows += [Row(None, None, None, None, None, "failed") for _ in run.objects("errors")]
     origin = Origin(tool=TOOL, date=run.day("results.0.start_time"), model=report.text("args.model"))
-    return _loaded(of_rows(origin, rows), run)
+    return _loaded(from_rows(origin, rows), run)
 
 
-def _inner(cell: object) -> Any:
-    """The JSON in a cell. A spreadsheet may have cut a long one short."""
+def _json_in(cell: object) -> Any:
+    """Returns the JSON in a cell, or None if a spreadsheet has cut a long one short."""
     try:
         return json.loads(cell) if isinstance(cell, str) else cell
     except (ValueError, RecursionError):
         return None
 
 
-def _flat(cells: dict[str, Any]) -> Result:
-    """A row of either CSV, or of a JSON list made from one."""
-    row = Fields({plain_name(name): cell for name, cell in cells.items()})
-    inner = Fields({name: _inner(cell) for name, cell in row.data.items() if str(cell).startswith("{")})
-
-    def metric(name: str) -> Fields:
-        old, new = plain_name(f"Successful {name}"), plain_name(_COLUMNS[name])
-        spread = row.raw(f"{old}min0115102575909599max", f"{new}percentiles")
-        if spread and len(values := listed(_inner(spread), name)) != len(_LISTED):
+def _flat_metric(row: Fields, name: str) -> Fields:
+    """Gathers one figure's statistics, under the headers of either CSV."""
+    old = plain_name(f"Successful {name}")
+    new = plain_name(_COLUMNS[name])
+    percentiles = {}
+    if cell := row.raw(f"{old}min0115102575909599max", f"{new}percentiles"):
+        values = as_numbers(_json_in(cell), name)
+        if len(values) != len(_LISTED):
             raise Unreadable(f"the percentiles of {name} are not a list of {len(_LISTED)}")
-        middle = {which: row.number(old + which, new + which) for which in ("mean", "median")}
-        return Fields(middle | (dict(zip(_LISTED, values, strict=True)) if spread else {}))
+        percentiles = dict(zip(_LISTED, values, strict=True))
+    middle = {which: row.number(old + which, new + which) for which in ("mean", "median")}
+    return Fields(middle | percentiles)
 
+
+def _flat_strategy(row: Fields, json_cells: Fields) -> Fields:
+    """Returns the strategy as a cell's JSON has it, or else from its name, like poisson@2.50, which is rounded."""
+    kind, _, level_text = (row.text("name", "benchmarkstrategy") or "").partition("@")
+    level = None if kind == "throughput" else as_number(level_text, "the strategy's level")
+    exact = json_cells.part("args.strategy", f"runinfoprofile.completed_strategies.{row.count('runinforunindex')}")
+    if exact.text("type_") == kind:
+        return exact
+    return Fields({"type_": kind, "streams": level, "rate": level})
+
+
+def _flat(cells: dict[str, Any]) -> Result:
+    """Reads a row of either CSV, or of a JSON list made from one."""
+    row = Fields({plain_name(name): cell for name, cell in cells.items()})
+    json_cells = Fields({name: _json_in(cell) for name, cell in row.data.items() if str(cell).startswith("{")})
     origin = Origin(
         tool=TOOL,
-        version=inner.text("runtimeinfometadata.guidellm_version"),
+        version=json_cells.text("runtimeinfometadata.guidellm_version"),
         date=row.day("starttime", "timingsstarttime"),
-        model=inner.text("worker.backend_model", "runinfobackend.model"),
+        model=json_cells.text("worker.backend_model", "runinfobackend.model"),
     )
     counts = Fields({status: row.raw(f"{status}requests", f"requestcounts{status}") for status in _OUTCOMES})
-    kind, _, level = (row.text("name", "benchmarkstrategy") or "").partition("@")
-    named = None if kind == "throughput" else as_number(level, "the strategy's level")
-    exact = inner.part("args.strategy", f"runinfoprofile.completed_strategies.{row.count('runinforunindex')}")
-    strategy = exact if exact.text("type_") == kind else Fields({"type_": kind, "streams": named, "rate": named})
-    return _loaded(_summary(origin, metric, counts, row.amount("duration", "timingsdurationsec")), strategy)
+    strategy = _flat_strategy(row, json_cells)
+    summary = _summary(origin, partial(_flat_metric, row), counts, row.amount("duration", "timingsdurationsec"))
+    return _loaded(summary, strategy)
 
 
 def read(entries: list[Fields]) -> list[Result]:
@@ -143,37 +167,52 @@ def read(entries: list[Fields]) -> list[Result]:
     for report in entries:
         if not report.has("benchmarks"):
             results.append(_flat(dict(report.data)))
-        for run in report.each("benchmarks"):
-            earliest = [_earliest(one, run) for one in run.each("benchmarks")]
-            results += earliest or [_nested(run, report)]
+        for run in report.objects("benchmarks"):
+            if earliest_runs := run.objects("benchmarks"):
+                results += [_earliest(earliest_run, run) for earliest_run in earliest_runs]
+            else:
+                results.append(_nested(run, report))
     return results
 
 
-def _lined_up(headers: list[str], cells: list[str]) -> Result:
-    if not is_shifted(headers, cells):
-        return _flat(dict(zip(headers, cells, strict=False)))
-    end = next(at for at, header in enumerate(headers) if header.lower().endswith("mean"))
-    row = dict(zip(headers[:end], cells, strict=False))
-    found = figures_in(cells, _flat(row).throughput or 0)
-    row |= {f"{_COLUMNS[name]} {c}": cell for name, own in found.items() for c, cell in zip(CELLS, own, strict=True)}
+def _realigned(headers: list[str], cells: list[str]) -> Result:
+    """Reads a row that does not line up with its header. Only the cells before the first figure are in place."""
+    first_figure = next(at for at, header in enumerate(headers) if header.lower().endswith("mean"))
+    row = dict(zip(headers[:first_figure], cells, strict=False))
+    for name, figure_cells in figures_in(cells, _flat(row).throughput or 0).items():
+        for heading, cell in zip(CELLS, figure_cells, strict=True):
+            row[f"{_COLUMNS[name]} {heading}"] = cell
     row["Runtime Info Metadata"] = next((cell for cell in cells if "guidellm_version" in cell), "")
     note = "Its row does not line up with the header, so its figures were found by their sums; its JSON is safer."
     return replace(_flat(row), notes=(note,))
 
 
+def _header_depth(row: list[str]) -> int:
+    """Returns how many header rows begin at this row."""
+    names = set(map(plain_name, row))
+    if {"runinfo", "requestcounts"} <= names:
+        return 3
+    return 1 if "successfulrequests" in names else 0
+
+
+def _read_body(header_rows: list[list[str]], rows: list[list[str]]) -> list[Result]:
+    headers = [" ".join(parts).strip() for parts in itertools.zip_longest(*header_rows, fillvalue="")]
+    body = [cells for cells in rows if cells not in header_rows and any(cells[1:])]
+    body = [cells for cells in body if plain_name(cells[0]) not in ("total", "totals", "sum")]
+    if not body or any(len(cells) < len(headers) / 3 for cells in body):
+        raise Unreadable("a row is missing or cut short")
+    results = []
+    for cells in body:
+        if len(header_rows) > 1 and is_shifted(headers, cells):
+            results.append(_realigned(headers, cells))
+        else:
+            results.append(_flat(dict(zip(headers, cells, strict=False))))
+    return results
+
+
 def read_sheet(rows: list[list[str]]) -> list[Result]:
-    """Nothing if it is not GuideLLM's."""
+    """Reads GuideLLM's CSV. Returns nothing for another's."""
     for at, row in enumerate(rows):
-        names = set(map(plain_name, row))
-        if depth := 3 if {"runinfo", "requestcounts"} <= names else 1 if "successfulrequests" in names else 0:
-            heads = rows[at : at + depth]
-            headers = [" ".join(parts).strip() for parts in itertools.zip_longest(*heads, fillvalue="")]
-            body = [cells for cells in rows[at + depth :] if cells not in heads and any(cells[1:])]
-            body = [cells for cells in body if plain_name(cells[0]) not in ("total", "totals", "sum")]
-            if not body or any(len(cells) < len(headers) / 3 for cells in body):
-                raise Unreadable("a row is missing or cut short")
-            return [
-                _lined_up(headers, cells) if depth > 1 else _flat(dict(zip(headers, cells, strict=False)))
-                for cells in body
-            ]
+        if depth := _header_depth(row):
+            return _read_body(rows[at : at + depth], rows[at + depth :])
     return []

@@ -7,7 +7,6 @@ must hold between them. What is not found stays unknown.
 
 import itertools
 import math
-from collections.abc import Iterator
 
 from tokenplan.loadgen.importers.fields import as_number
 
@@ -17,6 +16,7 @@ _EXACT = 1e-6
 
 
 def _is_spread(cell: str) -> bool:
+    """Returns whether the cell is a list of percentiles, which is the last cell of each figure."""
     return cell.startswith("[") and cell.count(",") == 10
 
 
@@ -25,34 +25,59 @@ def is_shifted(headers: list[str], cells: list[str]) -> bool:
     return any(_is_spread(cell) != header.lower().endswith("percentiles") for header, cell in pairs if cell)
 
 
-def _places(means: list[float], requests_per_s: float) -> Iterator[tuple[str, int]]:
-    yield "request_latency", 0
-    # The rate comes just before the concurrency, and Little's law ties the two. A latency may resemble it by chance.
-    pairs = [
-        (served, busy)
-        for served in range(1, len(means))
-        for busy in range(served + 1, min(served + 4, len(means)))
-        if math.isclose(means[served], requests_per_s, rel_tol=0.05)
-        and math.isclose(means[busy], requests_per_s * means[0], rel_tol=0.1)
-    ]
-    if not pairs:
-        return
-    served, busy = min(pairs, key=lambda pair: abs(means[pair[0]] - requests_per_s))
-    threes = itertools.combinations(range(busy + 1, min(busy + 12, len(means))), 3)
-    sums = ((a, b) for a, b, total in threes if math.isclose(means[a] + means[b], means[total], rel_tol=_EXACT))
-    if (lengths := next(sums, None)) is None:
-        return
-    yield from zip(("prompt_token_count", "output_token_count"), lengths, strict=True)
-    tokens = means[lengths[1]]
-    for first, each, later in itertools.combinations(range(1, served), 3):
-        # Its time per output token covers the first token too, so both sides are the time to the last.
-        if math.isclose(means[first] + means[later] * (tokens - 1), means[each] * tokens, rel_tol=_EXACT):
-            yield from (("time_to_first_token_ms", first), ("inter_token_latency_ms", later))
-            return
+def _rate_and_concurrency(means: list[float], requests_per_s: float) -> tuple[int, int] | None:
+    """The rate comes just before the concurrency, and Little's law ties the two.
+
+    A latency may resemble the rate by chance, so the nearest match is taken.
+    """
+    busy_by_littles_law = requests_per_s * means[0]
+    pairs = []
+    for rate in range(1, len(means)):
+        if not math.isclose(means[rate], requests_per_s, rel_tol=0.05):
+            continue
+        for concurrency in range(rate + 1, min(rate + 4, len(means))):
+            if math.isclose(means[concurrency], busy_by_littles_law, rel_tol=0.1):
+                pairs.append((rate, concurrency))
+    return min(pairs, key=lambda pair: abs(means[pair[0]] - requests_per_s), default=None)
+
+
+def _lengths(means: list[float], after: int) -> tuple[int, int] | None:
+    """The input and the output tokens add up to a later figure."""
+    for inputs, outputs, total in itertools.combinations(range(after + 1, min(after + 12, len(means))), 3):
+        if math.isclose(means[inputs] + means[outputs], means[total], rel_tol=_EXACT):
+            return inputs, outputs
+    return None
+
+
+def _ttft_and_tpot(means: list[float], before: int, tokens: float) -> tuple[int, int] | None:
+    """Its time per output token covers the first token too, so both sides of this sum are the time to the last."""
+    for ttft, per_token, tpot in itertools.combinations(range(1, before), 3):
+        if math.isclose(means[ttft] + means[tpot] * (tokens - 1), means[per_token] * tokens, rel_tol=_EXACT):
+            return ttft, tpot
+    return None
+
+
+def _places(means: list[float], requests_per_s: float) -> dict[str, int]:
+    """Returns where among the means each figure is. Each pair is found from the pair before it."""
+    places = {"request_latency": 0}
+    load = _rate_and_concurrency(means, requests_per_s)
+    if load is None:
+        return places
+    rate, concurrency = load
+    lengths = _lengths(means, after=concurrency)
+    if lengths is None:
+        return places
+    places["prompt_token_count"], places["output_token_count"] = lengths
+    latencies = _ttft_and_tpot(means, before=rate, tokens=means[places["output_token_count"]])
+    if latencies is not None:
+        places["time_to_first_token_ms"], places["inter_token_latency_ms"] = latencies
+    return places
 
 
 def figures_in(cells: list[str], requests_per_s: float) -> dict[str, list[str]]:
-    """The cells of each figure that could be placed, by its name in GuideLLM's JSON."""
-    groups = [cells[at - 3 : at + 1] for at, cell in enumerate(cells) if at >= 3 and _is_spread(cell)][:_MOST_FIGURES]
-    means = [as_number(group[0], "a mean") or 0 for group in groups]
-    return {name: groups[place] for name, place in _places(means, requests_per_s)} if groups else {}
+    """Returns the cells of each figure that could be placed, by its name in GuideLLM's JSON."""
+    figures = [cells[at - 3 : at + 1] for at, cell in enumerate(cells) if at >= 3 and _is_spread(cell)][:_MOST_FIGURES]
+    if not figures:
+        return {}
+    means = [as_number(figure[0], "a mean") or 0 for figure in figures]
+    return {name: figures[place] for name, place in _places(means, requests_per_s).items()}

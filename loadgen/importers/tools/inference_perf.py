@@ -5,7 +5,7 @@ import itertools
 from msgspec.structs import replace
 
 from tokenplan.loadgen.importers.fields import Fields, ms_in, ratio
-from tokenplan.loadgen.importers.result import Origin, Result, Row, of_rows
+from tokenplan.loadgen.importers.result import Origin, Result, Row, from_rows
 
 TOOL = "inference-perf"
 _METRICS = {
@@ -23,16 +23,17 @@ def matches(first: Fields) -> bool:
 
 
 def _latencies_ms(block: Fields) -> dict[str, float]:
-    each = ((block.part(theirs), ours) for theirs, ours in _METRICS.items())
-    return {
-        name: value_ms
-        for metric, ours in each
-        for name, value_ms in metric.latencies(ours, ms_in((metric.text("units") or "s").split("/")[0])).items()
-    }
+    latencies_ms: dict[str, float] = {}
+    for theirs, ours in _METRICS.items():
+        metric = block.part(theirs)
+        unit, _, _ = (metric.text("units") or "s").partition("/")  # like s/token
+        latencies_ms |= metric.latencies(ours, ms_in(unit))
+    return latencies_ms
 
 
 def _stage(report: Fields) -> Result:
-    load, done = report.part("load_summary"), report.part("successes")
+    load = report.part("load_summary")
+    done = report.part("successes")
     if not load.data:
         return Result(
             origin=Origin(tool=TOOL),
@@ -43,11 +44,9 @@ def _stage(report: Fields) -> Result:
             pooled=True,
             fault="these are the server's own histograms, over a window of their own; use the lifecycle report",
         )
-    users, ok, per_s = (
-        load.count("concurrency") or None,
-        done.count("count"),
-        done.amount("throughput.requests_per_sec"),
-    )
+    users = load.count("concurrency") or None
+    ok = done.count("count")
+    per_s = done.amount("throughput.requests_per_sec")
     # A closed loop's requested rate is only its number of requests, all due at once.
     rate = None if users else load.amount("requested_rate")
     return Result(
@@ -69,9 +68,10 @@ def _stage(report: Fields) -> Result:
 
 
 def _shared_report(report: Fields) -> Result:
-    """The YAML that it writes for llm-d."""
+    """Reads the YAML that it writes for llm-d."""
     whole = report.part(_SHARED_REPORT)
-    sent, failed = whole.count("requests.total"), whole.count("requests.failures")
+    sent = whole.count("requests.total")
+    failed = whole.count("requests.failures")
     return Result(
         origin=Origin(tool=TOOL, date=report.day("run.time.start")),
         ok=None if sent is None or failed is None else max(sent - failed, 0),
@@ -84,22 +84,41 @@ def _shared_report(report: Fields) -> Result:
     )
 
 
+def _since(start_s: float | None, moment_s: float | None) -> float | None:
+    return None if start_s is None or moment_s is None else moment_s - start_s
+
+
+def _request(request: Fields) -> tuple[Row, list[float]]:
+    """Returns the request's row, and the gaps between its events."""
+    info = request.part("info")
+    start_s = request.number("start_time")
+    answer = info.part("response_metrics", "response_info")
+    if not answer.data:
+        answer = info
+    moments_s = answer.numbers("output_token_times")
+    if moments_s:
+        ttft_s = _since(start_s, moments_s[0])
+        e2e_s = _since(start_s, moments_s[-1])
+    else:
+        ttft_s = None
+        e2e_s = _since(start_s, request.number("end_time"))
+    prompt = info.number("input_tokens", "request_metrics.text.input_tokens")
+    tokens = answer.number("server_usage.completion_tokens", "output_tokens")
+    if request.raw("error"):
+        return Row(start_s, prompt, tokens, ttft_s, e2e_s, "failed"), []
+    events_s = answer.numbers("chunk_times") or moments_s
+    gaps_s = [later - earlier for earlier, later in itertools.pairwise(events_s)]
+    return Row(start_s, prompt, tokens, ttft_s, e2e_s), gaps_s
+
+
 def _requests(entries: list[Fields]) -> Result:
-    rows, gaps_s = [], []
-    for request in entries:
-        info, start_s = request.part("info"), request.number("start_time")
-        answer = info.part("response_metrics", "response_info")
-        answer = answer if answer.data else info
-        moments_s = answer.numbers("output_token_times")
-        ends_s = (moments_s[0], moments_s[-1]) if moments_s else (None, request.number("end_time"))
-        ttft_s, e2e_s = (None if end_s is None or start_s is None else end_s - start_s for end_s in ends_s)
-        prompt = info.number("input_tokens", "request_metrics.text.input_tokens")
-        tokens = answer.number("server_usage.completion_tokens", "output_tokens")
-        failed = bool(request.raw("error"))
-        rows.append(Row(start_s, prompt, tokens, ttft_s, e2e_s, "failed" if failed else "ok"))
-        events_s = () if failed else answer.numbers("chunk_times") or moments_s
-        gaps_s += [later - earlier for earlier, later in itertools.pairwise(events_s)]
-    return replace(of_rows(Origin(tool=TOOL), rows, gaps_s), pooled=True)
+    rows = []
+    gaps_s = []
+    for entry in entries:
+        row, its_gaps_s = _request(entry)
+        rows.append(row)
+        gaps_s += its_gaps_s
+    return replace(from_rows(Origin(tool=TOOL), rows, gaps_s), pooled=True)
 
 
 def read(entries: list[Fields]) -> list[Result]:

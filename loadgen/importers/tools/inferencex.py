@@ -8,23 +8,23 @@ TOOL = "InferenceX"
 
 
 def matches(first: Fields) -> bool:
-    return first.has("median_ttft") and (first.has("completed") or first.has("conc"))
+    return first.has("median_ttft") and first.has_any("completed", "conc")
 
 
-def _one(run: Fields) -> Result:
+def _result(run: Fields) -> Result:
     latencies_ms = run.flat_latencies(METRICS, "", 1000)
     if not run.has("conc"):
         return serving(run, Origin(tool=TOOL, date=run.day("date"), model=run.text("model_id")), latencies_ms)
     # Output is divided by the GPUs that decode, and the deployment also has those that prefill.
     decoding = run.count("num_decode_gpu") or run.count("tp") or run.count("num_prefill_gpu")
-    apart = run.count("num_decode_gpu") and run.count("num_prefill_gpu")
+    prefilling = run.count("num_prefill_gpu") if run.count("num_decode_gpu") else None
     origin = Origin(
         tool=TOOL,
         date=run.day("date"),
         model=run.text("model"),
-        engine=" ".join(filter(None, map(run.text, ("framework", "precision", "spec_decoding")))) or None,
+        engine=run.joined_text("framework", "precision", "spec_decoding"),
         hardware=run.text("hw"),
-        devices=decoding + (apart or 0) if decoding else None,
+        devices=decoding + (prefilling or 0) if decoding else None,
     )
     return Result(
         origin=origin,
@@ -38,4 +38,4 @@ def _one(run: Fields) -> Result:
 
 
 def read(entries: list[Fields]) -> list[Result]:
-    return list(map(_one, entries))
+    return list(map(_result, entries))

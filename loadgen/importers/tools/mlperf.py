@@ -11,16 +11,31 @@ _METRICS = {"first token latency": "ttft", "time to output token": "tpot", "late
 _FIGURE = re.compile(rf"(?:(mean|max)|([\d.]+) percentile) ({'|'.join(_METRICS)}) \(ns\)")
 
 
-def _one(text: str) -> Result:
-    pairs = (line.partition(":") for line in reversed(text.split("\n")))
-    log = Fields({" ".join(name.lower().split()): value.strip() for name, _, value in pairs})
+def _log(text: str) -> Fields:
+    """Returns the "name : value" lines. Of several with one name, the first counts."""
+    values = {}
+    for line in reversed(text.split("\n")):
+        name, _, value = line.partition(":")
+        values[" ".join(name.lower().split())] = value.strip()
+    return Fields(values)
+
+
+def _latencies_ms(log: Fields) -> dict[str, float]:
+    latencies_ms: dict[str, float] = {}
+    for name in log.data:
+        if match := _FIGURE.fullmatch(name):
+            mean_or_max, rank, metric = match.groups()
+            figure = Fields({mean_or_max or f"p{rank}": log.number(name)})
+            latencies_ms |= figure.latencies(_METRICS[metric], 1e-6)
+    return latencies_ms
+
+
+def _result(text: str) -> Result:
+    log = _log(text)
     scenario = (log.text("scenario") or "").replace(" ", "").lower()
     if scenario not in ("server", "offline", "singlestream"):
         raise Unreadable("its scenario is not Server, Offline or SingleStream")
-    latencies_ms: dict[str, float] = {}
-    for name in log.data:
-        if found := _FIGURE.fullmatch(name):
-            latencies_ms |= Fields({found[1] or f"p{found[2]}": log.number(name)}).latencies(_METRICS[found[3]], 1e-6)
+    latencies_ms = _latencies_ms(log)
     per_s = log.amount("completed samples per second", "samples per second", "qps w/ loadgen overhead")
     tokens_per_s = log.amount("completed tokens per second", "tokens per second")
     return Result(
@@ -38,4 +53,4 @@ def _one(text: str) -> Result:
 
 
 def read(text: str) -> list[Result]:
-    return list(map(_one, text.split(TITLE)[1:]))
+    return list(map(_result, text.split(TITLE)[1:]))

@@ -11,13 +11,13 @@ _METRICS = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e_latency": "e2e"}
 
 
 def matches(first: Fields) -> bool:
-    return first.has("completed") and any(map(first.has, ("total_output_tokens_retokenized", "mean_e2e_latency_ms")))
+    return first.has("completed") and first.has_any("total_output_tokens_retokenized", "mean_e2e_latency_ms")
 
 
-def _one(run: Fields) -> Result:
+def _result(run: Fields) -> Result:
     server = run.part("server_info")
     version = server.text("version")
-    origin = Origin(tool=TOOL, model=server.text("model_path"), engine=version and f"SGLang {version}")
+    origin = Origin(tool=TOOL, model=server.text("model_path"), engine=f"SGLang {version}" if version else None)
     result = serving(run, origin, run.flat_latencies(_METRICS, "_ms", 1))
     if (run.amount("accept_length") or 1) > 1:
         kept = {name: ms for name, ms in result.latencies_ms.items() if not name.startswith("itl")}
@@ -27,4 +27,4 @@ def _one(run: Fields) -> Result:
 
 
 def read(entries: list[Fields]) -> list[Result]:
-    return list(map(_one, entries))
+    return list(map(_result, entries))

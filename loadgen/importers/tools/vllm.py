@@ -5,7 +5,7 @@ import math
 
 from msgspec.structs import replace
 
-from tokenplan.loadgen.importers.fields import Fields, Unreadable, listed, ratio
+from tokenplan.loadgen.importers.fields import Fields, Unreadable, as_numbers, ratio
 from tokenplan.loadgen.importers.result import Origin, Result, Row, with_rows
 
 TOOL = "vllm bench"
@@ -18,39 +18,49 @@ def matches(first: Fields) -> bool:
 
 
 def _detailed(run: Fields, summary: Result) -> Result:
-    """With --save-detailed. The texts beside these lists are never looked at."""
+    """Adds the requests that --save-detailed keeps. The texts beside these lists are never looked at."""
     if not run.raw("ttfts") or not run.has(*_DETAIL, "itls"):
         return summary
     inputs, outputs, ttfts_s = map(run.numbers, _DETAIL)
-    gaps_s = [listed(gaps, "itls") for gaps in run.raw("itls") or ()]
+    gaps_s = [as_numbers(gaps, "itls") for gaps in run.raw("itls") or ()]
     starts_s = run.numbers("start_times") or [math.nan] * len(inputs)
     errors = run.raw("errors") or [""] * len(inputs)
-    if len({len(column) for column in (inputs, outputs, ttfts_s, gaps_s, starts_s, errors)}) > 1:
+    columns = (starts_s, inputs, outputs, ttfts_s, gaps_s, errors)
+    if len({len(column) for column in columns}) > 1:
         raise Unreadable("its lists of requests differ in length")
     rows = [
         Row(start_s, prompt, answer, ttft_s, ttft_s + sum(gaps), "failed" if error or not answer else "ok")
-        for start_s, prompt, answer, ttft_s, gaps, error in zip(
-            starts_s, inputs, outputs, ttfts_s, gaps_s, errors, strict=True
-        )
+        for start_s, prompt, answer, ttft_s, gaps, error in zip(*columns, strict=True)
     ]
     kept = (gaps for gaps, row in zip(gaps_s, rows, strict=True) if row.outcome == "ok")
     return with_rows(summary, rows, itertools.chain.from_iterable(kept))
 
 
+def _gap_cv(run: Fields) -> float:
+    """Its burstiness is the shape of gamma gaps. An infinite one, which is not read as an amount, makes them even."""
+    burstiness = run.amount("burstiness")
+    if burstiness is None:
+        burstiness = math.inf if run.raw("burstiness") else 1
+    return math.pow(burstiness, -0.5)
+
+
 def serving(run: Fields, origin: Origin, latencies_ms: dict[str, float]) -> Result:
-    """The layout that SGLang and InferenceX took over too."""
-    ok, asked, failed = run.count("completed"), run.count("num_prompts"), run.count("failed")
+    """Reads the layout of `vllm bench serve`, which SGLang and InferenceX took over too."""
+    ok = run.count("completed")
+    asked = run.count("num_prompts")
+    failed = run.count("failed")
     if ok is not None and asked is not None:
         failed = max(asked - ok, failed or 0)
     ramped = bool(run.raw("ramp_up_strategy")) or run.raw("request_rate") == "trace"
-    rate, users = None if ramped else run.amount("request_rate"), run.count("max_concurrency") or None
+    rate = None if ramped else run.amount("request_rate")
+    users = run.count("max_concurrency") or None
     unlimited = str(run.raw("request_rate")).lower() in ("inf", "infinity")
-    burstiness = run.amount("burstiness") or (math.inf if run.raw("burstiness") else 1)
+
     summary = Result(
         origin=origin,
         concurrency=None if ramped else users,
         rate=rate,
-        gap_cv=burstiness**-0.5,
+        gap_cv=_gap_cv(run),
         flat_out=unlimited and not users and not ramped,
         pooled=ramped,
         ok=ok,
@@ -66,7 +76,7 @@ def serving(run: Fields, origin: Origin, latencies_ms: dict[str, float]) -> Resu
     return _detailed(run, summary)
 
 
-def _one(run: Fields) -> Result:
+def _result(run: Fields) -> Result:
     origin = Origin(
         tool=TOOL,
         version=run.text("vllm_version"),
@@ -90,4 +100,4 @@ def _one(run: Fields) -> Result:
 
 
 def read(entries: list[Fields]) -> list[Result]:
-    return list(map(_one, entries))
+    return list(map(_result, entries))
