@@ -18,7 +18,9 @@ class Director:
         self.problem: str | None = None  # why an action could not be carried out
         self.saw_it_down = False  # when the order to start came, so that the wait for it is a whole start
         self.routes = tuple(routes)
-        self._act, self._cancelled, self._epoch = act, cancelled, 0.0
+        self._act = act
+        self._cancelled = cancelled
+        self._epoch = 0.0
         self._crash: Exception | None = None
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -33,7 +35,7 @@ class Director:
             self._crash = error
 
     def start(self, epoch: float) -> None:
-        """`epoch` is when the load began, on the monotonic clock."""
+        """Starts the actions. `epoch` is when the load began, on the monotonic clock."""
         self._epoch = epoch
         self._thread.start()
 
@@ -57,10 +59,11 @@ class Director:
             raise _CancelledError
 
     def mark(self, what: Happening, replicas: Sequence[int] = (), routes: Sequence[int] | None = None) -> None:
-        self.events.append(
-            Event(round(self.now_s, 3), what, tuple(replicas), None if routes is None else tuple(routes))
-        )
-        self.routes = self.routes if routes is None else tuple(routes)
+        """Notes that something happened to these replicas. With `routes`, new requests go to those endpoints."""
+        new_routes = None if routes is None else tuple(routes)
+        self.events.append(Event(round(self.now_s, 3), what, tuple(replicas), new_routes))
+        if new_routes is not None:
+            self.routes = new_routes
 
     def time_of(self, what: Happening) -> float | None:
         return next((event.at_s for event in self.events if event.what == what), None)

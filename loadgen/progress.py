@@ -4,16 +4,16 @@ from tokenplan.scenarios.records.stages import StageSummary
 
 
 class Progress:
-    """Says nothing. The terminal's version shows each call."""
+    """Takes a job's news and shows none of it. The terminal's subclass shows each call."""
 
     def begin(self, candidate: str) -> None:
-        """What follows is about this candidate."""
+        """Names the candidate that what follows is about."""
 
     def say(self, text: str) -> None:
-        """Something that happened."""
+        """Tells of something that happened."""
 
     def tick(self, text: str) -> None:
-        """The present state, which replaces the last."""
+        """Shows the present state, in place of the last."""
 
     def stage_ended(self, summary: StageSummary) -> None:
-        """A stage has been judged."""
+        """Tells of a stage that has been judged."""

@@ -46,15 +46,18 @@ def _write(child: subprocess.Popen[bytes], line: bytes) -> None:
 
 def _last_words(log: IO[bytes]) -> str:
     log.seek(0)
-    return log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+    _, _, last_line = log.read().decode(errors="replace").strip().rpartition("\n")
+    return last_line[:300]
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def work_for(host: str, port: int, wait_s: float) -> None:
-    """Be one remote worker, until its run ends."""
+    """Acts as one remote worker, until its run ends."""
     with tempfile.TemporaryFile() as log, _start(log, "worker", f"{wait_s:g}") as child:
         _write(child, f"{host}:{port}".encode())
         if child.wait():
@@ -62,12 +65,17 @@ def work_for(host: str, port: int, wait_s: float) -> None:
 
 
 class Swarm:
-    """Starts on first use, so that a run with nothing to measure starts nothing."""
+    """Locust's master and its workers.
+
+    They start on first use, so that a run with nothing to measure starts nothing.
+    """
 
     def __init__(self, settings: Search, progress: Progress) -> None:
-        self._settings, self._progress = settings, progress
+        self._settings = settings
+        self._progress = progress
         self.is_remote = settings.remote_workers > 0
-        self._local = settings.workers if "workers" in settings.model_fields_set or not self.is_remote else 0
+        only_remote = self.is_remote and "workers" not in settings.model_fields_set
+        self._local = 0 if only_remote else settings.workers
         self._children: list[subprocess.Popen[bytes]] = []
 
     @property
@@ -101,13 +109,16 @@ class Swarm:
     def close(self) -> None:
         if not self._children:
             return
-        master, children, self._children = self._children[0], self._children, []
+        master = self._children[0]
+        children = self._children
+        self._children = []
         for child in children:
             with contextlib.suppress(OSError):
                 assert child.stdin
                 child.stdin.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            master.wait(_EXIT_TIMEOUT_S * self.is_remote)  # it dismisses the remote workers
+        if self.is_remote:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                master.wait(_EXIT_TIMEOUT_S)  # it dismisses the remote workers
         for child in children:
             child.kill()
             child.wait()
@@ -120,15 +131,18 @@ class Swarm:
         with master.stdout as lines:
             port = lines.readline().strip()
             self._address = self._host.replace("0.0.0.0", "127.0.0.1").encode() + b":" + port
-            for worker in workers if port else ():
-                _write(worker, self._address)
+            if port:
+                for worker in workers:
+                    _write(worker, self._address)
             for line in lines:
                 with contextlib.suppress(ValueError):  # a stranger's words, or a last line cut off
                     self._news.put(decode_news(line))
 
     def grow(self) -> bool:
-        """Double the local workers, up to one a core. Returns whether there was room."""
-        added = 0 if self.is_remote else min(self._local, _cores() - self._local)
+        """Doubles the local workers, up to one a core. Returns whether there was room."""
+        if self.is_remote:
+            return False
+        added = min(self._local, _cores() - self._local)
         for _ in range(added):
             self._children.append(_start(self._log, "worker", _START_TIMEOUT_S))
             _write(self._children[-1], self._address)
@@ -149,7 +163,7 @@ class Swarm:
         _write(self._children[0], b"%d %s" % (worker, encode(command)))
 
     def receive(self, timeout_s: float) -> Report | None:
-        """The next report, if one comes in time. Locust carries on without a lost worker; we do not."""
+        """Returns the next report, if one comes in time. Locust carries on without a lost worker; we do not."""
         for child in self._children:
             if child.poll() is not None:
                 raise MeasurementError(

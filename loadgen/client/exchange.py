@@ -16,7 +16,10 @@ _BYTES_PER_TOKEN = 2**12
 
 
 class Exchange:
-    """All times are readings of one clock, in seconds. Once `error` is set, the transport hangs up."""
+    """One request and its reply.
+
+    All times are readings of one clock, in seconds. Once `error` is set, the transport hangs up.
+    """
 
     def __init__(self, endpoint: Endpoint, due: float, ask: Ask, *, keep_text: bool = False) -> None:
         self.due = due
@@ -24,11 +27,13 @@ class Exchange:
         self.connect_s = self.lag_s = self.queued_s = 0.0
         self.ended: float | None = None
         self.error: str | None = None
-        self._endpoint, self._ask = endpoint, ask
+        self._endpoint = endpoint
+        self._ask = ask
         self._answer = endpoint.wire.answer(keep_text)
-        self._outputs = array("d")
-        self._complaint = b""
-        self._bytes, self._max_bytes = 0, _SPARE_BYTES + _BYTES_PER_TOKEN * ask.output_tokens
+        self._outputs = array("d")  # when each output event came
+        self._complaint = b""  # the body of a reply that is not a 200
+        self._bytes = 0
+        self._max_bytes = _SPARE_BYTES + _BYTES_PER_TOKEN * ask.output_tokens
         self._max_events = _SPARE_EVENTS + ask.output_tokens
 
     def receive(self, chunk: bytes, now: float) -> None:
@@ -37,7 +42,8 @@ class Exchange:
             if len(self._complaint) > _MAX_COMPLAINT_BYTES:
                 self.finish(now)
             return
-        if (events := self._answer.feed(chunk)) == 1:
+        events = self._answer.feed(chunk)
+        if events == 1:
             self._outputs.append(now)
         else:
             self._outputs.extend([now] * events)
@@ -50,7 +56,7 @@ class Exchange:
             self.fail(self._answer.error)
 
     def finish(self, now: float) -> None:
-        """The body has ended."""
+        """Takes note that the body has ended."""
         self.ended = now
         if self.status != 200:
             self.fail(f"HTTP {self.status}: {self._endpoint.wire.complaint(self._complaint)}".strip(": "))
@@ -60,16 +66,27 @@ class Exchange:
             self.fail(EMPTY_ANSWER)
 
     def fail(self, cause: str) -> None:
-        self.error = self.error or self._endpoint.quote(self._answer.error or cause)
+        """Sets `error`. The first cause stands, and an error in the stream itself comes before this one."""
+        if not self.error:
+            self.error = self._endpoint.quote(self._answer.error or cause)
 
     def text(self, *, with_reasoning: bool) -> str:
         return "".join(text for text, is_reasoning in self._answer.said if with_reasoning or not is_reasoning)
 
     def record(self, epoch: float, now: float, *, abandoned: bool = False) -> RequestRecord:
-        outcome: Outcome = "failed" if self.error else "unfinished" if abandoned else "ok"
-        due, answer, ask = self.due, self._answer, self._ask
+        outcome: Outcome
+        if self.error:
+            outcome = "failed"
+        elif abandoned:
+            outcome = "unfinished"
+        else:
+            outcome = "ok"
+        due = self.due
+        answer = self._answer
+        ask = self._ask
         # Rounding each time, not each gap, keeps the gaps' sum exact.
         moments_us = [round((moment - due) * 1e6) for moment in self._outputs]
+        # A record's file leaves out a field that is at its default, which for the two `or 0` is 0 and not 0.0.
         return RequestRecord(
             start_s=round(due - epoch, 6),
             queued_s=round(self.queued_s, 6) or 0,

@@ -35,7 +35,7 @@ class Order(msgspec.Struct, frozen=True, tag=True, kw_only=True):
 
 
 class Go(msgspec.Struct, frozen=True, tag=True):
-    """Start. Each worker times from its own receipt of this, so hosts need not agree on the time of day."""
+    """The order to start. Each worker times from its own receipt of it, so hosts need not agree on the time of day."""
 
 
 class Stop(msgspec.Struct, frozen=True, tag=True):
@@ -45,7 +45,7 @@ class Stop(msgspec.Struct, frozen=True, tag=True):
 
 
 class Route(msgspec.Struct, frozen=True, tag=True):
-    """In a drill: the endpoints that get new requests, counting the peers from 1."""
+    """Names the endpoints that get new requests in a drill. The peers count from 1."""
 
     servers: tuple[int, ...]
 

@@ -38,7 +38,8 @@ class PortableTransport:
             with self._client.stream(
                 "POST", self._url, content=body, headers=signed, extensions={"trace": trace}
             ) as reply:
-                exchange.status, self.reply_headers = reply.status_code, reply.headers
+                exchange.status = reply.status_code
+                self.reply_headers = reply.headers
                 for chunk in reply.iter_bytes():
                     now = time.perf_counter()
                     exchange.receive(chunk, now)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tokenplan.scenarios.workload.scripts import Message, Script
+from tokenplan.scenarios.workload.scripts import Message, Script, Turn
 
 _VOCABULARY = """
 time year people way day man thing woman life child world school state family student group country problem hand
@@ -58,20 +58,24 @@ class PromptWriter:
     """Cuts prompts from one text made ahead, behind a random opening, so a long prompt costs one copy."""
 
     def __init__(self, most_words: int, vocabulary: Sequence[str] = WORDS) -> None:
-        self._random, self._vocabulary = random.Random(), vocabulary
+        self._random = random.Random()
+        self._vocabulary = vocabulary
         words = self._random.choices(vocabulary, k=most_words + _SPARE_WORDS)
         self._text = "".join(f" {word}" for word in words)
         self._offsets = array("q", itertools.accumulate((len(word) + 1 for word in words), initial=0))
 
     def fresh(self, words: int) -> str:
+        """Returns this many random words."""
         return " ".join(self._random.choices(self._vocabulary, k=words))
 
     def write(self, words: int) -> str:
+        """Returns a prompt of this many words: a fresh opening, a cut of the text, and the ending if there is room."""
         ending = _ENDING if words >= len(_ENDING) + _FRESH_WORDS // 2 else ()
-        fresh = min(words - len(ending), _FRESH_WORDS)
+        opening_words = min(words - len(ending), _FRESH_WORDS)
+        middle_words = words - opening_words - len(ending)
         first = self._random.randrange(_SPARE_WORDS)
-        middle = self._text[self._offsets[first] : self._offsets[first + words - fresh - len(ending)]]
-        return " ".join((self.fresh(fresh) + middle, *ending))
+        middle = self._text[self._offsets[first] : self._offsets[first + middle_words]]
+        return " ".join((self.fresh(opening_words) + middle, *ending))
 
 
 class Ask(msgspec.Struct, frozen=True, gc=False):
@@ -93,35 +97,53 @@ class Conversation:
         self.think_s = kind.think_s
         self.turns_left = len(script.turns)
         self.messages: list[Message] = []
-        self._script, self._kind, self._scale, self._writer, self._texts = script, kind, scale, writer, texts
+        self._script = script
+        self._kind = kind
+        self._scale = scale
+        self._writer = writer
+        self._texts = texts
         self._tokens = 0  # so far
 
-    def _own(self, messages: Sequence[Message]) -> list[Message]:
+    def _with_fresh_opening(self, messages: Sequence[Message]) -> list[Message]:
         """A fresh opening keeps a repeated prompt out of the cache. A system message ahead of it still gets in."""
-        if self.messages or self._kind.verbatim:
-            return list(messages)
         at = next(at for at, (role, _) in enumerate(messages) if role == "user")
-        opened = ("user", f"[{self._writer.fresh(_FRESH_WORDS // 2)}] {messages[at][1]}")
+        _, question = messages[at]
+        opened = ("user", f"[{self._writer.fresh(_FRESH_WORDS // 2)}] {question}")
         return [*messages[:at], opened, *messages[at + 1 :]]
 
-    def next_turn(self) -> Ask:
-        """Add the next question to `messages`."""
-        turn, kind, scale = self._script.turns[-self.turns_left], self._kind, self._scale
-        shared = max(self._tokens - round(scale.overhead), 0) if self.messages else kind.prefix_tokens
+    def _add_first_question(self, turn: Turn) -> None:
+        kind = self._kind
         if turn.text is not None:
-            self._tokens += round(min(scale.overhead, _TURN_TOKENS) if self.messages else scale.overhead + _FRESH_WORDS)
-            self.messages += self._own(self._texts[turn.text])
-        elif self.messages:
-            around = min(scale.overhead, _TURN_TOKENS)
-            self.messages.append(
-                ("user", self._writer.write(max(round((turn.input_tokens - around) / scale.per_word), 1)))
-            )
+            self._tokens += round(self._scale.overhead + _FRESH_WORDS)
+            messages = self._texts[turn.text]
+            self.messages += messages if kind.verbatim else self._with_fresh_opening(messages)
+            return
+        words = self._scale.words_for(turn.input_tokens - kind.prefix_tokens)
+        if kind.prefix:
+            words = max(words, _FRESH_WORDS // 2)
+        self.messages.append(("user", kind.prefix + self._writer.write(words)))
+
+    def _add_later_question(self, turn: Turn) -> None:
+        template_tokens = min(self._scale.overhead, _TURN_TOKENS)
+        if turn.text is not None:
+            self._tokens += round(template_tokens)
+            self.messages += self._texts[turn.text]
+            return
+        words = max(round((turn.input_tokens - template_tokens) / self._scale.per_word), 1)
+        self.messages.append(("user", self._writer.write(words)))
+
+    def next_turn(self) -> Ask:
+        """Adds the next question to `messages`."""
+        turn = self._script.turns[-self.turns_left]
+        if self.messages:
+            shared_tokens = max(self._tokens - round(self._scale.overhead), 0)
+            self._add_later_question(turn)
         else:
-            words = max(scale.words_for(turn.input_tokens - kind.prefix_tokens), _FRESH_WORDS // 2 * bool(kind.prefix))
-            self.messages.append(("user", kind.prefix + self._writer.write(words)))
+            shared_tokens = self._kind.prefix_tokens
+            self._add_first_question(turn)
         self.turns_left -= 1
         self._tokens += turn.input_tokens
-        return Ask(self._tokens, turn.output_tokens, self._script.kind, shared, turn.text is not None)
+        return Ask(self._tokens, turn.output_tokens, self._script.kind, shared_tokens, turn.text is not None)
 
     def hear(self, answer: str, tokens: int) -> None:
         self.messages.append(("assistant", answer or "."))

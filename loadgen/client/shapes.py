@@ -29,7 +29,7 @@ class Arrivals(msgspec.Struct, frozen=True, tag=True):
     ramp_s: float = 0
 
     def _moment_s(self, expected: float) -> float:
-        """When this many requests are expected to have come."""
+        """Returns when this many requests are expected to have come."""
         in_ramp = (self.first_rate + self.rate) / 2 * self.ramp_s
         if expected >= in_ramp:
             return self.ramp_s + (expected - in_ramp) / self.rate
@@ -37,10 +37,15 @@ class Arrivals(msgspec.Struct, frozen=True, tag=True):
         return 2 * expected / (self.first_rate + math.sqrt(self.first_rate**2 + 2 * slope * expected))
 
     def times_s(self) -> Iterator[float]:
-        gaps, expected, variance = random.Random(self.seed), 0.0, self.gap_cv**2
+        rng = random.Random(self.seed)
+        expected = 0.0
+        variance = self.gap_cv**2
         while True:
             yield self._moment_s(expected)
-            expected += gaps.gammavariate(1 / variance, variance) if variance > 1e-6 else 1
+            if variance > 1e-6:
+                expected += rng.gammavariate(1 / variance, variance)
+            else:
+                expected += 1
 
 
 class TraceReplay(msgspec.Struct, frozen=True, tag=True):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from tokenplan.scenarios.errors import ServerError
 from tokenplan.scenarios.records.rehearsals import Drill
 from tokenplan.scenarios.study.drills import Drills
 
-HEALTH_EVERY_S, HEALTH_FAILURES = 1.0, 2
+HEALTH_EVERY_S = 1.0
+HEALTH_FAILURES = 2
 _MOST_HEALTH_CHECKS = 120
 
 
@@ -48,21 +50,28 @@ class DrillScript:
     routes: Sequence[int]
 
 
-def _arrivals(setting: Setting, *parts: tuple[float, float]) -> Load:
-    """Each part is a rate and how long it lasts."""
-    edges_s = np.cumsum([0, *(length_s for _, length_s in parts)])
-    expected = np.cumsum([0, *(rate * length_s / setting.mean_turns for rate, length_s in parts)])
+class _RatePhase(NamedTuple):
+    rate: float
+    length_s: float
+
+
+def _arrivals(setting: Setting, *phases: _RatePhase) -> Load:
+    """Returns random arrivals at each phase's rate in turn: a stream at a rate of one, stretched to fit."""
+    edges_s = np.cumsum([0, *(phase.length_s for phase in phases)])
+    expected_at_edges = np.cumsum([0, *(phase.rate * phase.length_s / setting.mean_turns for phase in phases)])
+    expected = expected_at_edges[-1]
     variance = max(setting.gap_cv**2, 1e-6)
-    count = math.ceil(expected[-1] + 6 * math.sqrt(expected[-1] * variance) + 10)
-    points = np.cumsum(np.random.default_rng(setting.seed).gamma(1 / variance, variance, count))
-    arrivals_s = np.interp(np.append(0, points[points < expected[-1]]), expected, edges_s)
-    return Load(purpose="drill", rate=parts[0][0], arrivals_s=arrivals_s)
+    ample = math.ceil(expected + 6 * math.sqrt(expected * variance) + 10)
+    points = np.cumsum(np.random.default_rng(setting.seed).gamma(1 / variance, variance, ample))
+    arrivals_s = np.interp(np.append(0, points[points < expected]), expected_at_edges, edges_s)
+    return Load(purpose="drill", rate=phases[0].rate, arrivals_s=arrivals_s)
 
 
 def _timed(description: str, setting: Setting, load: Load, length_s: float, after_s: float) -> DrillScript:
-    """One in which only the load changes."""
+    """Returns a drill in which only the load changes."""
     begins_s = setting.drills.before_s
-    ends_s, over_s = begins_s + length_s, begins_s + length_s + after_s
+    ends_s = begins_s + length_s
+    over_s = begins_s + length_s + after_s
 
     def act(director: Director) -> None:
         director.wait(begins_s - director.now_s)
@@ -80,9 +89,14 @@ def _rate(setting: Setting, replicas: int) -> float:
 
 
 def _burst(setting: Setting) -> DrillScript:
-    drills, height, peak = setting.drills, setting.burst_height, _rate(setting, setting.site.replicas)
+    drills = setting.drills
+    height = setting.burst_height
+    peak = _rate(setting, setting.site.replicas)
     load = _arrivals(
-        setting, (peak / height, drills.before_s), (peak, drills.length_s), (peak / height, drills.after_s)
+        setting,
+        _RatePhase(peak / height, drills.before_s),
+        _RatePhase(peak, drills.length_s),
+        _RatePhase(peak / height, drills.after_s),
     )
     description = f"the rate is {height:g} times as high for {drills.length_s:g} s"
     return _timed(description, setting, load, drills.length_s, drills.after_s)
@@ -90,44 +104,48 @@ def _burst(setting: Setting) -> DrillScript:
 
 def _long_context(setting: Setting) -> DrillScript:
     drills = setting.drills
-    load = _arrivals(setting, (_rate(setting, setting.site.replicas), drills.before_s + drills.after_s))
+    load = _arrivals(setting, _RatePhase(_rate(setting, setting.site.replicas), drills.before_s + drills.after_s))
     assert load.arrivals_s is not None
     at = int(np.searchsorted(load.arrivals_s, drills.before_s))
     arrivals_s = np.insert(load.arrivals_s, at, drills.before_s)
     load = replace(load, arrivals_s=arrivals_s, long_request=setting.long_request, long_at=(at,))
-    script = _timed(
-        f"one prompt of {setting.long_request[0]:,} tokens comes among the usual", setting, load, 0, drills.after_s
-    )
+    long_prompt, _ = setting.long_request
+    description = f"one prompt of {long_prompt:,} tokens comes among the usual"
+    script = _timed(description, setting, load, 0, drills.after_s)
 
     def terms(director: Director, course: Course) -> Terms:
-        return replace(
-            script.terms(director, course), ends_s=float(course.ends_s[course.is_long].max(initial=drills.before_s))
-        )
+        answered_s = float(course.ends_s[course.is_long].max(initial=drills.before_s))
+        return replace(script.terms(director, course), ends_s=answered_s)
 
     return replace(script, terms=terms)
 
 
 def _mix(setting: Setting) -> DrillScript:
-    drills, rate = setting.drills, _rate(setting, setting.site.replicas) / setting.mix_slowdown
-    load = _arrivals(setting, (rate, drills.before_s + drills.length_s + drills.after_s))
+    drills = setting.drills
+    rate = _rate(setting, setting.site.replicas) / setting.mix_slowdown
+    load = _arrivals(setting, _RatePhase(rate, drills.before_s + drills.length_s + drills.after_s))
     assert load.arrivals_s is not None
     first, end = np.searchsorted(load.arrivals_s, [drills.before_s, drills.before_s + drills.length_s])
-    long_at = tuple(np.arange(first, end, max(1 / drills.long_share / setting.mean_turns, 1)).astype(int).tolist())
-    description = (
-        f"{drills.long_share:.0%} of prompts have {setting.long_request[0]:,} tokens for {drills.length_s:g} s"
-    )
+    stride = max(1 / drills.long_share / setting.mean_turns, 1)
+    long_at = tuple(np.arange(first, end, stride).astype(int).tolist())
+    long_prompt, _ = setting.long_request
+    description = f"{drills.long_share:.0%} of prompts have {long_prompt:,} tokens for {drills.length_s:g} s"
     load = replace(load, long_request=setting.long_request, long_at=long_at)
     return _timed(description, setting, load, drills.length_s, drills.after_s)
 
 
 def _overload(setting: Setting) -> DrillScript:
-    drills, usual = setting.drills, _rate(setting, setting.site.replicas)
-    most = setting.flat_out_rate * setting.site.replicas
+    drills = setting.drills
+    usual = _rate(setting, setting.site.replicas)
+    flat_out = setting.flat_out_rate * setting.site.replicas
     # Twice the time that the backlog needs to drain.
-    grace_s = 2 * (drills.overload_height - 1) * most * drills.length_s / max(most - usual, most / 10)
+    grace_s = 2 * (drills.overload_height - 1) * flat_out * drills.length_s / max(flat_out - usual, flat_out / 10)
     after_s = grace_s + drills.after_s
     load = _arrivals(
-        setting, (usual, drills.before_s), (drills.overload_height * most, drills.length_s), (usual, after_s)
+        setting,
+        _RatePhase(usual, drills.before_s),
+        _RatePhase(drills.overload_height * flat_out, drills.length_s),
+        _RatePhase(usual, after_s),
     )
     description = f"for {drills.length_s:g} s, {drills.overload_height:g} times what it serves flat out arrives"
     script = _timed(description, setting, load, drills.length_s, after_s)
@@ -145,13 +163,15 @@ def _steady(setting: Setting, replicas: int) -> Load:
 
 
 def _detect(setting: Setting, director: Director, lost: Sequence[int], others: Sequence[int]) -> None:
-    """As a load balancer would. The user's own is given its time."""
+    """Waits until the loss is noticed, and routes around it as a load balancer would. The user's own gets its time."""
     if not others:
         director.wait(setting.their_detection_s)
         return
-    killed_s, failures = director.now_s, 0
+    killed_s = director.now_s
+    failures = 0
     for check in range(1, _MOST_HEALTH_CHECKS + 1):
-        director.wait(killed_s + min(check * HEALTH_EVERY_S, setting.detection_s or math.inf) - director.now_s)
+        due_after_s = min(check * HEALTH_EVERY_S, setting.detection_s or math.inf)
+        director.wait(killed_s + due_after_s - director.now_s)
         failures = 0 if setting.site.answers(lost[0]) else failures + 1
         if failures >= HEALTH_FAILURES:
             director.wait(killed_s + (setting.detection_s or 0) - director.now_s)
@@ -161,8 +181,18 @@ def _detect(setting: Setting, director: Director, lost: Sequence[int], others: S
 
 
 def _loss(unit: Unit, setting: Setting) -> DrillScript:
-    drills, site = setting.drills, setting.site
-    lost, others = (site.primary[:1], site.primary[1:]) if unit == "replica" else (site.primary, site.failover)
+    drills = setting.drills
+    site = setting.site
+    if unit == "replica":
+        description = f"one of {site.replicas} replicas is killed, and replaced"
+        lost = site.primary[:1]
+        others = site.primary[1:]
+        carriers = site.replicas - 1
+    else:
+        description = "every serving replica is killed, and the traffic fails over and back"
+        lost = site.primary
+        others = site.failover
+        carriers = min(site.replicas, len(site.failover)) if len(site.primary) == site.replicas else site.replicas
 
     def act(director: Director) -> None:
         director.wait(drills.before_s)
@@ -177,7 +207,8 @@ def _loss(unit: Unit, setting: Setting) -> DrillScript:
         director.wait(drills.after_s)
 
     def terms(director: Director, course: Course) -> Terms:
-        begins_s, back_s = director.time_of("killed") or 0, director.time_of("serving") or 0
+        begins_s = director.time_of("killed") or 0
+        back_s = director.time_of("serving") or 0
         noticed_s = director.time_of("detected") or begins_s + setting.their_detection_s
         return Terms(
             begins_s=begins_s,
@@ -188,24 +219,21 @@ def _loss(unit: Unit, setting: Setting) -> DrillScript:
             excused_s=noticed_s + min(setting.e2e_s, drills.length_s / 2),
         )
 
-    if unit == "replica":
-        description, carriers = f"one of {site.replicas} replicas is killed, and replaced", site.replicas - 1
-    else:
-        description = "every serving replica is killed, and the traffic fails over and back"
-        carriers = min(site.replicas, len(site.failover)) if len(site.primary) == site.replicas else site.replicas
     return DrillScript(description, _steady(setting, carriers), act, terms, site.primary)
 
 
-def _lossless(setting: Setting, first: str, director: Director, _: Course) -> Terms:
-    begins_s = next(event.at_s for event in director.events if event.what == first)
+def _lossless(setting: Setting, first_event: str, director: Director, _: Course) -> Terms:
+    begins_s = next(event.at_s for event in director.events if event.what == first_event)
     ends_s = director.events[-1].at_s
     over_s = ends_s + setting.drills.after_s
     return Terms(begins_s=begins_s, ends_s=ends_s, over_s=over_s, asks="lossless", counted_from_s=begins_s)
 
 
 def _cold_start(setting: Setting) -> DrillScript:
-    drills, site = setting.drills, setting.site
-    new, others = site.primary[:1], site.primary[1:]
+    drills = setting.drills
+    site = setting.site
+    new = site.primary[:1]
+    others = site.primary[1:]
 
     def act(director: Director) -> None:
         site.stop("replica", new)
@@ -218,13 +246,13 @@ def _cold_start(setting: Setting) -> DrillScript:
         director.wait(drills.after_s)
 
     description = "a replica starts cold, and takes over from another as soon as it says that it is ready"
-    return DrillScript(
-        description, _steady(setting, site.replicas - 1), act, partial(_lossless, setting, "starting"), others or new
-    )
+    load = _steady(setting, site.replicas - 1)
+    return DrillScript(description, load, act, partial(_lossless, setting, "starting"), others or new)
 
 
 def _upgrade(setting: Setting) -> DrillScript:
-    drills, site = setting.drills, setting.site
+    drills = setting.drills
+    site = setting.site
 
     def roll(director: Director, *, upgraded: bool) -> None:
         director.mark("upgrading" if upgraded else "rolling back")
@@ -245,15 +273,21 @@ def _upgrade(setting: Setting) -> DrillScript:
         roll(director, upgraded=False)
         director.wait(drills.after_s)
 
-    load, description = _steady(setting, max(site.replicas - 1, 1)), "every replica is upgraded, and then rolled back"
+    load = _steady(setting, max(site.replicas - 1, 1))
+    description = "every replica is upgraded, and then rolled back"
     return DrillScript(description, load, act, partial(_lossless, setting, "upgrading"), site.primary)
 
 
 def _soak(setting: Setting) -> DrillScript:
-    drills, users = setting.drills, max(round(setting.drills.load * setting.concurrency), 1) * setting.site.replicas
+    drills = setting.drills
+    users = max(round(setting.drills.load * setting.concurrency), 1) * setting.site.replicas
     load = Load(purpose="drill", concurrency=users, settle_s=min(setting.e2e_s, drills.before_s / 2))
     script = _timed(f"{users:,} requests are kept in flight for {drills.soak_s:g} s", setting, load, drills.soak_s, 0)
-    return replace(script, terms=lambda *seen: replace(script.terms(*seen), asks="steady"))
+
+    def terms(director: Director, course: Course) -> Terms:
+        return replace(script.terms(director, course), asks="steady")
+
+    return replace(script, terms=terms)
 
 
 SCRIPTS: dict[Drill, Callable[[Setting], DrillScript]] = {

@@ -7,11 +7,11 @@ Unit = Literal["replica", "zone"]
 
 
 class Site(Protocol):
-    """Its endpoints are numbered. The actions block, and raise ServerError if they cannot be carried out."""
+    """A drill's servers, behind numbered endpoints. The actions block, and raise ServerError if they cannot be done."""
 
     @property
     def replicas(self) -> int:
-        """That serve at the start, behind however many endpoints."""
+        """The number of replicas that serve at the start, behind however many endpoints."""
 
     @property
     def primary(self) -> Sequence[int]:
@@ -24,12 +24,12 @@ class Site(Protocol):
     def is_launched(self) -> bool: ...
 
     def stop(self, unit: Unit, endpoints: Sequence[int]) -> None:
-        """Without warning."""
+        """Kills them without warning."""
 
     def start(self, unit: Unit, endpoints: Sequence[int]) -> None:
-        """Returns when they are ready."""
+        """Starts them, and returns when they are ready."""
 
     def change(self, endpoints: Sequence[int], *, upgraded: bool) -> None:
-        """To the new version or back."""
+        """Moves them to the new version, or back."""
 
     def answers(self, endpoint: int) -> bool: ...

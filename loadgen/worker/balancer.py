@@ -8,17 +8,22 @@ class Balancer:
         self.in_flight = [0] * servers
         self._routes: Sequence[int] = range(servers)
         self._next = first  # ties go round, from a different start in each worker
-        self._dropped: list[int] | None = None
+        self._dropped: list[int] | None = None  # in a drill, how many requests in a row each server has dropped
 
     def route_to(self, servers: Sequence[int]) -> None:
-        self._routes, self._dropped = servers, [0] * len(self.in_flight)
+        self._routes = servers
+        self._dropped = [0] * len(self.in_flight)
+
+    def _load_at(self, place: int) -> int:
+        server = self._routes[place]
+        if self._dropped:
+            return self.in_flight[server] + self._dropped[server]
+        return self.in_flight[server]
 
     def choose(self) -> int:
-        count, dropped = len(self._routes), self._dropped
+        count = len(self._routes)
         places = ((self._next + step) % count for step in range(count))
-        place = min(
-            places, key=lambda at: self.in_flight[self._routes[at]] + (dropped[self._routes[at]] if dropped else 0)
-        )
+        place = min(places, key=self._load_at)
         self._next = place + 1
         return self._routes[place]
 

@@ -27,7 +27,8 @@ class Clock:
             self._keeps_it_on.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
 
     def resync(self) -> None:
-        """The time of day can be set. Of a few readings, the quickest was not interrupted."""
+        """Reads the offset anew, since the time of day can be set."""
+        # Of a few readings, the quickest was not interrupted.
         readings = [(time.perf_counter(), time.time(), time.perf_counter()) for _ in range(_READINGS)]
         before, day, after = min(readings, key=lambda reading: reading[2] - reading[0])
         self.offset = day - (before + after) / 2

@@ -19,14 +19,18 @@ def _run_queue_wait_s() -> float | None:
 class HealthWatch:
     def __init__(self) -> None:
         self._began = self._last_beat = time.perf_counter()
-        self._cpu_s, self._wait_s = time.process_time(), _run_queue_wait_s()
+        self._cpu_s = time.process_time()
+        self._wait_s = _run_queue_wait_s()
         self._stalled_s = 0.0
 
     def beat(self, every_s: float, kernel_timestamps: bool | None) -> Health:
-        now, wait_s = time.perf_counter(), _run_queue_wait_s()
-        if (late_s := now - self._last_beat - every_s) > _STALL_ABOVE_S:
+        now = time.perf_counter()
+        wait_s = _run_queue_wait_s()
+        late_s = now - self._last_beat - every_s
+        if late_s > _STALL_ABOVE_S:
             self._stalled_s += late_s
-        self._last_beat, elapsed_s = now, max(now - self._began, _LEAST_S)
+        self._last_beat = now
+        elapsed_s = max(now - self._began, _LEAST_S)
         return Health(
             cpu_share=(time.process_time() - self._cpu_s) / elapsed_s,
             wait_share=None if wait_s is None or self._wait_s is None else (wait_s - self._wait_s) / elapsed_s,

@@ -22,7 +22,7 @@ _writer = cache(PromptWriter)
 
 @dataclass(frozen=True)
 class Reply:
-    """Times are in seconds, and None where they are undefined. `error` is None if the request succeeded."""
+    """One answer. Its times are None where they are undefined, and `error` is None if the request succeeded."""
 
     text: str
     error: str | None
@@ -76,9 +76,10 @@ class LLMUser(User):
         output_tokens: int = 128,
         name: str = "generate",
     ) -> Reply:
-        """`prompt` is text or chat messages. Without one, `input_tokens` fresh words are sent."""
+        """Streams one answer. `prompt` is text or chat messages. Without one, `input_tokens` fresh words are sent."""
         if prompt is None:
-            prompt = _writer(1 << input_tokens.bit_length()).write(input_tokens)
+            most_words = 2 ** input_tokens.bit_length()  # rounded up, so that a few writers serve every length
+            prompt = _writer(most_words).write(input_tokens)
         messages = prompt if isinstance(prompt, str) else [(item["role"], item["content"]) for item in prompt]
         body = self._endpoint.request(messages, output_tokens)
         CLOCK.resync()
@@ -86,7 +87,12 @@ class LLMUser(User):
         send_within(self._transport, body, exchange, self.timeout_s)
         record = exchange.record(exchange.due, perf_counter())
         tell_locust(self, name, record)
-        times_s = (record.ttft_s, record.tpot_s, record.e2e_s)
         return Reply(
-            exchange.text(with_reasoning=False), record.error, *times_s, record.input_tokens, record.output_tokens
+            text=exchange.text(with_reasoning=False),
+            error=record.error,
+            ttft_s=record.ttft_s,
+            tpot_s=record.tpot_s,
+            e2e_s=record.e2e_s,
+            input_tokens=record.input_tokens,
+            output_tokens=record.output_tokens,
         )

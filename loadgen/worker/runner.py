@@ -22,7 +22,7 @@ from locust.rpc.protocol import Message
 from locust.runners import STATE_RUNNING, WorkerRunner
 
 from tokenplan import __version__
-from tokenplan.loadgen.client.messages import CHANNEL, Go, Joined, Route, Stop, decode_command, encode
+from tokenplan.loadgen.client.messages import CHANNEL, Joined, Order, Route, Stop, decode_command, encode
 from tokenplan.loadgen.worker.shift import REPORT_EVERY_S, Shift, StreamUser
 from tokenplan.servers.limits import allow_many_connections
 
@@ -35,14 +35,20 @@ def _end(status: int, message: str = "") -> NoReturn:
     os._exit(status)
 
 
+def _refuse_control() -> tuple[dict[str, object], int] | None:
+    if request.method != "GET" or request.path == "/stop":
+        return {"success": False, "message": "tokenplan controls this load"}, 403
+    return None
+
+
 def _show_web_page(environment: Environment, port: int) -> None:
-    """To watch only: tokenplan decides the load."""
+    """Serves Locust's page. It is only for watching, since tokenplan decides the load."""
     with socket.create_server(("127.0.0.1", port)):
         pass  # Locust would swallow this error
     page = environment.create_web_ui("127.0.0.1", port, delayed_start=True)
-    refusal = ({"success": False, "message": "tokenplan controls this load"}, 403)
+
     assert page.app
-    page.app.before_request(lambda: refusal if request.method != "GET" or request.path == "/stop" else None)
+    page.app.before_request(_refuse_control)
     gevent.spawn(page.start)
     assert environment.runner
     environment.runner.state = STATE_RUNNING
@@ -53,7 +59,9 @@ def _master(parent: Any, host: str, port: str, web_port: str) -> None:
     try:
         runner = environment.create_master_runner(host, int(port))
         if int(web_port):
-            host, port = "127.0.0.1", web_port
+            # From here on, a failure is of the page's address.
+            host = "127.0.0.1"
+            port = web_port
             _show_web_page(environment, int(web_port))
     except (RPCError, OSError, SystemExit):
         _end(1, f"It cannot listen at {host}:{port}: the port is taken, or the address is not this host's.")
@@ -97,7 +105,8 @@ class _Worker:
         while True:
             if running.exception:
                 self._on_error(running.exception)
-            self._tell(shift.report(done=(done := running.ready())))
+            done = running.ready()
+            self._tell(shift.report(done=done))
             if done:
                 return
             running.join(REPORT_EVERY_S)
@@ -109,14 +118,16 @@ class _Worker:
             command = decode_command(msg.data)
         except ValueError:
             _end(1, "The master speaks another version of tokenplan.")
-        if not isinstance(command, Go | Stop | Route):
+        if isinstance(command, Order):
             self._shift = Shift(command, self._runner)
             gevent.spawn(self._work, self._shift)
-        elif self._shift and isinstance(command, Stop):
+        elif self._shift is None:
+            return
+        elif isinstance(command, Stop):
             self._shift.stop(abandon=command.abandon)
-        elif self._shift and isinstance(command, Route):
+        elif isinstance(command, Route):
             self._shift.balancer.route_to(command.servers)
-        elif self._shift:
+        else:
             self._shift.go()
 
     def _on_error(self, exception: BaseException, **_: object) -> None:
@@ -136,11 +147,17 @@ class _Worker:
         _end(1, f"The master has been silent for {_LEASE_S:g} s.")
 
 
+def _end_with(parent: Any) -> NoReturn:
+    parent.read()
+    _end(0)
+
+
 def _worker(parent: Any, wait_s: str) -> None:
     allow_many_connections()
-    if not (address := parent.readline().decode().strip()):
+    address = parent.readline().decode().strip()
+    if not address:
         return
-    gevent.spawn(lambda: (parent.read(), _end(0)))
+    gevent.spawn(_end_with, parent)
     host, _, port = address.rpartition(":")
     giving_up = gevent.spawn_later(float(wait_s), _end, 1, f"No master answered at {address} within {wait_s} s.")
     runner = Environment(user_classes=[StreamUser]).create_worker_runner(host, int(port))
@@ -148,6 +165,14 @@ def _worker(parent: Any, wait_s: str) -> None:
     _Worker(runner).serve()
 
 
-if __name__ == "__main__":
-    (_master if sys.argv[1] == "master" else _worker)(FileObjectPosix(0, "rb"), *sys.argv[2:])
+def _main(role: str, *arguments: str) -> NoReturn:
+    parent = FileObjectPosix(0, "rb")
+    if role == "master":
+        _master(parent, *arguments)
+    else:
+        _worker(parent, *arguments)
     _end(0)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -9,6 +9,7 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from time import perf_counter
+from typing import NamedTuple
 
 import gevent
 from gevent import monkey
@@ -41,7 +42,30 @@ _NAP_S = 0.001
 _NAP_FROM_STREAMS = 32
 
 
+class _Assignment(NamedTuple):
+    conversation: Conversation
+    due: float | None  # None is as soon as its first request is ready
+    queued_s: float  # its wait under the cap on requests in flight
+
+
+def _or_unlimited(most: int | None) -> float:
+    return math.inf if most is None else most
+
+
+def _writer_for(order: Order) -> PromptWriter:
+    longest = max(
+        (turn.input_tokens for script in order.scripts for turn in script.turns if turn.text is None), default=0
+    )
+    return PromptWriter(math.ceil(longest / order.scale.per_word) + 8, order.scale.words)
+
+
 class Shift:
+    """Hires users, sets `armed` once they have connected, and runs them from `go` until `stop`.
+
+    In a closed loop each user takes script after script. In an open loop the dispatcher puts each arrival in a backlog,
+    and wakes an idle user for it or hires a new one. Moments are readings of `perf_counter`.
+    """
+
     def __init__(self, order: Order, runner: Runner) -> None:
         self.order = order
         self.fault: str | None = None
@@ -51,19 +75,16 @@ class Shift:
         self.balancer = Balancer(len(self._endpoints), order.worker)
         self._portable = any(map(needs_portable, self._endpoints))
         self._open_loop = not isinstance(order.shape, Users)
-        longest = max(
-            (turn.input_tokens for script in order.scripts for turn in script.turns if turn.text is None), default=0
-        )
-        self._writer = PromptWriter(math.ceil(longest / order.scale.per_word) + 8, order.scale.words)
+        self._writer = _writer_for(order)
         self._scripts = itertools.cycle(order.scripts)
-        self._left, self._allowed_requests, self._allowed_tokens = (
-            math.inf if most is None else most
-            for most in (order.requests, order.allowed_requests, order.allowed_tokens)
-        )
-        self._go, self._closing = Event(), Event()
+        self._requests_left = _or_unlimited(order.requests)
+        self._allowed_requests = _or_unlimited(order.allowed_requests)
+        self._allowed_tokens = _or_unlimited(order.allowed_tokens)
+        self._go = Event()
+        self._closing = Event()
         self._epoch = math.inf
         self._health = HealthWatch()
-        self._preparing = 0
+        self._preparing = 0  # users that have yet to connect
         self._in_flight: set[Exchange] = set()
         self._records: list[RequestRecord] = []
         self._answers: list[str] = []
@@ -75,7 +96,8 @@ class Shift:
 
     def _hire(self, start_s: float | None) -> None:
         user = StreamUser(self._runner.environment)
-        user.shift, user.start_s = self, start_s
+        user.shift = self
+        user.start_s = start_s
         user.start(self._runner.user_greenlets)
 
     def run(self) -> None:
@@ -84,8 +106,10 @@ class Shift:
         for name in order.variables:
             if not os.environ.get(name):
                 raise LookupError(f"{name} is not set in this worker's environment")
-        times_s = itertools.islice(order.shape.times_s(), order.every[0], None, order.every[1])
-        for start_s in [0] * order.users_ahead if self._open_loop else times_s:
+        first, stride = order.every
+        times_s = itertools.islice(order.shape.times_s(), first, None, stride)
+        user_starts_s = [0] * order.users_ahead if self._open_loop else times_s
+        for start_s in user_starts_s:
             self._preparing += 1
             self._hire(start_s)
         while self._preparing and not self._closing.wait(0.005):
@@ -109,7 +133,8 @@ class Shift:
 
     def go(self) -> None:
         if not self._go.is_set():
-            self._epoch, self._health = perf_counter(), HealthWatch()
+            self._epoch = perf_counter()
+            self._health = HealthWatch()
             self._go.set()
 
     def _dispatch(self, times_s: Iterator[float]) -> None:
@@ -117,7 +142,8 @@ class Shift:
             self._next_due = self._epoch + time_s
             if self._wait_until(self._next_due - _TIMER_SLACK_S):
                 break
-            if (left_s := self._next_due - perf_counter()) > 0:
+            left_s = self._next_due - perf_counter()
+            if left_s > 0:
                 _block(left_s)
             self._backlog.append((self._next_due, next(self._scripts)))
             if self._idle:
@@ -125,14 +151,16 @@ class Shift:
             elif self._runner.user_count < self.order.max_users:
                 self._hire(None)
             gevent.sleep(0)
-        self._next_due, self._dispatching = math.inf, False
+        self._next_due = math.inf
+        self._dispatching = False
         self._wake_all()
 
     def _wait_until(self, moment: float) -> bool:
-        """Returns whether the shift is closing."""
-        while (left_s := moment - perf_counter()) > 0 and not self._closing.wait(left_s):
-            pass
-        return self._closing.is_set()
+        """Waits until the moment, or until the shift is closing. Returns whether it is closing."""
+        while True:
+            left_s = moment - perf_counter()
+            if left_s <= 0 or self._closing.wait(left_s):
+                return self._closing.is_set()
 
     def _wake_all(self) -> None:
         while self._idle:
@@ -145,36 +173,50 @@ class Shift:
         if abandon:
             self._runner.user_greenlets.kill()
             for due, script in self._backlog:
-                ask = Ask(script.turns[0].input_tokens, script.turns[0].output_tokens, script.kind)
+                turn = script.turns[0]
+                ask = Ask(turn.input_tokens, turn.output_tokens, script.kind)
                 record = self._keep(Exchange(self.order.endpoint, due, ask), abandoned=True)
                 self._records[-1] = replace(record, unsent=True, queued_s=record.ended_s)
         self._backlog.clear()
 
     def open_transports(self, start_s: float | None) -> list[Transport]:
         """Returns when the user is to start. One that was hired for a request starts at once."""
-        transports = [transport_for(one, self.order.timeout_s, portable=self._portable) for one in self._endpoints]
+        transports = [
+            transport_for(endpoint, self.order.timeout_s, portable=self._portable) for endpoint in self._endpoints
+        ]
         if start_s is not None:
-            for transport in transports if start_s < _CONNECT_AHEAD_S else ():
-                transport.prepare()
+            if start_s < _CONNECT_AHEAD_S:
+                for transport in transports:
+                    transport.prepare()
             self._preparing -= 1
             self._go.wait()
             self._rest_until(self._epoch + start_s, *transports)
         return transports
 
     def _rest_until(self, moment: float, *transports: Transport) -> None:
-        if moment - perf_counter() > _CONNECT_AHEAD_S and not self._wait_until(moment - _CONNECT_AHEAD_S):
-            for transport in transports:
-                transport.prepare()
+        """Waits until the moment. After a long rest, it connects shortly before the end."""
+        if moment - perf_counter() > _CONNECT_AHEAD_S:
+            is_closing = self._wait_until(moment - _CONNECT_AHEAD_S)
+            if not is_closing:
+                for transport in transports:
+                    transport.prepare()
         self._wait_until(moment)
 
-    def next_conversation(self) -> tuple[Conversation, float | None, float] | None:
-        """With the time it is due (None for "when it is ready") and its wait under the cap. None ends the user."""
-        order, due, queued_s = self.order, None, 0.0
+    def _wait_for_an_arrival(self) -> None:
+        while not self._backlog and self._dispatching and not self._closing.is_set():
+            called = Event()
+            self._idle.append(called)
+            called.wait()
+
+    def next_assignment(self) -> _Assignment | None:
+        """Returns a user's next conversation, or None if the user is to end."""
+        order = self.order
+        due = None
+        queued_s = 0.0
         if self._open_loop:
-            is_full, free_at = self._runner.user_count >= order.max_users, perf_counter()
-            while not self._backlog and self._dispatching and not self._closing.is_set():
-                self._idle.append(called := Event())
-                called.wait()
+            is_full = self._runner.user_count >= order.max_users
+            free_at = perf_counter()
+            self._wait_for_an_arrival()
             if not self._backlog:
                 return None
             due, script = self._backlog.popleft()
@@ -183,72 +225,98 @@ class Shift:
             script = next(self._scripts)
         if self._closing.is_set():
             return None
-        return Conversation(script, order.kinds[script.kind], order.scale, self._writer, order.texts), due, queued_s
+        conversation = Conversation(script, order.kinds[script.kind], order.scale, self._writer, order.texts)
+        return _Assignment(conversation, due, queued_s)
 
     def _may_send(self, ask: Ask, due: float) -> bool:
+        """Charges the request, and stops the shift if it is the last one or is beyond the allowance."""
         if self._closing.is_set():
             return False
         self._allowed_requests -= 1
         self._allowed_tokens -= ask.input_tokens + ask.output_tokens
-        self._left -= 1
+        self._requests_left -= 1
         refused = min(self._allowed_requests, self._allowed_tokens) < 0
         if refused:
             self._refused_at = due
-        if refused or self._left <= 0:
+        if refused or self._requests_left <= 0:
             self.stop(abandon=False)
         return not refused
 
     def _keep(self, exchange: Exchange, *, abandoned: bool) -> RequestRecord:
-        self._records.append(record := exchange.record(self._epoch, perf_counter(), abandoned=abandoned))
+        record = exchange.record(self._epoch, perf_counter(), abandoned=abandoned)
+        self._records.append(record)
         if self.order.return_text:
             self._answers.append(exchange.text(with_reasoning=True))
         return record
 
-    def converse(self, user: "StreamUser", conversation: Conversation, due: float | None, queued_s: float) -> None:
-        order, server = self.order, self.balancer.choose()
-        endpoint, transport = self._endpoints[server], user.transports[server]
+    def _send(self, server: int, transport: Transport, body: bytes, exchange: Exchange) -> RequestRecord:
+        """Sends one request, and keeps its record even if the user is killed meanwhile."""
+        self._in_flight.add(exchange)
+        self.balancer.in_flight[server] += 1
+        abandoned = True
+        try:
+            send_within(transport, body, exchange, self.order.timeout_s)
+            abandoned = False
+        finally:
+            self._in_flight.remove(exchange)
+            self.balancer.ended(server, dropped=bool(exchange.error) and exchange.status in (None, 200))
+            record = self._keep(exchange, abandoned=abandoned)
+        return record
+
+    def converse(self, user: "StreamUser", assignment: _Assignment) -> None:
+        conversation, due, queued_s = assignment
+        server = self.balancer.choose()
+        endpoint = self._endpoints[server]
+        transport = user.transports[server]
         while conversation.turns_left:
             ask = conversation.next_turn()
             body = endpoint.request(conversation.messages, ask.output_tokens)
-            keep_text = order.return_text or conversation.turns_left > 0
+            keep_text = self.order.return_text or conversation.turns_left > 0
             exchange = Exchange(endpoint, 0, ask, keep_text=keep_text)
-            exchange.due, exchange.queued_s, abandoned = due or perf_counter(), queued_s, True
+            exchange.due = due or perf_counter()  # read last, so that making the request is not timed
+            exchange.queued_s = queued_s
             if not self._may_send(ask, exchange.due):
                 return
-            self._in_flight.add(exchange)
-            self.balancer.in_flight[server] += 1
-            try:
-                send_within(transport, body, exchange, order.timeout_s)
-                abandoned = False
-            finally:
-                self._in_flight.remove(exchange)
-                self.balancer.ended(server, dropped=bool(exchange.error) and exchange.status in (None, 200))
-                record = self._keep(exchange, abandoned=abandoned)
+            record = self._send(server, transport, body, exchange)
             tell_locust(user, endpoint.wire.path, record)
             if record.error:
-                self._wait_until(perf_counter() + _PAUSE_AFTER_FAILURE_S * (not self._open_loop))
+                if not self._open_loop:
+                    self._wait_until(perf_counter() + _PAUSE_AFTER_FAILURE_S)
                 return
             if conversation.turns_left:
                 conversation.hear(exchange.text(with_reasoning=False), record.output_tokens)
             if conversation.think_s and (conversation.turns_left or not self._open_loop):
                 self._rest_until(perf_counter() + conversation.think_s, transport)
-            due, queued_s = None, 0
+            due = None
+            queued_s = 0
+
+    def _settled_until(self, now: float) -> float:
+        """Returns the moment before which every request that was due has ended."""
+        moments = [now, self._next_due, self._refused_at]
+        if self._backlog:
+            oldest_due, _ = self._backlog[0]
+            moments.append(oldest_due)
+        moments += (exchange.due for exchange in self._in_flight)
+        return min(moments)
 
     def report(self, *, done: bool) -> Report:
+        """Hands over the records since the last report."""
         now = perf_counter()
         CLOCK.resync()
-        records, answers, self._records, self._answers = self._records, self._answers, [], []
-        waiting = [due for due, _ in itertools.islice(self._backlog, 1)]
-        pending = [now, self._next_due, self._refused_at, *waiting, *(sent.due for sent in self._in_flight)]
+        records = self._records
+        answers = self._answers
+        self._records = []
+        self._answers = []
         started = self._go.is_set()
+        kernel_timestamps = bool(CLOCK.stamped) and not self._portable
         return Report(
             worker=self.order.worker,
             records=records,
             answers=answers,
             now_s=now - self._epoch if started else 0,
-            settled_s=min(pending) - self._epoch if started else 0,
+            settled_s=self._settled_until(now) - self._epoch if started else 0,
             in_flight=len(self._in_flight),
-            health=self._health.beat(REPORT_EVERY_S, bool(CLOCK.stamped) and not self._portable) if started else None,
+            health=self._health.beat(REPORT_EVERY_S, kernel_timestamps) if started else None,
             exhausted=self._refused_at < math.inf,
             fault=self.fault,
             done=done,
@@ -268,6 +336,7 @@ class StreamUser(User):
 
     @task
     def converse(self) -> None:
-        if (work := self.shift.next_conversation()) is None:
+        assignment = self.shift.next_assignment()
+        if assignment is None:
             raise StopUser
-        self.shift.converse(self, *work)
+        self.shift.converse(self, assignment)

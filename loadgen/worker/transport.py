@@ -39,10 +39,12 @@ class _Connection:
         self._socket = _socket.socket(fileno=socket.create_connection(address, CONNECT_TIMEOUT_S).detach())
         self._watcher: Any = gevent.get_hub().loop.io(self._socket.fileno(), 1)
         self._parser: Any = httptools.HttpResponseParser(self)  # type: ignore[arg-type, unused-ignore]
-        self._clock, self._now = clock, 0.0
+        self._clock = clock
+        self._now = 0.0
         self._exchange: Exchange | None = None
         self._ended = Event()
-        self._framed = self._reusable = False
+        self._framed = False  # whether the headers say where the body ends; otherwise hanging up ends it
+        self._reusable = False
         self._framing_bytes = 0
         self._crash: BaseException | None = None
         self._tls: ssl.SSLObject | None = None
@@ -61,17 +63,20 @@ class _Connection:
         self.idle_since = perf_counter()
 
     def _shake_hands(self, context: ssl.SSLContext, host: str) -> None:
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         while True:
             try:
                 self._tls.do_handshake()
-                return self._write(self._outgoing.read())
+                self._write(self._outgoing.read())
+                return
             except ssl.SSLWantReadError:
                 self._write(self._outgoing.read())
             wait_read(self._socket.fileno(), CONNECT_TIMEOUT_S)
             with contextlib.suppress(BlockingIOError):
-                if not (data := self._socket.recv(_READ_BYTES)):
+                data = self._socket.recv(_READ_BYTES)
+                if not data:
                     raise ConnectionError("the server hung up during the TLS handshake")
                 self._incoming.write(data)
 
@@ -83,15 +88,17 @@ class _Connection:
             except BlockingIOError:
                 with contextlib.suppress(TimeoutError):
                     wait_write(self._socket.fileno(), 0.1)
-        self._reusable = self._reusable and not rest
+        if rest:
+            self._reusable = False
 
     def _decrypt(self, tls: ssl.SSLObject, data: bytes) -> bytes | None:
-        """None when no whole record has come yet."""
+        """Returns the plain bytes, which are empty if the server has closed, or None until a whole record has come."""
         self._incoming.write(data)
         pieces: list[bytes] = []
         try:
             while self._incoming.pending or tls.pending():
-                if not (piece := tls.read(_READ_BYTES)):
+                piece = tls.read(_READ_BYTES)
+                if not piece:
                     return b"".join(pieces)
                 pieces.append(piece)
         except ssl.SSLWantReadError:
@@ -99,20 +106,25 @@ class _Connection:
         return b"".join(pieces) or None
 
     def _read(self) -> None:
+        """Runs for every token, so it is not split into smaller calls."""
         data: bytes | None
         try:
             data, stamps, _, _ = self._socket.recvmsg(_READ_BYTES, STAMP_BYTES)
             now = perf_counter()
             if stamps:
                 seconds, nanoseconds = unpack_stamp(stamps[0][2])
+                stamp = seconds - self._clock.offset + nanoseconds * 1e-9
                 # A stamp out of order means that the time of day was set just now.
-                if self._now <= (stamp := seconds - self._clock.offset + nanoseconds * 1e-9) < now:
+                if self._now <= stamp < now:
                     now = stamp
                     self._clock.stamped = True
             self._now = now
-            if self._tls and data and (data := self._decrypt(self._tls, data)) is None:
-                return
-            if data and (exchange := self._exchange):
+            if self._tls and data:
+                data = self._decrypt(self._tls, data)
+                if data is None:
+                    return
+            exchange = self._exchange
+            if data and exchange:
                 self._framing_bytes += len(data)
                 self._parser.feed_data(data)
                 if self._framing_bytes > _MAX_FRAMING_BYTES:
@@ -133,22 +145,26 @@ class _Connection:
 
     def _closed_by_server(self) -> None:
         exchange = self._exchange
-        if exchange and exchange.status and not self._framed:
+        if exchange is None or not exchange.status:
+            self._hang_up("the server closed the connection unanswered")
+            return
+        if not self._framed:
             exchange.finish(self._now)
             self._exchange = None
-        self._hang_up(
-            f"the server closed the connection {'mid-reply' if exchange and exchange.status else 'unanswered'}"
-        )
+        self._hang_up("the server closed the connection mid-reply")
 
     def _hang_up(self, cause: str) -> None:
+        """Stops reading, and fails the awaited reply with this cause unless it has failed already."""
         if self._exchange:
             self._exchange.fail(cause)
-        self._exchange, self.is_open = None, False
+        self._exchange = None
+        self.is_open = False
         self._watcher.stop()
         self._ended.set()
 
     def on_header(self, name: bytes, _: bytes) -> None:
-        self._framed = self._framed or name.lower() in (b"content-length", b"transfer-encoding")
+        if not self._framed:
+            self._framed = name.lower() in (b"content-length", b"transfer-encoding")
 
     def on_headers_complete(self) -> None:
         if self._exchange:
@@ -168,7 +184,10 @@ class _Connection:
 
     def ask(self, request: bytes, exchange: Exchange) -> bool:
         """Returns, when the reply has ended, whether the connection can be used again."""
-        self._exchange, self._framed, self._reusable, self._framing_bytes = exchange, False, False, 0
+        self._exchange = exchange
+        self._framed = False
+        self._reusable = False
+        self._framing_bytes = 0
         self._ended.clear()
         self._now = perf_counter()
         if self._tls:
@@ -182,7 +201,9 @@ class _Connection:
         return self.is_open and self._reusable
 
     def close(self) -> None:
-        self.is_open, self._exchange, self._parser = False, None, None  # the parser refers back to us
+        self.is_open = False
+        self._exchange = None
+        self._parser = None  # it refers back to us
         self._watcher.stop()
         self._watcher.close()
         self._socket.close()
@@ -192,11 +213,15 @@ class SocketTransport:
     def __init__(self, endpoint: Endpoint, clock: Clock) -> None:
         url = urlsplit(endpoint.request_url)
         self._context = tls_context(endpoint.ca_pem) if url.scheme == "https" else None
-        self._address = (url.hostname or "", url.port or (443 if self._context else 80))
-        target = url.path + (f"?{url.query}" if url.query else "")
-        self._opening, self._headers = f"POST {target} HTTP/1.1\r\n", {"Host": url.netloc, **endpoint.headers()}
-        self._head, self._signer = self._head_with({}), endpoint.signer()
-        self._clock, self._hangs_up = clock, endpoint.hangs_up
+        usual_port = 443 if self._context else 80
+        self._address = (url.hostname or "", url.port or usual_port)
+        target = f"{url.path}?{url.query}" if url.query else url.path
+        self._opening = f"POST {target} HTTP/1.1\r\n"
+        self._headers = {"Host": url.netloc, **endpoint.headers()}
+        self._head = self._head_with({})
+        self._signer = endpoint.signer()
+        self._clock = clock
+        self._hangs_up = endpoint.hangs_up
         self._connection: _Connection | None = None
 
     def _head_with(self, more: dict[str, str]) -> bytes:
@@ -204,7 +229,7 @@ class SocketTransport:
         return f"{self._opening}{headers}Content-Length: ".encode()
 
     def _connected(self, within_s: float = 0) -> tuple[_Connection, bool]:
-        """A connection that will be good for a while yet, and whether it is new."""
+        """Returns a connection that will be good for a while yet, and whether it is new."""
         old = self._connection
         if old and old.is_open and perf_counter() + within_s - old.idle_since < _MAX_IDLE_S:
             return old, False
@@ -213,13 +238,14 @@ class SocketTransport:
         return self._connection, True
 
     def prepare(self) -> None:
-        """Connect up to a second ahead of a request. If that fails, the request itself will say why."""
+        """Connects up to a second ahead of a request. If that fails, the request itself will say why."""
         with contextlib.suppress(OSError):
             self._connected(within_s=1)
 
     def send(self, body: bytes, exchange: Exchange) -> None:
         head = self._head_with(self._signer.sign(body)) if self._signer else self._head
-        reusable, began = False, perf_counter()
+        reusable = False
+        began = perf_counter()
         try:
             connection, is_new = self._connected()
             exchange.connect_s = perf_counter() - began if is_new else 0

@@ -29,15 +29,18 @@ def transport_for(endpoint: Endpoint, timeout_s: float, *, portable: bool) -> Tr
 def send_within(transport: Transport, body: bytes, exchange: Exchange, timeout_s: float) -> None:
     exchange.lag_s = perf_counter() - exchange.due - exchange.queued_s
     with gevent.Timeout(timeout_s, False):  # type: ignore[arg-type]  # False means "just leave"
-        return transport.send(body, exchange)
-    return exchange.fail(too_slow(timeout_s))
+        transport.send(body, exchange)
+        return
+    exchange.fail(too_slow(timeout_s))
 
 
 def tell_locust(user: User, name: str, record: RequestRecord) -> None:
-    """For Locust's own tables and web page, which round. A failure counts once, under E2E."""
-    times_s = (
-        {"E2E": record.ended_s} if record.error else {"TTFT": record.ttft_s, "TPOT": record.tpot_s, "E2E": record.e2e_s}
-    )
+    """Adds the request to Locust's own tables and web page, which round. A failure counts once, under E2E."""
+    times_s: dict[str, float | None]
+    if record.error:
+        times_s = {"E2E": record.ended_s}
+    else:
+        times_s = {"TTFT": record.ttft_s, "TPOT": record.tpot_s, "E2E": record.e2e_s}
     for metric, time_s in times_s.items():
         if time_s is not None:
             user.environment.events.request.fire(
