@@ -24,7 +24,9 @@ class Exchange:
     def __init__(self, endpoint: Endpoint, due: float, ask: Ask, *, keep_text: bool = False) -> None:
         self.due = due
         self.status: int | None = None
-        self.connect_s = self.lag_s = self.queued_s = 0.0
+        self.connect_s = 0.0
+        self.lag_s = 0.0
+        self.queued_s = 0.0
         self.ended: float | None = None
         self.error: str | None = None
         self._endpoint = endpoint

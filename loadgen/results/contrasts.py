@@ -127,7 +127,7 @@ def _covariates(recorded: Recorded, reach_s: float, *, neighbours: bool) -> Floa
 
 
 @dataclass(frozen=True)
-class _Typical:
+class _TypicalLatency:
     """One metric's typical value in every run, A's first."""
 
     logs: Floats  # of each run's geometric mean, in milliseconds
@@ -148,7 +148,7 @@ def _latency(metric: Metric, which: str, load: str, a: Sequence[float], b: Seque
     return Contrast(topic="latency", figure=figure, load=load, unit="ms", a=a, b=b, least_change=jitter)
 
 
-def _typical(runs: Sequence[Recorded], a_runs: int, metric: Metric) -> _Typical | None:
+def _typical(runs: Sequence[Recorded], a_runs: int, metric: Metric) -> _TypicalLatency | None:
     values_by_run = [run.successful[f"{metric}_s"] for run in runs]
     fewest = min(int((values_s > 0).sum()) for values_s in values_by_run)
     if not fewest:
@@ -163,10 +163,10 @@ def _typical(runs: Sequence[Recorded], a_runs: int, metric: Metric) -> _Typical 
         covariates.append(_covariates(run, reach_s, neighbours=fewest >= _LEAST_FOR_NEIGHBOURS)[known])
         blocks.append(Blocks.of(run, int(known.sum())))
     means, noise = adjusted_means(logs, covariates, blocks, a_runs)
-    return _Typical(means, noise, min(map(len, blocks)))
+    return _TypicalLatency(means, noise, min(map(len, blocks)))
 
 
-def _pooled(typicals: Sequence[_Typical]) -> _Typical | None:
+def _pooled(typicals: Sequence[_TypicalLatency]) -> _TypicalLatency | None:
     """Pools several loads. They are weighted by length, not by observed noise, which a short stage tells badly."""
     kept = [typical for typical in typicals if typical.noise]
     if not kept:
@@ -175,7 +175,7 @@ def _pooled(typicals: Sequence[_Typical]) -> _Typical | None:
     weights = np.array([(typical.blocks - 1) ** 2 for typical in kept], np.float64)
     weights /= weights.sum()
     logs = weights @ np.array([typical.logs for typical in kept])
-    return _Typical(logs, Noise.total(noises, weights.tolist()), sum(typical.blocks for typical in kept))
+    return _TypicalLatency(logs, Noise.total(noises, weights.tolist()), sum(typical.blocks for typical in kept))
 
 
 def throughput_noise(recorded: Recorded) -> Noise | None:
@@ -325,7 +325,7 @@ def at_loads(loads: dict[str, list[Recorded]], a_runs: int, rules: Sequence[Rule
     """Returns the contrasts over all loads, and then those at each. A load has a stage from every run, A's first."""
     tails = {(rule.metric, rule.percentile, rule.scope): rule for rule in rules or _USUAL_TAILS}.values()
     at_each_load = []
-    to_pool: dict[Metric, list[_Typical]] = {metric: [] for metric in _TYPICAL}
+    to_pool: dict[Metric, list[_TypicalLatency]] = {metric: [] for metric in _TYPICAL}
     for load, runs in loads.items():
         if failures := _failures(runs, a_runs, load, rules):
             at_each_load.append(failures)

@@ -79,7 +79,7 @@ def first_look(level: int) -> int:
     return max(8, 2 * level)
 
 
-class _Standing(IntEnum):
+class _Authority(IntEnum):
     """How much a trial's word counts, least first."""
 
     LOOK = 0
@@ -87,17 +87,17 @@ class _Standing(IntEnum):
     DECIDED = 2
 
 
-def _weight(trial: Trial) -> tuple[_Standing, int]:
-    """Ranks the trials of a level: by their standing, and then by their requests."""
+def _weight(trial: Trial) -> tuple[_Authority, int]:
+    """Ranks the trials of a level: by their authority, and then by their requests."""
     summary = trial.summary
     if trial.is_stray:
-        return _Standing.LOOK, first_look(trial.level)  # any later look outweighs it
+        return _Authority.LOOK, first_look(trial.level)  # any later look outweighs it
     if summary.verdict in ("pass", "fail"):
-        return _Standing.DECIDED, 0  # the latest of these wins, since the sort is stable
+        return _Authority.DECIDED, 0  # the latest of these wins, since the sort is stable
     ended = summary.requests.ok + summary.requests.failed
     if trial.complete and summary.purpose == "confirm":
-        return _Standing.FULL_STAGE, ended
-    return _Standing.LOOK, ended
+        return _Authority.FULL_STAGE, ended
+    return _Authority.LOOK, ended
 
 
 class Levels:
@@ -110,7 +110,7 @@ class Levels:
     def __init__(self, trials: Sequence[Trial]) -> None:
         self.by_level: dict[int, Trial] = {}
         for trial in sorted(trials, key=_weight):
-            says_anything = _weight(trial) >= (_Standing.LOOK, first_look(trial.level))
+            says_anything = _weight(trial) >= (_Authority.LOOK, first_look(trial.level))
             if trial.level and trial.summary.valid and says_anything:
                 self.by_level[trial.level] = trial
         self.bound = min((level for level, trial in self.by_level.items() if trial.is_bound), default=None)

@@ -18,7 +18,8 @@ def _run_queue_wait_s() -> float | None:
 
 class HealthWatch:
     def __init__(self) -> None:
-        self._began = self._last_beat = time.perf_counter()
+        self._began = time.perf_counter()
+        self._last_beat = self._began
         self._cpu_s = time.process_time()
         self._wait_s = _run_queue_wait_s()
         self._stalled_s = 0.0

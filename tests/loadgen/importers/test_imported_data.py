@@ -42,7 +42,8 @@ def printed(folder):
     ],
 )
 def test_each_file_of_a_run_reads_as_its_tool_printed_it(results, name):
-    [stage] = stages_in(path := results / "against-a-mock" / name)
+    path = results / "against-a-mock" / name
+    [stage] = stages_in(path)
     figures = [stage.ttft_ms.mean, stage.tpot_ms.mean, stage.e2e_ms.mean, stage.output_tokens_per_s]
     assert figures == pytest.approx(printed(path.parent), rel=0.008)
     assert (stage.requests.ok, stage.mean_input_tokens, stage.mean_output_tokens, stage.valid) == (12, 128, 256, True)

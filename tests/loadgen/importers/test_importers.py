@@ -33,7 +33,8 @@ def stages_in(*paths, rules=(), **layout):
 @pytest.fixture
 def read(tmp_path):
     def stages(content, *rules, **layout):
-        (path := tmp_path / "result").write_text(content if isinstance(content, str) else json.dumps(content))
+        path = tmp_path / "result"
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
         assert SECRET.encode() not in saved.encode(gather([(path, ResultColumns(**layout))]).results)
         return stages_in(path, rules=rules, **layout)
 
@@ -112,7 +113,8 @@ def test_the_first_guidellm_saved_only_requests(read):
 
 
 def sheet(rows):
-    csv.writer(text := io.StringIO()).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 

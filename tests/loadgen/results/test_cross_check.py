@@ -77,7 +77,8 @@ def test_sheets_show_what_is_known_and_nothing_else():
 
 
 def test_an_audit_in_words():
-    unknown, partial = audit_lines(["hello"]), audit_lines(["load_tensors: offloaded 3/9 layers to GPU"])
+    unknown = audit_lines(["hello"])
+    partial = audit_lines(["load_tensors: offloaded 3/9 layers to GPU"])
     assert "not audited" in report.audit_sentence(unknown)
     assert "not audited" in report.audit_sentence(None)
     assert "the llama.cpp log shows 1 (on the CPU). There may be more" in report.audit_sentence(partial)

@@ -11,7 +11,8 @@ def measurement(tmp_path):
         measurement = folder.measurement("../a b", "identity")
         measurement.save_facts(FACTS)
         log = measurement.new_stage()
-        log.append(records := [record(), record(start_s=1, outcome="failed", error="naïve\nerror")])
+        records = [record(), record(start_s=1, outcome="failed", error="naïve\nerror")]
+        log.append(records)
         log.describe(recorded(records).stage, 2)
     assert measurement.path.parent == tmp_path / "measurements"
     return measurement

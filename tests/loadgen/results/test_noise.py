@@ -16,7 +16,8 @@ def contrast(figure, a, b):
 
 
 def test_noise_between_runs_is_students():
-    a, b = [1.0, 1.3, 0.9], [1.6, 1.4]
+    a = [1.0, 1.3, 0.9]
+    b = [1.6, 1.4]
     known = stats.ttest_ind(b, a).confidence_interval(0.9)
     assert between_runs(a, b).margins(0.05)[0] == pytest.approx((known.high - known.low) / 2)
     assert between_runs([1.0], [2.0]) is None
@@ -36,7 +37,8 @@ def test_a_draw_of_longer_requests_is_not_a_slowdown():
 
 
 def test_intervals_hold_when_a_whole_batch_is_slow_together():
-    rng, missed = np.random.default_rng(1), 0
+    rng = np.random.default_rng(1)
+    missed = 0
     for _ in range(60):
         a, b = (stage(np.repeat(rng.lognormal(-2, 0.2, 10), 8), users=8) for _ in "ab")
         found = contrast("TTFT typical", a, b)

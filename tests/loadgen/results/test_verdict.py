@@ -52,7 +52,8 @@ def test_the_gaps_of_one_answer_are_not_independent_samples():
 
 
 def test_looking_after_every_request_keeps_false_passes_under_five_percent():
-    rng, passes = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    passes = 0
     for _ in range(400):
         # Evidence for a pass peaks just before each miss.
         before_each_miss = np.cumsum(rng.geometric(0.0101, 15)) - 1
@@ -62,7 +63,8 @@ def test_looking_after_every_request_keeps_false_passes_under_five_percent():
 
 def test_batches_that_miss_together_rarely_pass_falsely():
     """The true share of misses is 2%. Taken as independent, about half of these samples would pass."""
-    rng, verdicts = np.random.default_rng(1), []
+    rng = np.random.default_rng(1)
+    verdicts = []
     for _ in range(100):
         latencies_s = np.repeat(0.5 * np.exp(0.3 * (rng.normal(size=30) - 2.054)), 16)
         verdicts.append(verdict([record(ttft_s=float(value)) for value in latencies_s], round_size=16))

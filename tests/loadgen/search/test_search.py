@@ -18,7 +18,8 @@ def search(ttft_s, stages=None, rules=RULES, **settings):
     plain = {"time_budget": "10h", "arrival_rate": False, "prefill_decode": False}
     history = History(stages, rules, Search.model_validate(plain | settings), "emulated", lengths_of(10, 5))
     while load := history.next_load():
-        level, records = load.concurrency or load.rate, []
+        level = load.concurrency or load.rate
+        records = []
         while True:
             more = range(len(records), len(records) + max(len(records) // 10, 4))
             records += [record(start_s=n / level, ttft_s=ttft_s(level, load.purpose, n)) for n in more]
@@ -98,7 +99,9 @@ def test_a_search_out_of_time_is_unproven_and_goes_on_with_more():
 
 def test_a_finished_search_needs_no_more_load_until_the_sla_changes():
     def ttft_s(level, *_):
-        return 0.1 if level <= 6 else 1.0 if level <= 11 else 5.0
+        if level <= 6:
+            return 0.1
+        return 1.0 if level <= 11 else 5.0
 
     stages = []
     search(ttft_s, stages)
@@ -134,7 +137,9 @@ def test_with_no_time_left_to_narrow_a_search_that_saw_nothing_hold_confirms_a_l
 @pytest.mark.parametrize(("highest", "expected"), [(3.3, 3), (11.2, 11), (14.2, 14), (17.5, 17), (99, 19)])
 def test_the_arrival_rate_is_found_to_a_twentieth_of_the_batchs_throughput(highest, expected):
     def ttft_s(level, *_):
-        return 0.1 if level <= (20 if isinstance(level, int) else highest) else 2.0
+        is_a_batch = isinstance(level, int)
+        limit = 20 if is_a_batch else highest
+        return 0.1 if level <= limit else 2.0
 
     found, history = search(ttft_s, arrival_rate=True)
     assert (found.max_concurrency, history.rate_limit.verdict) == (20, "pass")

@@ -52,7 +52,7 @@ def test_buckets_that_double_are_found():
 
 
 def test_a_slow_first_length_does_not_hide_a_single_step():
-    found = measure(lambda n: 18 + 15 * (n > 1024) + 3 * (n < 50), 0.005, 0)
+    found = measure(lambda n: np.select([n < 50, n > 1024], [21, 33], default=18), 0.005, 0)
     assert found.steps_at == pytest.approx([1024], abs=25)
 
 

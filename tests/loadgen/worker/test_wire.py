@@ -62,12 +62,14 @@ def replay(replies, portable=False):
 
 def plainly(raw):
     """The outcome, output events, and the server's two counts."""
-    reply, whole = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(raw))), True
+    reply = http.client.HTTPResponse(SimpleNamespace(makefile=lambda _: io.BytesIO(raw)))
+    whole = True
     reply.begin()
     try:
         body = reply.read()
     except http.client.IncompleteRead as cut:
-        body, whole = cut.partial, False
+        body = cut.partial
+        whole = False
     chunks = [json.loads(line[5:]) for line in body.decode().split("\n") if line.startswith("data: {")]
     choices = [choice for chunk in chunks for choice in chunk.get("choices") or ()]
     events = sum(bool(choice.get("text") or (choice.get("delta") or {}).get("content")) for choice in choices)
