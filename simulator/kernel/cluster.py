@@ -11,9 +11,22 @@ from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.profile import NOISE_STEPS, NOISE_UNIT, UNLIMITED, Engine, noise_factors
 from tokenplan.scenarios.study.fleet import ROUTINGS, Routing
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.simulator.kernel import loops
 from tokenplan.simulator.kernel.arrays import Floats, Integers
-from tokenplan.simulator.kernel.state import ARRIVAL, ENGINE, NEVER, NONE, REQUEST, SETUP, Records, State
+from tokenplan.simulator.kernel.state import (
+    ADMIT,
+    ARRIVAL,
+    CLOSED_LOOP,
+    ENGINE,
+    EVACUATE,
+    NEVER,
+    NONE,
+    REQUEST,
+    SETTLE,
+    SETUP,
+    UNROUTED,
+    Records,
+    State,
+)
 
 MAX_IN_FLIGHT = 4_000_000
 _LONGEST_STEP_PS = 2**57  # 40 hours, which leaves room for noise in 64 bits
@@ -41,37 +54,79 @@ def _noise(cv: float) -> Integers:
     return np.array(noise_factors(cv))
 
 
+def _new_setup(engine: Engine, router: Router, seed: int, stall_s: float) -> Records:
+    setups = np.zeros(1, SETUP)
+    setup = setups[0]
+    for name, value in vars(engine).items():
+        if name in (SETUP.fields or ()):
+            setup[name] = value
+    noise = _noise(engine.step_noise)
+    least_step_ns = (engine.base_ps + engine.per_decode_sequence_ps) // 1000 * int(noise.min()) // NOISE_UNIT
+    setup["least_token_ns"] = least_step_ns // engine.most_tokens_a_step
+    setup["kv_reserve"] = engine.most_tokens_a_step
+    setup["is_noisy"] = engine.step_noise > 0
+    setup["noise"] = noise
+    setup["stall_ns"] = nanoseconds(stall_s)
+    setup["routing"] = ROUTINGS.index(router.routing)
+    setup["retries"] = router.retries
+    setup["max_queue"] = router.max_queue or UNLIMITED
+    setup["timeout_ns"] = min(nanoseconds(router.timeout_s or math.inf), _NO_TIMEOUT_NS)
+    setup["dice"] = seed * 0x9E3779B97F4A7C15 % 2**48
+    setup["free"] = NONE
+    return setups
+
+
+def _idle_engines(count: int, seed: int) -> Records:
+    engines = np.zeros(count, ENGINE)
+    engines["oldest"] = engines["newest"] = engines["waiting"] = engines["wheel"] = NONE
+    engines["next_due_at"] = NEVER
+    # An odd stride near the golden section spreads the engines evenly over the noise.
+    engines["noise_offset"] = (np.arange(count) + seed % NOISE_STEPS) * 2531
+    return engines
+
+
+def _arrival_records(arrivals_s: Floats | None, lengths: Lengths, prefix_hits: float) -> Records:
+    arrivals = np.zeros(len(lengths), ARRIVAL)
+    arrivals["input_tokens"] = lengths.input_tokens
+    arrivals["output_tokens"] = lengths.output_tokens
+    if arrivals_s is not None:
+        arrivals["arrival_ns"] = np.rint(arrivals_s * 1e9)
+    if lengths.kinds is not None:
+        arrivals["kind"] = lengths.kinds
+    if lengths.shared_tokens is not None and prefix_hits:
+        # The last token of a prompt is always computed, since it yields the first of the answer.
+        arrivals["cached_tokens"] = np.minimum(lengths.shared_tokens * prefix_hits, lengths.input_tokens - 1)
+    return arrivals
+
+
 class Cluster:
+    """Replicas behind a router. All are idle and routed to at first."""
+
     def __init__(
         self, engine: Engine, replicas: int, router: Router = DEFAULT_ROUTER, seed: int = 0, stall_s: float = math.inf
     ) -> None:
-        self.engine, self.replicas = engine, replicas
-        setups, noise = np.zeros(1, SETUP), _noise(engine.step_noise)
-        self._setup = setup = setups[0]
-        for name, value in vars(engine).items():
-            if name in (SETUP.fields or ()):
-                setup[name] = value
-        least_step_ns = (engine.base_ps + engine.per_decode_sequence_ps) // 1000 * int(noise.min()) // NOISE_UNIT
-        setup["least_token_ns"] = least_step_ns // engine.most_tokens_a_step
-        setup["kv_reserve"], setup["is_noisy"] = engine.most_tokens_a_step, engine.step_noise > 0
-        setup["noise"], setup["stall_ns"] = noise, nanoseconds(stall_s)
-        setup["routing"], setup["retries"] = ROUTINGS.index(router.routing), router.retries
-        setup["max_queue"] = router.max_queue or UNLIMITED
-        setup["timeout_ns"] = min(nanoseconds(router.timeout_s or math.inf), _NO_TIMEOUT_NS)
-        setup["routable"], setup["turn"], setup["free"] = replicas, replicas - 1, NONE
-        setup["dice"] = seed * 0x9E3779B97F4A7C15 % 2**48
-        engines = np.zeros(replicas * engine.engines, ENGINE)
-        engines["oldest"] = engines["newest"] = engines["waiting"] = engines["wheel"] = NONE
-        engines["next_due_at"] = NEVER
-        # An odd stride near the golden section spreads the engines evenly over the noise.
-        engines["noise_offset"] = (np.arange(len(engines)) + seed % NOISE_STEPS) * 2531
-        loads, stale_ns = np.zeros((2, replicas), np.int64)
-        buffers = (np.zeros(0, kind) for kind in (ARRIVAL, REQUEST, REQUEST))
-        self._state = State(setups, engines, loads, stale_ns, np.arange(replicas), *buffers)
+        self.engine = engine
+        self.replicas = replicas
+        self._state = State(
+            setup=_new_setup(engine, router, seed, stall_s),
+            engines=_idle_engines(replicas * engine.engines, seed),
+            loads=np.zeros(replicas, np.int64),
+            stale_ns=np.zeros(replicas, np.int64),
+            places=np.arange(replicas),
+            routes=np.arange(replicas),
+            arrivals=np.zeros(0, ARRIVAL),
+            requests=np.zeros(0, REQUEST),
+            done=np.zeros(0, REQUEST),
+        )
+        self._setup = self._state.setup[0]
+        self._setup["routable"] = self._setup["routed_below"] = replicas
+        self._setup["turn"] = replicas - 1
         self._taken = 0
 
     def _check(self, lengths: Lengths) -> None:
-        engine, longest = self.engine, int((lengths.input_tokens + lengths.output_tokens).max(initial=1))
+        """Refuses requests that could never run, or whose costs would overflow."""
+        engine = self.engine
+        longest = int((lengths.input_tokens + lengths.output_tokens).max(initial=1))
         if longest > engine.longest_request:
             raise InputError(
                 f"a request of {longest:,} tokens does not fit the profile's kv_tokens of {engine.kv_tokens:,}"
@@ -84,48 +139,50 @@ class Cluster:
         # This keeps a step's sum within 64 bits. No batch that is of any use comes near it.
         self._setup["max_batch"] = min(int(self._setup["max_batch"]), _LONGEST_STEP_PS // max(request_ps, 1))
 
+    def _make_room_for(self, count: int) -> None:
+        state = self._state
+        needed = self.in_flight + count
+        if needed > len(state.requests):
+            requests = np.empty(needed + 2 * self.in_flight + count // 4, REQUEST)
+            used = self._setup["never_used"]
+            requests[:used] = state.requests[:used]
+            self._state = state._replace(requests=requests, done=np.empty(len(requests), REQUEST))
+
     def offer(self, arrivals_s: Floats | None, lengths: Lengths) -> None:
-        """The next requests, once the last have been admitted and the finished ones taken."""
-        state, needed = self._state, self.in_flight + len(lengths)
+        """Hands over the next requests. The last must have been admitted, and the finished ones taken."""
         if self.in_flight > MAX_IN_FLIGHT:
             raise InputError(
                 f"the fleet is overloaded: its queue grew past {MAX_IN_FLIGHT:,} requests and has no bound; "
                 "add replicas, or give a timeout or a queue limit"
             )
         self._check(lengths)
-        if needed > len(state.requests):
-            requests = np.empty(needed + 2 * self.in_flight, REQUEST)
-            requests[: self._setup["never_used"]] = state.requests[: self._setup["never_used"]]
-            state = state._replace(requests=requests, done=np.empty(len(requests), REQUEST))
-        arrivals = np.zeros(len(lengths), ARRIVAL)
-        arrivals["input_tokens"], arrivals["output_tokens"] = lengths.input_tokens, lengths.output_tokens
-        if arrivals_s is not None:
-            arrivals["arrival_ns"] = np.rint(arrivals_s * 1e9)
-        if lengths.kinds is not None:
-            arrivals["kind"] = lengths.kinds
-        if lengths.shared_tokens is not None:
-            # The last token of a prompt is always computed, since it yields the first of the answer.
-            hits = lengths.shared_tokens * self.engine.prefix_hits
-            arrivals["cached_tokens"] = np.minimum(hits, lengths.input_tokens - 1)
-        self._setup["offered"], self._setup["admitted"] = len(lengths), 0
-        self._state = state._replace(arrivals=arrivals)
+        self._make_room_for(len(lengths))
+        self._state = self._state._replace(arrivals=_arrival_records(arrivals_s, lengths, self.engine.prefix_hits))
+        self._setup["offered"] = len(lengths)
+        self._setup["admitted"] = 0
+
+    def _run(self, action: int, now_ns: int, values: Integers = _NOTHING) -> None:
+        # Numba is slow to import, and a plan whose steps are all stored never needs it.
+        from tokenplan.simulator.kernel import loops
+
+        loops.run(self._state, action, now_ns, values)
 
     def keep_gaps(self) -> None:
-        """Off by default, since it slows every step."""
+        """Counts the gaps between tokens from here on. That is off by default, since it slows every step."""
         self._setup["keeps_gaps"] = True
 
     def admit_all(self) -> None:
-        loops.run(self._state, loops.ADMIT, NEVER, _NOTHING)
+        self._run(ADMIT, NEVER)
 
     def run_until(self, now_ns: int) -> None:
-        loops.run(self._state, loops.SETTLE, now_ns, _NOTHING)
+        self._run(SETTLE, now_ns)
 
     def start_users(self, starts_s: Floats) -> None:
         self._due_ns = np.rint(np.sort(starts_s) * 1e9).astype(np.int64)
         self._setup["users_due"] = len(starts_s)
 
     def run_users(self) -> None:
-        loops.run(self._state, loops.CLOSED_LOOP, 0, self._due_ns)
+        self._run(CLOSED_LOOP, 0, self._due_ns)
 
     def drain(self) -> None:
         self.run_until(_NO_TIMEOUT_NS)
@@ -133,7 +190,7 @@ class Cluster:
             raise InputError("the requests would take over 70 years; check the units of the profile's costs")
 
     def take(self) -> Records:
-        """The requests that have ended. They are overwritten when the cluster next runs."""
+        """Returns the requests that have ended. They are overwritten when the cluster next runs."""
         done = self._state.done[: self._setup["done"]]
         self._taken += len(done)
         self._setup["done"] = 0
@@ -141,16 +198,20 @@ class Cluster:
 
     def route_to(self, replicas: Sequence[int]) -> None:
         self._state.routes[: len(replicas)] = replicas
+        self._state.places[:] = UNROUTED
+        self._state.places[list(replicas)] = np.arange(len(replicas))
+        self._setup["routed_below"] = max(replicas, default=-1) + 1
         self._setup["routable"] = len(replicas)
 
     def freeze(self, replicas: Sequence[int]) -> None:
-        """They take no further step, and hold what they are sent until it is evacuated."""
+        """Stops these replicas: they take no further step, and hold what they are sent until it is evacuated."""
         engines = self._state.engines.reshape(self.replicas, -1)
-        engines["clock_ns"][replicas], engines["left_last_step"][replicas] = NEVER, 0
+        engines["clock_ns"][replicas] = NEVER
+        engines["left_last_step"][replicas] = 0
 
     def evacuate(self, replicas: Sequence[int], now_ns: int) -> None:
-        """They must be off the routes."""
-        loops.run(self._state, loops.EVACUATE, now_ns, np.array(replicas, np.int64))
+        """Retries or loses what these replicas hold. They must be off the routes."""
+        self._run(EVACUATE, now_ns, np.array(replicas, np.int64))
 
     @property
     def admitted(self) -> int:
@@ -162,16 +223,16 @@ class Cluster:
 
     @property
     def loads(self) -> Integers:
-        """Each replica's outstanding requests, at the time last run until."""
+        """Returns each replica's outstanding requests, at the time last run until."""
         return self._state.loads
 
     @property
     def largest_batch(self) -> int:
-        """Of one replica."""
+        """Returns the most sequences that one replica has run at once."""
         return int(self._state.engines["most_running"].reshape(self.replicas, -1).sum(axis=1).max())
 
     @property
     def gaps(self) -> tuple[Floats, Integers]:
-        """The gaps between tokens so far, in buckets 0.4% wide: a value seen in each, and its count."""
+        """Returns the gaps between tokens so far, in buckets 0.4% wide: a value seen in each, and its count."""
         counts, gaps_ns = self._setup["gaps"].T
         return gaps_ns[counts > 0] / 1e9, counts[counts > 0]

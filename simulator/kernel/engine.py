@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from tokenplan.scenarios.profile import NOISE_STEPS, NOISE_UNIT
-from tokenplan.simulator.kernel.state import NEVER, NONE, OK, TIMED_OUT, WHEEL, Record, Records, compiled, inlined
+from tokenplan.simulator.kernel.compiling import compiled, inlined
+from tokenplan.simulator.kernel.state import NEVER, NONE, OK, TIMED_OUT, WHEEL, Record, Records
 
 _FLOAT32_OF_ONE = 127 << 23
 
@@ -46,7 +47,8 @@ def finish(setup: Record, requests: Records, done: Records, index: int, outcome:
     request.last_ns = min(at_ns, deadline_ns)
     done[setup.done] = request
     setup.done += 1
-    request.newer, setup.free = setup.free, index
+    request.newer = setup.free
+    setup.free = index
 
 
 @inlined
@@ -79,10 +81,12 @@ def _start_decoding(setup: Record, engine: Record, requests: Records, index: int
         request.gaps += 1
         _count_gaps(setup, engine.clock_ns - request.last_ns, 1)
     request.generated += 1
+    # The engine's counts are taken off here and added when it stops, which leaves those of the steps between.
     request.stalls -= engine.long_steps
     request.gaps -= engine.steps
     request.finish_at = engine.position + request.output_tokens - request.generated
-    request.next_due, engine.wheel[request.finish_at % WHEEL] = engine.wheel[request.finish_at % WHEEL], index
+    request.next_due = engine.wheel[request.finish_at % WHEEL]
+    engine.wheel[request.finish_at % WHEEL] = index
     engine.next_due_at = min(engine.next_due_at, request.finish_at)
     engine.decoding += 1
     engine.kv_decoding += _context(request)
@@ -118,7 +122,7 @@ def _remove(engine: Record, requests: Records, index: int) -> None:
 
 @compiled
 def take_oldest(engine: Record, requests: Records) -> int:
-    """Out of the engine, whatever state it is in."""
+    """Takes the oldest request out of the engine, whatever state it is in."""
     index: int = engine.oldest
     if engine.decoding:
         _stop_decoding(engine, requests, index)
@@ -128,12 +132,13 @@ def take_oldest(engine: Record, requests: Records) -> int:
 
 @inlined
 def _make_room(setup: Record, engine: Record, requests: Records) -> int:
-    """Preempt until every running sequence can grow. Returns the KV tokens then needed."""
+    """Preempts until every running sequence can grow. Returns the KV tokens then needed."""
     while True:
         newest = _newest_running(engine, requests)
         prefilling = engine.running > engine.decoding
         needed: int = engine.kv_decoding + engine.running * setup.kv_reserve
-        needed += _context(requests[newest]) if prefilling else 0
+        if prefilling:
+            needed += _context(requests[newest])
         if needed <= setup.kv_tokens:
             return needed
         if not prefilling:
@@ -144,11 +149,16 @@ def _make_room(setup: Record, engine: Record, requests: Records) -> int:
 
 @inlined
 def _prefill(setup: Record, engine: Record, requests: Records) -> tuple[int, int, int, int]:
-    """Spend the rest of the budget on prompts. Returns the tokens, their cost, and the first and count that ended."""
+    """Spends the rest of the step's budget on prompts.
+
+    Returns the tokens, their cost, the first request whose prompt ended, and how many ended.
+    """
     kv_needed = _make_room(setup, engine, requests)
-    budget, tokens, cost_ps, first, ended = setup.token_budget - engine.decoding, 0, 0, NONE, 0
+    budget = setup.token_budget - engine.decoding
+    tokens = cost_ps = ended = 0
+    first = NONE
     while tokens < budget:
-        if engine.running == engine.decoding + ended:
+        if engine.running == engine.decoding + ended:  # no prompt is under way, so the next is admitted
             if engine.waiting == NONE or engine.running >= setup.max_batch:
                 break
             head = requests[engine.waiting]
@@ -167,17 +177,24 @@ def _prefill(setup: Record, engine: Record, requests: Records) -> tuple[int, int
         request.to_prefill -= chunk
         tokens += chunk
         if request.to_prefill == 0:
-            first = index if ended == 0 else first
+            if ended == 0:
+                first = index
             ended += 1
     return tokens, cost_ps, first, ended
 
 
 @inlined
 def _run_steps(setup: Record, engine: Record, fixed_ps: int, until_ns: int) -> None:
-    """One step, and more like it while nothing changes but the length of the contexts."""
-    clock_ns, steps, position, kv = engine.clock_ns, engine.steps, engine.position, engine.kv_decoding
-    decoding, most_kv = engine.decoding, setup.kv_tokens - engine.decoding * setup.kv_reserve
-    long_steps, gain = engine.long_steps, 1
+    """Runs one step, and more like it while nothing changes but the length of the contexts."""
+    # Local copies stay in registers.
+    clock_ns = engine.clock_ns
+    steps = engine.steps
+    long_steps = engine.long_steps
+    position = engine.position
+    kv = engine.kv_decoding
+    decoding = engine.decoding
+    most_kv = setup.kv_tokens - decoding * setup.kv_reserve
+    gain = 1  # tokens for each sequence
     while True:
         # Unsigned, so that a division need not correct for the sign.
         length_ns: Any = np.int64(np.uint64(fixed_ps + setup.per_kv_token_ps * kv) // np.uint64(1000))
@@ -185,18 +202,25 @@ def _run_steps(setup: Record, engine: Record, fixed_ps: int, until_ns: int) -> N
             length_ns = length_ns * setup.noise[(steps + engine.noise_offset) % NOISE_STEPS] // NOISE_UNIT
         if setup.kv_reserve > 1:
             gain = (steps + 1) * setup.tokens_per_1000_steps // 1000 - position
-        clock_ns, steps, position, kv = clock_ns + length_ns, steps + 1, position + gain, kv + decoding * gain
+        clock_ns += length_ns
+        steps += 1
+        position += gain
+        kv += decoding * gain
         long_steps += length_ns > setup.stall_ns
         if setup.keeps_gaps:
             _count_gaps(setup, length_ns, decoding)
         if clock_ns >= until_ns or position >= engine.next_due_at or kv > most_kv:
             break
-    engine.clock_ns, engine.steps, engine.position, engine.kv_decoding = clock_ns, steps, position, kv
+    engine.clock_ns = clock_ns
+    engine.steps = steps
     engine.long_steps = long_steps
+    engine.position = position
+    engine.kv_decoding = kv
 
 
 @inlined
 def _retire(setup: Record, engine: Record, requests: Records, done: Records) -> None:
+    """Finishes the sequences that have all their tokens, and turns the wheel on to the next slot in use."""
     due_at = engine.next_due_at
     while engine.decoding and (due_at <= engine.position or engine.wheel[due_at % WHEEL] == NONE):
         index = engine.wheel[due_at % WHEEL]
@@ -239,12 +263,13 @@ def _step(setup: Record, engine: Record, requests: Records, done: Records, until
 
 @compiled
 def advance(setup: Record, engine: Record, requests: Records, done: Records, until_ns: int, most_done: int) -> None:
-    """Run every step that starts before `until_ns`, or stop at `most_done`. The last may end after that time."""
+    """Runs every step that starts before `until_ns`, or stops at `most_done`. The last may end after that time."""
     while setup.done < most_done:
         start_ns = next_start_ns(setup, engine, requests)
         if start_ns >= until_ns:
             break
-        engine.clock_ns, engine.left_last_step = start_ns, 0
+        engine.clock_ns = start_ns
+        engine.left_last_step = 0
         deadline_ns = requests[engine.oldest].sent_ns + setup.timeout_ns
         if deadline_ns <= start_ns:
             finish(setup, requests, done, take_oldest(engine, requests), TIMED_OUT, start_ns)
@@ -254,13 +279,14 @@ def advance(setup: Record, engine: Record, requests: Records, done: Records, unt
 
 @inlined
 def outstanding(engine: Record, now_ns: int) -> int:
+    """Counts the requests held, with those that leave in a step which has not ended yet."""
     count: int = engine.held + (engine.left_last_step if engine.clock_ns > now_ns else 0)
     return count
 
 
 @inlined
 def next_change_ns(setup: Record, engine: Record, requests: Records, now_ns: int) -> int:
-    """No request leaves before this, so the router need not look again until then."""
+    """Returns a time before which no request leaves, so the router need not look again until then."""
     change_ns: int = engine.clock_ns
     if engine.left_last_step and change_ns > now_ns:
         return change_ns

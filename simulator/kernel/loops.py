@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenplan.scenarios.profile import NOISE_STEPS, NOISE_UNIT
+from tokenplan.simulator.kernel.compiling import compiled, inlined, jit
 from tokenplan.simulator.kernel.engine import advance, finish, next_start_ns, take_oldest
 from tokenplan.simulator.kernel.router import admit, catch_up, route
-from tokenplan.simulator.kernel.state import LOST, NEVER, NONE, State, compiled, inlined, jit
-
-ADMIT, SETTLE, EVACUATE, CLOSED_LOOP = range(4)
+from tokenplan.simulator.kernel.state import CLOSED_LOOP, EVACUATE, LOST, NEVER, NONE, SETTLE, State
 
 
 @compiled
 def _route(state: State, index: int, now_ns: int) -> None:
-    """A copy for the loops whose speed matters less than the time to compile them."""
+    """Is one shared copy of `route`, for the loops whose speed matters less than the time to compile them."""
     route(state, index, now_ns)
 
 
@@ -31,7 +30,7 @@ def _admit_before(state: State, until_ns: int) -> None:
 
 @inlined
 def _evacuate(state: State, replicas: NDArray[np.int64], now_ns: int) -> None:
-    """Retry or lose what these replicas held."""
+    """Retries or loses what these replicas held."""
     setup = state.setup[0]
     for replica in replicas:
         for number in range(replica * setup.engines, (replica + 1) * setup.engines):
@@ -50,7 +49,7 @@ def _evacuate(state: State, replicas: NDArray[np.int64], now_ns: int) -> None:
 
 @inlined
 def _fall_due(state: State, due_ns: NDArray[np.int64], at_ns: int) -> None:
-    """`due_ns` is a ring, in order of time."""
+    """Puts a user into `due_ns`, which is a ring in order of time."""
     setup = state.setup[0]
     place = setup.first_user + setup.users_due
     while place > setup.first_user and due_ns[(place - 1) % len(due_ns)] > at_ns:
@@ -63,14 +62,18 @@ def _fall_due(state: State, due_ns: NDArray[np.int64], at_ns: int) -> None:
 @inlined
 def _closed_loop(state: State, due_ns: NDArray[np.int64]) -> None:
     """Each user sends a request when the last has ended, so the engines take their steps in order of time."""
-    setup, seen = state.setup[0], 0
+    setup = state.setup[0]
+    seen = 0
     while setup.admitted < setup.offered:
-        first, first_ns, second_ns = NONE, NEVER, NEVER
+        # The engine that starts a step first may run on until the second one starts.
+        first = NONE
+        first_ns = second_ns = NEVER
         for number in range(len(state.engines)):
             start_ns = next_start_ns(setup, state.engines[number], state.requests)
             second_ns = min(second_ns, max(start_ns, first_ns))
             if start_ns < first_ns:
-                first, first_ns = number, start_ns
+                first = number
+                first_ns = start_ns
         now_ns = due_ns[setup.first_user % len(due_ns)] if setup.users_due else NEVER
         if min(now_ns, first_ns) >= NEVER:
             return
@@ -99,8 +102,9 @@ def _entry_point() -> Callable[[State, int, int, NDArray[np.int64]], int]:
             _closed_loop(state, values)
         else:
             _admit_before(state, now_ns)
-            for replica in range(len(state.loads) if action == SETTLE else 0):
-                catch_up(state, replica, now_ns)
+            if action == SETTLE:
+                for replica in range(len(state.loads)):
+                    catch_up(state, replica, now_ns)
         return version
 
     try:

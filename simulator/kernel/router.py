@@ -3,6 +3,10 @@
 Engines run lazily. One is brought up to the present only when the router must know its load, or hands it a request.
 """
 
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from tokenplan.simulator.kernel.compiling import inlined
 from tokenplan.simulator.kernel.engine import advance, enqueue, finish, next_change_ns, outstanding
 from tokenplan.simulator.kernel.state import (
     LEAST_OUTSTANDING,
@@ -11,54 +15,80 @@ from tokenplan.simulator.kernel.state import (
     POWER_OF_TWO,
     REFUSED,
     ROUND_ROBIN,
+    UNROUTED,
     Record,
     State,
-    inlined,
 )
+
+_WORD = 64  # bits
 
 
 @inlined
 def catch_up(state: State, replica: int, now_ns: int) -> int:
-    """Returns its engine with the fewest requests."""
+    """Brings a replica up to the present, and returns its engine with the fewest requests."""
     setup = state.setup[0]
-    load, stale_ns, best, fewest = 0, NEVER, 0, NEVER
+    load = 0
+    stale_ns = NEVER
+    best = 0
+    fewest = NEVER
     for number in range(replica * setup.engines, (replica + 1) * setup.engines):
         engine = state.engines[number]
         if engine.clock_ns < now_ns:
             advance(setup, engine, state.requests, state.done, now_ns, NEVER)
         held = outstanding(engine, now_ns)
-        load, stale_ns = load + held, min(stale_ns, next_change_ns(setup, engine, state.requests, now_ns))
+        load += held
+        stale_ns = min(stale_ns, next_change_ns(setup, engine, state.requests, now_ns))
         if held < fewest:
-            best, fewest = number, held
-    state.loads[replica], state.stale_ns[replica] = load, stale_ns
+            best = number
+            fewest = held
+    state.loads[replica] = load
+    state.stale_ns[replica] = stale_ns
     return best
 
 
 @inlined
 def _roll(setup: Record, sides: int) -> int:
-    """The 48-bit linear congruential generator of POSIX's drand48."""
+    """Rolls a die, with the 48-bit linear congruential generator of POSIX's drand48."""
     setup.dice = (setup.dice * 0x5DEECE66D + 0xB) & (2**48 - 1)
     side: int = (setup.dice >> 17) * sides >> 31
     return side
 
 
 @inlined
+def _refresh_loads(state: State, now_ns: int) -> None:
+    """Catches up every routed replica whose load may have changed."""
+    end = state.setup[0].routed_below
+    for first in range(0, end, _WORD):
+        # Few are stale. Marking them in the bits of a word takes no branch, so it compiles to vector instructions.
+        stale = 0
+        for bit in range(min(_WORD, end - first)):
+            stale |= np.int64(state.stale_ns[np.uint64(first + bit)] <= now_ns) << bit
+        while stale:
+            replica = first + trailing_zeros(stale)
+            stale &= stale - 1
+            if state.places[replica] != UNROUTED:
+                catch_up(state, replica, now_ns)
+
+
+@inlined
 def _least_outstanding(state: State, now_ns: int) -> int:
-    """Ties go to the next in turn."""
+    """Returns the place with the least load. Ties go to the next in turn."""
+    _refresh_loads(state, now_ns)
     setup = state.setup[0]
-    count, turn, least = setup.routable, setup.turn, NEVER
-    for place in range(count):
-        replica = state.routes[place]
-        if state.stale_ns[replica] <= now_ns:
-            catch_up(state, replica, now_ns)
+    count = setup.routable
+    turn = setup.turn
+    least = NEVER
+    for replica in range(setup.routed_below):
+        # One number holds the load and then the order of turns, so that a plain minimum decides.
+        place = state.places[replica]
         least = min(least, (state.loads[replica] << 32) + place + (count if place < turn else 0))
-    chosen: int = (least & (2**32 - 1)) % count
-    return chosen
+    chosen: int = least & (2**32 - 1)
+    return chosen if chosen < count else chosen - count
 
 
 @inlined
 def _pick(state: State, now_ns: int) -> int:
-    """A place among the routes."""
+    """Returns a place among the routes."""
     setup = state.setup[0]
     setup.turn = setup.turn + 1 if setup.turn + 1 < setup.routable else 0
     if setup.routing == ROUND_ROBIN or setup.routable == 1:
@@ -77,9 +107,11 @@ def _pick(state: State, now_ns: int) -> int:
 
 @inlined
 def route(state: State, index: int, now_ns: int) -> None:
-    """Begin an attempt at a request."""
-    setup, request = state.setup[0], state.requests[index]
-    request.sent_ns, request.first_ns = now_ns, NONE
+    """Begins an attempt at a request."""
+    setup = state.setup[0]
+    request = state.requests[index]
+    request.sent_ns = now_ns
+    request.first_ns = NONE
     request.generated = request.stalls = request.gaps = 0
     if setup.routable:
         replica = state.routes[_pick(state, now_ns)]
@@ -94,7 +126,7 @@ def route(state: State, index: int, now_ns: int) -> None:
 
 @inlined
 def admit(state: State, now_ns: int) -> int:
-    """Give the next arrival a slot."""
+    """Gives the next arrival a slot among the requests, and returns its index."""
     setup = state.setup[0]
     index: int = setup.free
     if index == NONE:
@@ -102,9 +134,14 @@ def admit(state: State, now_ns: int) -> int:
         setup.never_used += 1
     else:
         setup.free = state.requests[index].newer
-    arrival, request = state.arrivals[setup.admitted], state.requests[index]
-    request.number, request.arrival_ns, request.retries, request.kind = setup.numbered, now_ns, 0, arrival.kind
-    request.input_tokens, request.output_tokens = arrival.input_tokens, arrival.output_tokens
+    arrival = state.arrivals[setup.admitted]
+    request = state.requests[index]
+    request.number = setup.numbered
+    request.arrival_ns = now_ns
+    request.retries = 0
+    request.kind = arrival.kind
+    request.input_tokens = arrival.input_tokens
+    request.output_tokens = arrival.output_tokens
     request.cached_tokens = arrival.cached_tokens
     setup.admitted += 1
     setup.numbered += 1

@@ -2,67 +2,89 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenplan.scenarios.profile import Engine
 from tokenplan.scenarios.sla import Metric, Rule
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.simulator.kernel.arrays import BATCH, Floats, Integers
+from tokenplan.simulator.kernel.arrays import BATCH, Floats, Integers, Mask
 from tokenplan.simulator.kernel.cluster import DEFAULT_ROUTER, Cluster, Router
-from tokenplan.simulator.kernel.state import NEVER, OK, Records
+from tokenplan.simulator.kernel.state import NEVER, OK, REQUEST, Records
 
 Arrivals = Iterable[tuple[Floats, Lengths]]  # batch after batch, in order of time
 
 
 @dataclass(frozen=True)
 class Simulated:
+    """Requests that have ended, as the kernel's records."""
+
     requests: Records
+    _columns: dict[str, Integers] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.requests)
 
-    def __getitem__(self, rows: slice | NDArray[np.bool_] | Integers) -> "Simulated":
+    def __getitem__(self, rows: slice | Mask | Integers) -> "Simulated":
         return Simulated(self.requests[rows])
 
     def of_kind(self, kind: int | None) -> "Simulated":
         return self if kind is None else self[self.requests["kind"] == kind]
 
+    def column(self, name: str) -> Integers:
+        """Returns one field of every request. It is copied out once, since NumPy is slow to stride over records."""
+        if name not in self._columns:
+            self._columns[name] = self.requests[name].copy()
+        return self._columns[name]
+
     @cached_property
-    def ok(self) -> NDArray[np.bool_]:
+    def ok(self) -> Mask:
         return np.asarray(self.requests["outcome"] == OK)
 
-    def seconds(self, field: str) -> Floats:
-        return np.asarray(self.requests[field] / 1e9, dtype=np.float64)
+    @cached_property
+    def all_ok(self) -> bool:
+        return bool(self.ok.all())
+
+    def if_ok(self, name: str) -> Integers:
+        """Returns one field of every request, with zero for those that failed."""
+        return self.column(name) if self.all_ok else self.column(name) * self.ok
+
+    def seconds(self, name: str) -> Floats:
+        return np.asarray(self.column(name) / 1e9, dtype=np.float64)
+
+    def _unchecked_s(self, metric: Metric) -> Floats:
+        """Returns a latency for every request, which means nothing where `_has` is false."""
+        if metric == "tpot":
+            decoding_ns = self.column("last_ns") - self.column("first_ns")
+            return np.asarray(decoding_ns / np.maximum(self.column("output_tokens") - 1, 1) / 1e9)
+        end = {"ttft": "first_ns", "e2e": "last_ns"}[metric]
+        return np.asarray((self.column(end) - self.column("arrival_ns")) / 1e9)
+
+    def _has(self, metric: Metric) -> Mask:
+        return self.ok & (self.column("gaps") > 0) if metric == "tpot" else self.ok
 
     def each_s(self, metric: Metric) -> Floats:
-        """NaN where it failed or is undefined. Of ITL, a request keeps only a count of stalls."""
-        requests, defined = self.requests, self.ok
-        if metric == "tpot":
-            defined = defined & (requests["gaps"] > 0)
-            each_ns = (requests["last_ns"] - requests["first_ns"]) / np.maximum(requests["output_tokens"] - 1, 1)
-        else:
-            each_ns = requests[{"ttft": "first_ns", "e2e": "last_ns"}[metric]] - requests["arrival_ns"]
-        return np.where(defined, each_ns / 1e9, np.nan)
+        """Returns each request's latency, or NaN where it failed or has none. ITL is kept only as a count of stalls."""
+        return np.where(self._has(metric), self._unchecked_s(metric), np.nan)
 
     def latencies_s(self, metric: Metric) -> Floats:
-        each_s = self.each_s(metric)
-        return each_s[~np.isnan(each_s)]
+        return self._unchecked_s(metric)[self._has(metric)]
 
-    def judged(self, rule: Rule) -> tuple[Integers | NDArray[np.bool_], Integers | NDArray[np.bool_]]:
-        """Each request's misses and samples. A failed one misses, and so does every gap that it should have had.
+    def judged(self, rule: Rule) -> tuple[Integers | Mask, Integers | Mask]:
+        """Returns each request's misses and samples. A failed one misses, and so does each gap that it should have had.
 
         For an ITL rule, the run's `stall_s` must have been the rule's limit.
         """
         if rule.metric == "itl":
-            unsent = np.maximum(self.requests["output_tokens"] - 1, 1)
-            return np.where(self.ok, self.requests["stalls"], unsent), np.where(self.ok, self.requests["gaps"], unsent)
-        each_s = self.each_s(rule.metric)
-        return (each_s > rule.limit_s) | ~self.ok, ~np.isnan(each_s) | ~self.ok
+            unsent = np.maximum(self.column("output_tokens") - 1, 1)
+            return np.where(self.ok, self.column("stalls"), unsent), np.where(self.ok, self.column("gaps"), unsent)
+        failed = ~self.ok
+        measured = self._has(rule.metric)
+        too_slow = measured & (self._unchecked_s(rule.metric) > rule.limit_s)
+        return too_slow | failed, measured | failed
 
     def misses(self, rule: Rule) -> tuple[int, int]:
         misses, samples = self.judged(rule)
@@ -79,7 +101,7 @@ class Control(Protocol):
 
 
 def stream(cluster: Cluster, arrivals: Arrivals, control: Control | None = None) -> Iterator[Simulated]:
-    """Requests as they end. Each batch is overwritten by the next, so memory does not grow."""
+    """Yields requests as they end. Each batch is overwritten by the next, so memory does not grow."""
 
     def act() -> None:
         assert control
@@ -100,7 +122,7 @@ def stream(cluster: Cluster, arrivals: Arrivals, control: Control | None = None)
 
 
 def stream_users(cluster: Cluster, starts_s: Floats, batches: Iterable[Lengths]) -> Iterator[Simulated]:
-    """A user for each start, who sends the next request when the last has ended."""
+    """Yields the requests of a closed loop. It has a user for each start, who sends again when an answer has ended."""
     cluster.start_users(starts_s)
     for lengths in batches:
         cluster.offer(None, lengths)
@@ -111,15 +133,25 @@ def stream_users(cluster: Cluster, starts_s: Floats, batches: Iterable[Lengths])
 
 
 def in_batches(arrivals_s: Floats, lengths: Lengths) -> Arrivals:
-    return ((arrivals_s[n : n + BATCH], lengths[n : n + BATCH]) for n in range(0, len(lengths), BATCH))
+    for first in range(0, len(lengths), BATCH):
+        yield arrivals_s[first : first + BATCH], lengths[first : first + BATCH]
+
+
+# Records are moved as plain bytes, since NumPy would copy them field by field.
+_REQUEST_BYTES = np.dtype(f"V{REQUEST.itemsize}")
+
+
+def joined(batches: Iterable[Simulated]) -> Simulated:
+    """Returns a copy of the batches, one after another."""
+    parts = [batch.requests.view(_REQUEST_BYTES).copy() for batch in batches]
+    return Simulated(np.concatenate(parts).view(REQUEST))
 
 
 def collect(batches: Iterable[Simulated]) -> Simulated:
-    """In order of arrival."""
-    # As plain bytes, since NumPy copies a record field by field.
-    parts = [(batch.requests.view(f"V{batch.requests.itemsize}").copy(), batch.requests.dtype) for batch in batches]
-    rows, kind = np.concatenate([part for part, _ in parts]), parts[0][1]
-    return Simulated(rows.take(rows.view(kind)["number"].argsort(kind="stable")).view(kind))
+    """Returns the requests of all batches in order of arrival."""
+    requests = joined(batches).requests
+    order = requests["number"].argsort(kind="stable")
+    return Simulated(requests.view(_REQUEST_BYTES).take(order).view(REQUEST))
 
 
 def open_loop(
@@ -131,7 +163,7 @@ def open_loop(
     router: Router = DEFAULT_ROUTER,
     stall_s: float = math.inf,
 ) -> Simulated:
-    """Requests that arrive at the given sorted times, from zero on."""
+    """Simulates requests that arrive at the given sorted times, from zero on."""
     return collect(stream(Cluster(engine, replicas, router, stall_s=stall_s), in_batches(arrivals_s, lengths)))
 
 

@@ -1,28 +1,30 @@
 """The kernel's records. Python allocates them all, so compiled code never does. Time is whole nanoseconds."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from tokenplan.scenarios.profile import NOISE_STEPS
 
 Records = NDArray[Any]
 Record = Any
-F = TypeVar("F", bound=Callable[..., Any])
 
 NONE = -1
 NEVER = 2**62
 OK, REFUSED, TIMED_OUT, LOST = range(4)
 LEAST_OUTSTANDING, ROUND_ROBIN, RANDOM, POWER_OF_TWO = range(4)
-WHEEL = 512
+ADMIT, SETTLE, EVACUATE, CLOSED_LOOP = range(4)  # what the kernel can be called to do
+UNROUTED = 2**61  # the place of a replica that the router does not use
+WHEEL = 512  # positions in one turn of an engine's timing wheel
 GAP_BUCKETS = 2**14
 
 
 def _record(wide: str, narrow: str = "", *tables: tuple[str, str, Any]) -> np.dtype[Any]:
-    return np.dtype([*((n, "i8") for n in wide.split()), *((n, "i4") for n in narrow.split()), *tables], align=True)
+    """Returns a record of 64-bit fields named in `wide`, 32-bit ones named in `narrow`, and then arrays."""
+    wide_fields = [(name, "i8") for name in wide.split()]
+    narrow_fields = [(name, "i4") for name in narrow.split()]
+    return np.dtype([*wide_fields, *narrow_fields, *tables], align=True)
 
 
 SETUP = _record(
@@ -34,22 +36,37 @@ SETUP = _record(
     "least_token_ns "  # no sequence gains tokens faster than this
     "stall_ns "  # a gap between tokens longer than this is counted as a stall
     # The router.
-    "routing max_queue timeout_ns retries routable turn dice "
+    "routing max_queue timeout_ns retries "
+    "routable routed_below "  # how many replicas it uses, and a number above all of theirs
+    "turn dice "  # the place that is next in turn, and the state of its random numbers
     # Places in the buffers.
-    "offered admitted numbered free never_used done first_user users_due",
+    "offered admitted "  # of the batch of arrivals
+    "numbered "  # requests admitted from all batches
+    "free never_used "  # the first in a chain of freed request slots, and the first slot that is still untouched
+    "done "
+    "first_user users_due",  # in a closed loop's ring of the times at which users send
     "",
     ("noise", "i4", NOISE_STEPS),
     ("gaps", "i8", (GAP_BUCKETS, 2)),  # between tokens: how many, and the last one seen
 )
 ARRIVAL = _record("arrival_ns", "input_tokens output_tokens cached_tokens kind")
 REQUEST = _record(
-    "number arrival_ns sent_ns first_ns last_ns finish_at stalls gaps",
-    "input_tokens output_tokens cached_tokens kind outcome retries generated to_prefill older newer next_due",
+    "number arrival_ns "
+    "sent_ns "  # when its latest attempt began
+    "first_ns last_ns "  # when its first and last tokens came
+    "finish_at "  # the engine's position at which it ends
+    "stalls gaps",
+    "input_tokens output_tokens cached_tokens kind outcome retries generated to_prefill "
+    "older newer "  # its neighbours in the engine's list
+    "next_due",  # the next in its slot of the timing wheel
 )
 ENGINE = _record(
-    "clock_ns steps long_steps noise_offset "
-    "position next_due_at "  # tokens that a sequence would have, had it decoded in every step
-    "oldest newest waiting "  # the list
+    "clock_ns steps "
+    "long_steps "  # those that were stalls
+    "noise_offset "
+    "position "  # tokens that a sequence would have, had it decoded in every step
+    "next_due_at "  # no sequence ends before this position
+    "oldest newest waiting "  # the ends of the list, and the first in it that is not running
     "held left_last_step running decoding kv_decoding most_running",
     "",
     ("wheel", "i4", WHEEL),  # decoding requests, chained by the position at which they end
@@ -57,25 +74,12 @@ ENGINE = _record(
 
 
 class State(NamedTuple):
-    setup: Records  # one
+    setup: Records  # a single record
     engines: Records  # replica after replica
     loads: NDArray[np.int64]  # each replica's outstanding requests,
-    stale_ns: NDArray[np.int64]  # and the first moment at which that may change
+    stale_ns: NDArray[np.int64]  # the first moment at which that may change,
+    places: NDArray[np.int64]  # and its place among the routes
     routes: NDArray[np.int64]  # the replicas that the router uses
     arrivals: Records
     requests: Records  # in flight, with free slots between them
     done: Records
-
-
-def jit(function: F, **options: Any) -> F:
-    # Counting references to arrays would take more time than all the rest.
-    options |= {"_nrt": False, "error_model": "numpy"}
-    return cast(F, njit(**options)(function))
-
-
-def compiled(function: F) -> F:
-    return jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-def inlined(function: F) -> F:
-    return jit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
