@@ -9,7 +9,8 @@ import numpy as np
 
 from tokenplan.loadgen.results.recorded import percentile
 from tokenplan.scenarios.records.projections import MissShare
-from tokenplan.simulator.kernel.simulation import Simulated, closed_loop, open_loop
+from tokenplan.scenarios.sla import Rule
+from tokenplan.simulator.kernel.simulation import Simulated, closed_loop, joined, open_loop
 from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Model
 
@@ -34,42 +35,44 @@ def _attainment(model: Model, run: Callable[[float], Simulated]) -> list[MissSha
 
 
 def _level_requests(model: Model) -> int:
-    """Enough that the seed barely moves a P99, unless long answers make that slow."""
+    """Returns enough requests that the seed barely moves a P99, unless long answers make that slow."""
     return int(np.clip(_LEVEL_TOKENS / model.lengths.output_tokens.mean(), 3000, 60_000))
 
 
+def _observed_ms(model: Model, rule: Rule, run: Simulated) -> float | None:
+    if rule.metric == "itl":
+        return None
+    latencies_s = model.judged_by(rule, run).latencies_s(rule.metric)
+    return percentile(latencies_s, rule.percentile) * 1000 if len(latencies_s) else None
+
+
 def simulate_level(model: Model, concurrency: int) -> Level:
-    """Many runs as short as a load test's stage: in one long run, users with equal lengths fall into lockstep."""
-    engine, steady, rng = model.profile.engine, slice(3 * concurrency, -concurrency), np.random.default_rng(model.seed)
-    size = max(400, 14 * concurrency)
-    drawn = model.lengths.draw(math.ceil(_level_requests(model) / size) * size, rng)
-    samples = [drawn[first : first + size] for first in range(0, len(drawn), size)]
+    """Pools many runs as short as a load test's stage: in one long run, users with equal lengths fall into lockstep."""
+    engine = model.profile.engine
+    steady = slice(3 * concurrency, -concurrency)
+    per_run = max(400, 14 * concurrency)
+    runs = math.ceil(_level_requests(model) / per_run)
+    drawn = model.lengths.draw(runs * per_run, np.random.default_rng(model.seed))
+    lengths_by_run = [drawn[first : first + per_run] for first in range(0, len(drawn), per_run)]
     # As in a load test, users start evenly over the time of one request.
-    round_s = closed_loop(engine, np.zeros(concurrency), samples[0])[steady].latencies_s("e2e").mean()
+    round_s = closed_loop(engine, np.zeros(concurrency), lengths_by_run[0])[steady].latencies_s("e2e").mean()
     starts_s = np.arange(concurrency) * round_s / concurrency
 
     @cache
     def pooled(stall_s: float) -> Simulated:
-        runs = [closed_loop(engine, starts_s, lengths, stall_s=stall_s)[steady] for lengths in samples]
-        return Simulated(np.concatenate([run.requests for run in runs]))
+        return joined(closed_loop(engine, starts_s, lengths, stall_s=stall_s)[steady] for lengths in lengths_by_run)
 
-    run = pooled(stall_s=math.inf)
-    observed_s = [
-        () if rule.metric == "itl" else model.judged_by(rule, run).latencies_s(rule.metric) for rule in model.rules
-    ]
+    run = pooled(math.inf)
     return Level(
         concurrency,
-        concurrency / float(run.latencies_s("e2e").mean()),  # Little's law
-        _attainment(model, lambda stall_s: pooled(stall_s=stall_s)),
-        [
-            percentile(np.asarray(values), rule.percentile) * 1000 if len(values) else None
-            for rule, values in zip(model.rules, observed_s, strict=True)
-        ],
+        requests_per_s=concurrency / float(run.latencies_s("e2e").mean()),  # Little's law
+        attainment=_attainment(model, pooled),
+        observed_ms=[_observed_ms(model, rule, run) for rule in model.rules],
     )
 
 
 def simulate_limit(model: Model, top: int) -> tuple[Level | None, list[Level]]:
-    """The largest concurrency within the SLA, and every level tried on the way."""
+    """Returns the largest concurrency within the SLA, and every level tried on the way."""
     tried: dict[int, Level] = {}
 
     def misses(concurrency: int) -> bool:
@@ -77,11 +80,12 @@ def simulate_limit(model: Model, top: int) -> tuple[Level | None, list[Level]]:
         return not all(rule.holds for rule in tried[concurrency].attainment)
 
     first_miss = smallest(misses, 1, top)
-    return tried.get(top if first_miss is None else first_miss - 1), [tried[level] for level in sorted(tried)]
+    limit = top if first_miss is None else first_miss - 1
+    return tried.get(limit), [tried[level] for level in sorted(tried)]
 
 
 def provable_rate_step(model: Model, step_rate: float, top: int) -> int:
-    """A guess for the load test: the most steps of Poisson rate at which one replica seldom misses."""
+    """Returns a guess for the load test: the most steps of Poisson rate at which one replica seldom misses."""
     rng = np.random.default_rng(model.seed)
     lengths = model.lengths.draw(_level_requests(model) // 3, rng)
     points = np.cumsum(rng.exponential(size=len(lengths)))

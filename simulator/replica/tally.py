@@ -5,27 +5,32 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenplan.scenarios.profile import Profile
 from tokenplan.scenarios.records.projections import MissShare, Outcomes
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.simulator.kernel.arrays import Floats, Integers
+from tokenplan.simulator.kernel.arrays import Floats, Integers, Mask
 from tokenplan.simulator.kernel.simulation import Simulated
 from tokenplan.simulator.kernel.state import LOST, REFUSED, TIMED_OUT
 
 Play = Callable[[float], Iterable[Simulated]]  # the same run each time, given the gap that counts as a stall
 
-_SENT, _REFUSED, _TIMED_OUT, _LOST, _RETRIED, _GOOD, _TOKENS = range(7)
+# The rows of `Tally.counts`. A good request was answered within the limit of every rule.
+_COUNTS = 7
+_SENT, _REFUSED, _TIMED_OUT, _LOST, _RETRIED, _GOOD, _TOKENS = range(_COUNTS)
 
 
 def tail_name(rule: Rule) -> str:
-    return f"{rule.metric}_p{rule.percentile:g}" + (f"_{rule.scope}" if rule.scope else "")
+    """Returns the rule's key in a fit's `tail_gap`, like ttft_p99."""
+    name = f"{rule.metric}_p{rule.percentile:g}"
+    return f"{name}_{rule.scope}" if rule.scope else name
 
 
 @dataclass(frozen=True)
 class Slots:
+    """Equal stretches of time, one after another."""
+
     start_s: float = 0
     length_s: float = math.inf
     count: int = 1
@@ -42,24 +47,31 @@ class Tally:
     samples: Integers
     counts: Integers  # by what is counted and slot
 
+    @classmethod
+    def empty(cls, rules: Sequence[Rule], slots: Slots) -> "Tally":
+        misses = np.zeros((len(rules), slots.count), np.int64)
+        return cls(rules, slots, misses, np.zeros_like(misses), np.zeros((_COUNTS, slots.count), np.int64))
+
+    def _slot_at(self, time_s: float) -> int:
+        return int(np.clip((time_s - self.slots.start_s) / self.slots.length_s, 0, self.slots.count))
+
     def between(self, start_s: float, end_s: float) -> "Tally":
-        slots = self.slots
-        first, end = (
-            int(np.clip((at_s - slots.start_s) / slots.length_s, 0, slots.count)) for at_s in (start_s, end_s)
-        )
-        part = Slots(slots.start_s + first * slots.length_s, slots.length_s, end - first)
-        return Tally(self.rules, part, *(table[:, first:end] for table in (self.misses, self.samples, self.counts)))
+        first = self._slot_at(start_s)
+        end = self._slot_at(end_s)
+        slots = Slots(self.slots.start_s + first * self.slots.length_s, self.slots.length_s, end - first)
+        tables = (table[:, first:end] for table in (self.misses, self.samples, self.counts))
+        return Tally(self.rules, slots, *tables)
 
     def every(self, length_s: float) -> "Tally":
-        """In longer slots. A last partial one joins its neighbour."""
-        each = max(round(length_s / self.slots.length_s), 1)
-        firsts = np.arange(max(self.slots.count // each, 1)) * each
+        """Returns the tally in longer slots. A last partial one joins its neighbour."""
+        merged = max(round(length_s / self.slots.length_s), 1)
+        firsts = np.arange(max(self.slots.count // merged, 1)) * merged
         tables = (np.add.reduceat(table, firsts, axis=1) for table in (self.misses, self.samples, self.counts))
-        return Tally(self.rules, Slots(self.slots.start_s, each * self.slots.length_s, len(firsts)), *tables)
+        return Tally(self.rules, Slots(self.slots.start_s, merged * self.slots.length_s, len(firsts)), *tables)
 
     @property
     def excess(self) -> Floats:
-        """Misses beyond each rule's tolerance, by rule and slot."""
+        """Returns the misses beyond each rule's tolerance, by rule and slot."""
         return np.asarray(self.misses - np.array([[rule.tolerance] for rule in self.rules]) * self.samples)
 
     @property
@@ -82,14 +94,63 @@ class Tally:
         )
 
     def recovery_s(self) -> float | None:
-        """From the start, the time after which every stretch is within the SLA. None if the misses go on to the end.
+        """Returns the time after which every stretch is within the SLA, or None if the misses go on to the end.
 
         That is when the misses, less those that the rules allow, have added up to their most.
         """
         if not self.slots.count or not self.rules:
             return None
-        slots = int(np.pad(self.excess.cumsum(axis=1), ((0, 0), (1, 0))).argmax(axis=1).max())
+        running_excess = np.pad(self.excess.cumsum(axis=1), ((0, 0), (1, 0)))
+        slots = int(running_excess.argmax(axis=1).max())
         return slots * self.slots.length_s if slots < 0.9 * self.slots.count else None
+
+
+class _Slotting:
+    """The slots in which the requests of one batch arrived. Those that arrived outside all slots are left out."""
+
+    def __init__(self, slots: Slots, batch: Simulated) -> None:
+        arrivals_ns = batch.column("arrival_ns")
+        first, last = self._places(slots, np.array([arrivals_ns.min(), arrivals_ns.max()])).tolist()
+        self._first = max(first, 0)
+        self._last = min(last, slots.count - 1)
+        # Most batches lie within one slot, and then no request needs a place of its own.
+        self._places_inside: Integers | None = None
+        if first != last and not self.is_empty:
+            places = self._places(slots, arrivals_ns)
+            self._inside = (places >= 0) & (places < slots.count)
+            self._places_inside = places[self._inside] - self._first
+
+    @staticmethod
+    def _places(slots: Slots, arrivals_ns: Integers) -> Integers:
+        places = np.floor((arrivals_ns / 1e9 - slots.start_s) / slots.length_s)
+        return np.asarray(np.clip(places, -1, slots.count), np.int64)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._first > self._last
+
+    def add(self, row: Integers, amounts: Mask | Integers) -> None:
+        """Adds each request's amount to its slot in the row."""
+        if self._places_inside is None:
+            row[self._first] += _total(amounts)
+        elif self._first == self._last:
+            row[self._first] += _total(amounts[self._inside])
+        elif amounts.any():
+            sums = np.bincount(self._places_inside, amounts[self._inside], self._last + 1 - self._first)
+            row[self._first : self._last + 1] += sums.astype(np.int64)
+
+
+def _total(amounts: Mask | Integers) -> int:
+    return int(np.count_nonzero(amounts) if amounts.dtype == np.bool_ else amounts.sum())
+
+
+def _count_outcomes(counts: Integers, batch: Simulated, slotting: _Slotting) -> None:
+    slotting.add(counts[_SENT], np.ones(len(batch), bool))
+    slotting.add(counts[_RETRIED], batch.requests["retries"] > 0)
+    slotting.add(counts[_TOKENS], batch.if_ok("output_tokens"))
+    if not batch.all_ok:
+        for row, outcome in ((_REFUSED, REFUSED), (_TIMED_OUT, TIMED_OUT), (_LOST, LOST)):
+            slotting.add(counts[row], batch.requests["outcome"] == outcome)
 
 
 @dataclass(frozen=True)
@@ -102,19 +163,26 @@ class Model:
     seed: int
     kinds: tuple[str, ...] = ()  # the classes of a mix
 
+    @property
+    def tolerances(self) -> Floats:
+        return np.array([rule.tolerance for rule in self.rules])
+
     def judged_by(self, rule: Rule, run: Simulated) -> Simulated:
-        return run.of_kind(None if rule.scope is None else self.kinds.index(rule.scope))
+        return run if rule.scope is None else run.of_kind(self.kinds.index(rule.scope))
 
     def samples_a_request(self) -> Floats:
-        """For each rule."""
-        lengths, gaps = self.lengths, (self.lengths.output_tokens - 1) / self.profile.tokens_per_step
-        return np.array([
-            np.mean(
-                (gaps if rule.metric == "itl" else np.ones(len(lengths)))
-                * (rule.scope is None or lengths.kinds == self.kinds.index(rule.scope))
-            )
-            for rule in self.rules
-        ])  # fmt: skip
+        """Returns how many samples the average request gives each rule."""
+        lengths = self.lengths
+        means = []
+        for rule in self.rules:
+            if rule.metric == "itl":
+                samples = (lengths.output_tokens - 1) / self.profile.tokens_per_step
+            else:
+                samples = np.ones(len(lengths))
+            if rule.scope is not None:
+                samples = samples * (lengths.kinds == self.kinds.index(rule.scope))
+            means.append(np.mean(samples))
+        return np.array(means)
 
     def shares(self, misses: Integers, samples: Integers) -> list[MissShare]:
         return [
@@ -122,56 +190,51 @@ class Model:
             for rule, missed, count in zip(self.rules, misses, samples, strict=True)
         ]
 
-    def tally(self, play: Play, slots: Slots = ALL_TIME, give_up_above: Floats | None = None) -> Tally:
-        """Each rule's limit is tightened by the measured tail that the kernel lacks."""
+    def tightened_rules(self) -> list[Rule]:
+        """Returns the rules, each with its limit lowered by the measured tail that the kernel lacks."""
         gaps_s = self.profile.fit.tail_gap if self.profile.fit else {}
-        rules = [replace(rule, limit_s=rule.limit_s - gaps_s.get(tail_name(rule), 0)) for rule in self.rules]
-        tables = (np.zeros((rows, slots.count), np.int64) for rows in (len(rules), len(rules), _TOKENS + 1))
-        tally = Tally(self.rules, slots, *tables)
+        return [replace(rule, limit_s=rule.limit_s - gaps_s.get(tail_name(rule), 0)) for rule in self.rules]
+
+    def tally(self, play: Play, slots: Slots = ALL_TIME, give_up_above: Floats | None = None) -> Tally:
+        """Plays a run and counts it by the tightened rules. It stops once a rule's misses pass `give_up_above`."""
+        rules = self.tightened_rules()
+        tally = Tally.empty(self.rules, slots)
         # The kernel counts stalls against one limit, so each further one takes another run.
-        for again, stall_s in enumerate(sorted({r.limit_s for r in rules if r.metric == "itl"}) or [math.inf]):
+        stall_limits_s = sorted({rule.limit_s for rule in rules if rule.metric == "itl"}) or [math.inf]
+        for stall_s in stall_limits_s:
             for batch in play(stall_s):
-                self._count(tally, batch, rules, stall_s, again=bool(again))
+                if len(batch):
+                    self._count(tally, batch, rules, stall_s, is_first_run=stall_s == stall_limits_s[0])
                 if give_up_above is not None and (tally.misses.sum(axis=1) > give_up_above).any():
                     return tally
         return tally
 
-    def _count(self, tally: Tally, batch: Simulated, rules: Sequence[Rule], stall_s: float, *, again: bool) -> None:
-        requests, slots = batch.requests, tally.slots
-        places = np.floor((batch.seconds("arrival_ns") - slots.start_s) / slots.length_s)
-        places = np.clip(places, -1, slots.count).astype(np.int64)
-        inside = (places >= 0) & (places < slots.count)
-        if not inside.any():
+    def _count(
+        self, tally: Tally, batch: Simulated, rules: Sequence[Rule], stall_s: float, *, is_first_run: bool
+    ) -> None:
+        """The first run counts all but the ITL rules with other limits. A later one counts only its own."""
+        slotting = _Slotting(tally.slots, batch)
+        if slotting.is_empty:
             return
-        first, last = max(int(places.min()), 0), min(int(places.max()), slots.count - 1)
-        whole = bool(inside.all())
-
-        def add(row: Integers, amounts: NDArray[np.bool_] | Integers) -> None:
-            if first == last:
-                row[first] += (amounts if whole else amounts * inside).sum()
-            elif amounts.any():
-                sums = np.bincount(places[inside] - first, amounts[inside], last + 1 - first)
-                row[first : last + 1] += sums.astype(np.int64)
-
-        good, stalled = batch.ok, np.zeros(len(batch), bool)
+        in_time = batch.ok
+        stalled = np.zeros(len(batch), bool)
         for number, rule in enumerate(rules):
             if rule.metric == "itl" and rule.limit_s != stall_s:
                 continue
             misses, samples = batch.judged(rule)
             if rule.scope is not None:
-                own = requests["kind"] == self.kinds.index(rule.scope)
-                misses, samples = misses * own, samples * own
+                in_scope = batch.column("kind") == self.kinds.index(rule.scope)
+                misses = misses * in_scope
+                samples = samples * in_scope
             if rule.metric == "itl":
                 stalled |= misses > rule.tolerance * samples
             else:
-                good = good & (misses == 0)
-            if rule.metric == "itl" or not again:
-                add(tally.misses[number], misses)
-                add(tally.samples[number], samples)
-        add(tally.counts[_GOOD], -(good & stalled).astype(np.int64) if again else good & ~stalled)
-        if not again:
-            add(tally.counts[_SENT], inside)
-            add(tally.counts[_RETRIED], requests["retries"] > 0)
-            add(tally.counts[_TOKENS], requests["output_tokens"] * batch.ok)
-            for row, outcome in () if batch.ok.all() else ((_REFUSED, REFUSED), (_TIMED_OUT, TIMED_OUT), (_LOST, LOST)):
-                add(tally.counts[row], requests["outcome"] == outcome)
+                in_time = in_time & np.logical_not(misses)
+            if rule.metric == "itl" or is_first_run:
+                slotting.add(tally.misses[number], misses)
+                slotting.add(tally.samples[number], samples)
+        if is_first_run:
+            slotting.add(tally.counts[_GOOD], in_time & ~stalled)
+            _count_outcomes(tally.counts, batch, slotting)
+        else:
+            slotting.add(tally.counts[_GOOD], -(in_time & stalled).astype(np.int64))
