@@ -6,6 +6,8 @@ using it until the failure is detected. Then its requests are retried or lost. A
 
 import heapq
 from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,21 @@ from tokenplan.simulator.runtime.outages import Outage
 from tokenplan.simulator.runtime.policies import SYNC_S, Fixed, Policy
 from tokenplan.simulator.runtime.timeline import Timeline
 
-_FAIL, _DETECT, _REPAIR, _SYNC, _READY = range(5)
+
+class _Happening(IntEnum):
+    """Those that fall on the same nanosecond take place in this order."""
+
+    FAIL = 0
+    DETECT = 1
+    REPAIR = 2
+    SYNC = 3  # the policy is asked
+    READY = 4  # a cold start ends
+
+
+class _Appointment(NamedTuple):
+    at_ns: int
+    happening: _Happening
+    outage_number: int = 0
 
 
 class ControlPlane:
@@ -24,89 +40,118 @@ class ControlPlane:
         self, fleet: Fleet, policy: Policy, spares: Callable[[int], int], outages: Sequence[Outage], duration_s: float
     ) -> None:
         """`spares` stand by on top of any number of replicas. They serve in a failure, never in a rise of demand."""
-        self._policy, self._spares, self._outages = policy, spares, outages
-        self._cold_ns, self._end_ns = nanoseconds(fleet.cold_start_s), nanoseconds(duration_s)
+        self._policy = policy
+        self._spares = spares
+        self._outages = outages
+        self._cold_ns = nanoseconds(fleet.cold_start_s)
+        self._end_ns = nanoseconds(duration_s)
         self.size = max(map(self._deployed_for, range(policy.most_held + 1)))
-        self._wanted, self._deployed = policy.first, self._deployed_for(policy.first.held)
-        self._started_ns, self._mended_ns, self._down = np.zeros((3, self.size), np.int64)
-        self._routed, self._frozen = np.zeros((2, self.size), bool)
-        self._changes = [(0.0, self._wanted.held)]
-        self._events = [(0, _READY, 0)]
+        self._wanted = policy.first
+        self._deployed = self._deployed_for(self._wanted.held)
+
+        # Each of these has an entry for every replica.
+        self._started_ns = np.zeros(self.size, np.int64)  # when its cold start ends
+        self._mended_ns = np.zeros(self.size, np.int64)  # the same, after its last repair
+        self._outages_under_way = np.zeros(self.size, np.int64)
+        self._routed = np.zeros(self.size, bool)
+        self._frozen = np.zeros(self.size, bool)  # failed, and not detected yet
+
+        self._change_times_s = [0.0]
+        self._paid_counts = [self._wanted.held]
+        self._agenda = [_Appointment(0, _Happening.READY)]  # a heap
         if not isinstance(policy, Fixed):
-            self._plan(nanoseconds(SYNC_S), _SYNC)
-        for number, outage in enumerate(outages):
-            start_ns, repaired_ns = nanoseconds(outage.start_s), nanoseconds(outage.start_s + outage.repair_s)
-            if start_ns < self._end_ns:
-                self._plan(start_ns, _FAIL, number)
-                self._plan(repaired_ns, _REPAIR, number)
-                detected_ns = min(start_ns + nanoseconds(fleet.failures.detection_s), repaired_ns + self._cold_ns)
-                heapq.heappush(self._events, (detected_ns, _DETECT, number))  # however late, so every request ends
+            self._plan(nanoseconds(SYNC_S), _Happening.SYNC)
+        for number in range(len(outages)):
+            self._plan_outage(number, nanoseconds(fleet.failures.detection_s))
 
     def _deployed_for(self, held: int) -> int:
         return held + self._policy.standbys + self._spares(held)
 
-    def _plan(self, at_ns: int, event: int, number: int = 0) -> None:
+    def _plan(self, at_ns: int, happening: _Happening, outage_number: int = 0) -> None:
         if at_ns < self._end_ns:
-            heapq.heappush(self._events, (at_ns, event, number))
+            heapq.heappush(self._agenda, _Appointment(at_ns, happening, outage_number))
+
+    def _plan_outage(self, number: int, detection_ns: int) -> None:
+        outage = self._outages[number]
+        start_ns = nanoseconds(outage.start_s)
+        if start_ns >= self._end_ns:
+            return
+        repaired_ns = nanoseconds(outage.start_s + outage.repair_s)
+        self._plan(start_ns, _Happening.FAIL, number)
+        self._plan(repaired_ns, _Happening.REPAIR, number)
+        # A failure is detected even after the run's end, so that every request ends.
+        detected_ns = min(start_ns + detection_ns, repaired_ns + self._cold_ns)
+        heapq.heappush(self._agenda, _Appointment(detected_ns, _Happening.DETECT, number))
 
     @property
     def next_ns(self) -> int:
-        return self._events[0][0] if self._events else NEVER
+        return self._agenda[0].at_ns if self._agenda else NEVER
 
     @property
     def timeline(self) -> Timeline:
-        times_s, held = zip(*self._changes, strict=True)
-        return Timeline(np.array(times_s), np.array(held))
+        return Timeline(np.array(self._change_times_s), np.array(self._paid_counts))
 
     def act(self, cluster: Cluster) -> None:
-        now_ns, event, number = heapq.heappop(self._events)
-        if event == _SYNC:
+        now_ns, happening, outage_number = heapq.heappop(self._agenda)
+        if happening == _Happening.SYNC:
             if not self._sync(cluster, now_ns):
                 return
-        elif event != _READY:
-            self._play(cluster, now_ns, event, self._outages[number])
+        elif happening == _Happening.FAIL:
+            self._fail(cluster, self._outages[outage_number])
+        elif happening == _Happening.DETECT:
+            self._detect(cluster, now_ns, self._outages[outage_number])
+        elif happening == _Happening.REPAIR:
+            self._repair(now_ns, self._outages[outage_number])
         self._route(cluster, now_ns)
 
     def _sync(self, cluster: Cluster, now_ns: int) -> bool:
-        """Returns whether the policy changed its mind."""
-        self._plan(now_ns + nanoseconds(SYNC_S), _SYNC)
-        before, self._wanted = self._wanted, self._policy(now_ns / 1e9, int(cluster.loads.sum()), cluster.admitted)
+        """Asks the policy, and returns whether it changed its mind."""
+        self._plan(now_ns + nanoseconds(SYNC_S), _Happening.SYNC)
+        wanted_before = self._wanted
+        self._wanted = self._policy(now_ns / 1e9, int(cluster.loads.sum()), cluster.admitted)
         deployed = self._deployed_for(self._wanted.held)
         if deployed > self._deployed:
             self._started_ns[self._deployed : deployed] = now_ns + self._cold_ns
-            self._plan(now_ns + self._cold_ns, _READY)
+            self._plan(now_ns + self._cold_ns, _Happening.READY)
         self._deployed = deployed
         # A replica that is taken away is paid for until its answers have ended.
-        paid = min(self._wanted.held + int(np.count_nonzero(cluster.loads[deployed:])), self._policy.most_held)
-        if paid != self._changes[-1][1]:
-            self._changes.append((now_ns / 1e9, paid))
-        return self._wanted != before
+        draining = int(np.count_nonzero(cluster.loads[deployed:]))
+        paid = min(self._wanted.held + draining, self._policy.most_held)
+        if paid != self._paid_counts[-1]:
+            self._change_times_s.append(now_ns / 1e9)
+            self._paid_counts.append(paid)
+        return self._wanted != wanted_before
 
-    def _play(self, cluster: Cluster, now_ns: int, event: int, outage: Outage) -> None:
-        replicas = outage.replicas
-        if event == _FAIL:
-            self._down[replicas] += 1
-            if not outage.planned:
-                self._frozen[replicas] = True
-                cluster.freeze(replicas)
-        elif event == _REPAIR:
-            self._down[replicas] -= 1
-            self._mended_ns[replicas] = now_ns + self._cold_ns
-            self._plan(now_ns + self._cold_ns, _READY)
-        elif not outage.planned:
-            found = [replica for replica in replicas if self._frozen[replica]]
-            self._routed[found] = False
-            self._route(cluster, now_ns)
-            cluster.evacuate(found, now_ns)
-            self._frozen[found] = False
+    def _fail(self, cluster: Cluster, outage: Outage) -> None:
+        self._outages_under_way[outage.replicas] += 1
+        if not outage.planned:
+            self._frozen[outage.replicas] = True
+            cluster.freeze(outage.replicas)
+
+    def _detect(self, cluster: Cluster, now_ns: int, outage: Outage) -> None:
+        if outage.planned:
+            return
+        detected = [replica for replica in outage.replicas if self._frozen[replica]]
+        self._routed[detected] = False
+        self._route(cluster, now_ns)
+        cluster.evacuate(detected, now_ns)
+        self._frozen[detected] = False
+
+    def _repair(self, now_ns: int, outage: Outage) -> None:
+        self._outages_under_way[outage.replicas] -= 1
+        self._mended_ns[outage.replicas] = now_ns + self._cold_ns
+        self._plan(now_ns + self._cold_ns, _Happening.READY)
 
     def _route(self, cluster: Cluster, now_ns: int) -> None:
+        """Gives the router the first replicas that seem healthy, as many as are wanted beside their spares."""
         started = (self._started_ns <= now_ns) & (np.arange(self.size) < self._deployed)
-        serving, ready = self._wanted.serving, int(started.sum())
+        ready = int(started.sum())
+        serving = self._wanted.serving
         while serving > 1 and serving + self._spares(serving) > ready:
             serving -= 1
-        healthy = (self._down == 0) & (self._mended_ns <= now_ns)
-        routes = np.flatnonzero(started & np.where(self._frozen, self._routed, healthy))[:serving]
+        healthy = (self._outages_under_way == 0) & (self._mended_ns <= now_ns)
+        seems_healthy = np.where(self._frozen, self._routed, healthy)
+        routes = np.flatnonzero(started & seems_healthy)[:serving]
         self._routed[:] = False
         self._routed[routes] = True
         cluster.route_to(routes.tolist())

@@ -12,6 +12,8 @@ from tokenplan.scenarios.study.failures import NOTHING, Loss, Unit
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a fleet stands. Its replicas are dealt out to the zones in turn."""
+
     replicas: int  # serving, at the peak
     spares: int
     zones: int  # in all regions
@@ -50,32 +52,41 @@ class Layout:
         return self._units * self._slots_per_unit
 
     def _on_fullest(self, nodes: int, zone_sizes: list[int]) -> int:
-        """The replicas on so many of the fullest nodes."""
+        """Returns how many replicas stand on so many of the fullest nodes."""
         if not self.packed:
-            each, fuller = divmod(sum(zone_sizes), self._units // self.zones * len(zone_sizes))
-            return nodes * each + min(nodes, fuller)
+            units = self._units // self.zones * len(zone_sizes)
+            per_unit, units_with_one_more = divmod(sum(zone_sizes), units)
+            return nodes * per_unit + min(nodes, units_with_one_more)
         slots = self._slots_per_unit
-        full = min(nodes, sum(size // slots for size in zone_sizes))
-        return full * slots + sum(sorted((size % slots for size in zone_sizes), reverse=True)[: nodes - full])
+        full_nodes = min(nodes, sum(size // slots for size in zone_sizes))
+        on_last_nodes = sorted((size % slots for size in zone_sizes), reverse=True)
+        return full_nodes * slots + sum(on_last_nodes[: nodes - full_nodes])
 
     def survives(self, loss: Loss, nodes_out: int = 0) -> bool:
-        """With the fullest places lost, and then the fullest nodes out for maintenance."""
-        sizes = [len(range(zone, self.size, self.zones)) for zone in range(self.zones)]
-        if loss.unit == "zone":
-            sizes = sizes[loss.count :]
+        """Returns whether enough serve once the fullest places are lost, and then the fullest nodes are maintained."""
+        zone_sizes = [len(range(zone, self.size, self.zones)) for zone in range(self.zones)]
+        replicas_out = 0
+        if loss.unit == "replica":
+            replicas_out = loss.count
+        elif loss.unit == "node":
+            nodes_out += loss.count
+        elif loss.unit == "zone":
+            zone_sizes = zone_sizes[loss.count :]
         elif loss.unit == "region":
-            sizes = [size for zone, size in enumerate(sizes) if zone % self.regions]
-        if not sizes:
+            zone_sizes = [size for zone, size in enumerate(zone_sizes) if zone % self.regions != 0]
+        if not zone_sizes:
             return False
-        lost = self._on_fullest(nodes_out + (loss.count if loss.unit == "node" else 0), sizes)
-        return sum(sizes) - lost - (loss.count if loss.unit == "replica" else 0) >= self.replicas
+        return sum(zone_sizes) - self._on_fullest(nodes_out, zone_sizes) - replicas_out >= self.replicas
 
     def places(self) -> dict[Unit, NDArray[np.int64]]:
-        """Where each replica stands."""
+        """Returns, for each kind of unit, the number of the one in which each replica stands."""
         replicas = np.arange(self.size)
         zones = replicas % self.zones
-        packed_nodes = zones + self.zones * (replicas // self.zones // self._slots_per_unit)
-        nodes = packed_nodes if self.packed else replicas % self._units
+        if self.packed:
+            node_in_zone = replicas // self.zones // self._slots_per_unit
+            nodes = zones + self.zones * node_in_zone
+        else:
+            nodes = replicas % self._units
         return {"replica": replicas, "node": nodes, "zone": zones, "region": zones % self.regions}
 
 
@@ -90,29 +101,38 @@ class Siting:
     nodes_in_maintenance: int = 0
     packed: bool = False
     standbys: int = 0  # on top of all else
-    least_spares: tuple[tuple[int, int], ...] = ()  # for some numbers of replicas, in order
+    least_spares: tuple[tuple[int, int], ...] = ()  # pairs of replicas and their spares, in rising order
 
     def spares_at_least(self, replicas: int) -> int:
+        """Interpolates in `least_spares`. Beyond its end, spares grow in proportion."""
         if not self.least_spares:
             return 0
         sizes, spares = zip(*self.least_spares, strict=True)
         return math.ceil(round(float(np.interp(replicas, sizes, spares)) * max(replicas / sizes[-1], 1), 9))
 
     def layout(self, replicas: int) -> Layout:
-        """The fewest spares that leave `replicas` serving after the loss."""
+        """Returns the layout with the fewest spares that leave `replicas` serving after the loss."""
         return _lay_out(self, replicas)
 
 
 @lru_cache(maxsize=2**16)
 def _lay_out(siting: Siting, replicas: int) -> Layout:
-    loss, devices = siting.loss, siting.devices_per_replica
+    loss = siting.loss
     regions = 2 if loss.unit == "region" else 1
+    # To survive the loss of zones or of a region, the fleet grows in equal parts.
     equal_parts = siting.zones if loss.unit == "zone" else regions
     lost_parts = loss.count if loss.unit in ("zone", "region") else 0
-    least = replicas + siting.spares_at_least(replicas)
-    size = equal_parts * max(math.ceil(replicas / (equal_parts - lost_parts)), math.ceil(least / equal_parts))
-    zones, per_node = regions * siting.zones, siting.devices_per_node or devices
-    layout = Layout(replicas, size - replicas, zones, devices, per_node, regions, siting.packed)
+    least_size = replicas + siting.spares_at_least(replicas)
+    per_part = max(math.ceil(replicas / (equal_parts - lost_parts)), math.ceil(least_size / equal_parts))
+    layout = Layout(
+        replicas=replicas,
+        spares=equal_parts * per_part - replicas,
+        zones=regions * siting.zones,
+        devices_per_replica=siting.devices_per_replica,
+        devices_per_node=siting.devices_per_node or siting.devices_per_replica,
+        regions=regions,
+        packed=siting.packed,
+    )
     while not layout.survives(loss, siting.nodes_in_maintenance):
         layout = replace(layout, spares=layout.spares + equal_parts)
     return replace(layout, spares=layout.spares + siting.standbys)

@@ -1,6 +1,7 @@
 """A fleet in operation: replicas behind a router, a policy and outages, under given traffic."""
 
 import copy
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,8 @@ from tokenplan.simulator.runtime.outages import Outage
 from tokenplan.simulator.runtime.policies import Policy
 
 _CLOSELY_S = 240
+_CLOSE_STEP_S = 10
+_LATER_POINTS = 30
 _LEAST_WATCH_S = 600.0
 _BEFORE_S = 60.0  # requests that arrived so long before a failure may still be in flight
 
@@ -29,28 +32,33 @@ def no_spares(_: int) -> int:
 
 
 def watch_s(repair_s: float, fleet: Fleet) -> float:
-    """How long after a failure its effects are looked for."""
+    """Returns how long after a failure its effects are looked for."""
     down_s = repair_s + fleet.cold_start_s
     return down_s + max(down_s / 2, _LEAST_WATCH_S)
 
 
-def _timeline(tally: Tally, failed_s: float) -> list[tuple[float, float]]:
-    """Closely at first, where the most happens."""
-    if not tally.rules or not tally.slots.count:
+def _miss_timeline(tally: Tally, failed_s: float) -> list[tuple[float, float]]:
+    """Returns pairs of the time since the failure and the worst rule's share of misses from then on.
+
+    They lie close together at first, where the most happens.
+    """
+    slots = tally.slots
+    if not tally.rules or not slots.count:
         return []
-    early = np.arange(0, _CLOSELY_S / tally.slots.length_s, max(10 // tally.slots.length_s, 1))
-    firsts = np.unique(np.append(early, np.linspace(early[-1], tally.slots.count, 30, endpoint=False)).astype(int))
-    firsts = firsts[firsts < tally.slots.count]
-    misses, samples = (np.add.reduceat(table, firsts, axis=1) for table in (tally.misses, tally.samples))
-    times_s = tally.slots.start_s + firsts * tally.slots.length_s - failed_s
-    return list(
-        zip(times_s.round().tolist(), (misses / np.maximum(samples, 1)).max(axis=0).round(5).tolist(), strict=True)
-    )
+    early = np.arange(0, _CLOSELY_S / slots.length_s, max(_CLOSE_STEP_S // slots.length_s, 1))
+    later = np.linspace(early[-1], slots.count, _LATER_POINTS, endpoint=False)
+    firsts = np.unique(np.append(early, later).astype(int))
+    firsts = firsts[firsts < slots.count]
+    misses = np.add.reduceat(tally.misses, firsts, axis=1)
+    samples = np.add.reduceat(tally.samples, firsts, axis=1)
+    worst_shares = (misses / np.maximum(samples, 1)).max(axis=0)
+    times_s = slots.start_s + firsts * slots.length_s - failed_s
+    return list(zip(times_s.round().tolist(), worst_shares.round(5).tolist(), strict=True))
 
 
 @dataclass
 class Operation:
-    """After each `play`, it holds the cluster and the control plane that were used."""
+    """A run that can be played again and again. After each `play`, it holds the cluster and the control plane used."""
 
     model: Model
     fleet: Fleet
@@ -75,15 +83,19 @@ class Operation:
         return stream(self.cluster, self.arrivals(), self.control)
 
     def recoveries(self, tally: Tally, shift_s: float = 0) -> list[Recovery]:
-        """Of each failure, watched until the next at most. `shift_s` is the true time of the run's start."""
-        failures = sorted(
-            (outage for outage in self.outages if not outage.planned and outage.start_s < self.duration_s),
-            key=lambda outage: outage.start_s,
-        )
+        """Returns the recovery from each failure, watched until the next at most.
+
+        `shift_s` is the true time of the run's start.
+        """
+        failures = [outage for outage in self.outages if not outage.planned and outage.start_s < self.duration_s]
+        failures.sort(key=lambda outage: outage.start_s)
+        starts_s = [outage.start_s for outage in failures]
         recoveries = []
-        for number, outage in enumerate(failures):
-            later_s = (other.start_s for other in failures[number:] if other.start_s > outage.start_s + _BEFORE_S)
-            end_s = min(outage.start_s + watch_s(outage.repair_s, self.fleet), next(later_s, self.duration_s))
+        for outage in failures:
+            following = bisect_right(starts_s, outage.start_s + _BEFORE_S)
+            next_failure_s = starts_s[following] if following < len(starts_s) else self.duration_s
+            end_s = min(outage.start_s + watch_s(outage.repair_s, self.fleet), next_failure_s)
+            affected = tally.between(outage.start_s - _BEFORE_S, end_s)
             recoveries.append(
                 Recovery(
                     lose=str(outage.loss),
@@ -93,8 +105,8 @@ class Operation:
                     down_s=outage.repair_s + self.fleet.cold_start_s,
                     watched_s=end_s - outage.start_s,
                     recovery_s=tally.between(outage.start_s, end_s).recovery_s(),
-                    timeline=_timeline(tally.between(outage.start_s - _BEFORE_S, end_s), outage.start_s),
-                    outcomes=tally.between(outage.start_s - _BEFORE_S, end_s).outcomes,
+                    timeline=_miss_timeline(affected, outage.start_s),
+                    outcomes=affected.outcomes,
                 )
             )
         return recoveries

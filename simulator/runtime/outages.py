@@ -25,11 +25,12 @@ class Outage:
 
 
 def fullest(places: Places, loss: Loss, spared: list[int] | None = None) -> list[int]:
-    """The replicas in the fullest units, leaving out those that are `spared`."""
-    own, counted = places[loss.unit], np.ones(len(places[loss.unit]), bool)
+    """Returns the replicas in the fullest units, leaving out those that are `spared`."""
+    unit_of_replica = places[loss.unit]
+    counted = np.ones(len(unit_of_replica), bool)
     counted[spared or []] = False
-    units = np.argsort(-np.bincount(own, counted), kind="stable")[: loss.count]
-    return [int(replica) for replica in np.flatnonzero(np.isin(own, units) & counted)]
+    fullest_units = np.argsort(-np.bincount(unit_of_replica, counted), kind="stable")[: loss.count]
+    return [int(replica) for replica in np.flatnonzero(np.isin(unit_of_replica, fullest_units) & counted)]
 
 
 def scripted(incident: Incident, places: Places, at_s: float) -> Outage:
@@ -37,8 +38,11 @@ def scripted(incident: Incident, places: Places, at_s: float) -> Outage:
 
 
 def cycle_s(unit: Unit, hazard: Hazard, layout: Layout, cold_start_s: float) -> tuple[float, float]:
-    """How long a unit is up on average, and then down. A replica that spans nodes falls with any of them."""
-    return hazard.every_s / (layout.nodes_per_replica if unit == "node" else 1), hazard.repair_s + cold_start_s
+    """Returns how long a unit is up on average, and then how long it is down."""
+    up_s = hazard.every_s
+    if unit == "node":  # a replica that spans nodes falls with any of them
+        up_s /= layout.nodes_per_replica
+    return up_s, hazard.repair_s + cold_start_s
 
 
 def _at_random(fleet: Fleet, layout: Layout, places: Places, duration_s: float, seed: int) -> list[Outage]:
@@ -51,7 +55,8 @@ def _at_random(fleet: Fleet, layout: Layout, places: Places, duration_s: float, 
         for place in units:
             # A stream for each unit, so that a larger fleet keeps the failures of a smaller one.
             rng = np.random.default_rng([seed, UNITS.index(unit), place, 1])
-            replicas, at_s = np.flatnonzero(places[unit] == place).tolist(), rng.exponential(up_s)
+            replicas = np.flatnonzero(places[unit] == place).tolist()
+            at_s = rng.exponential(up_s)
             while at_s < duration_s:
                 outages.append(Outage(Loss(1, unit), replicas, at_s, hazard.repair_s))
                 at_s += down_s + rng.exponential(up_s)
@@ -59,10 +64,14 @@ def _at_random(fleet: Fleet, layout: Layout, places: Places, duration_s: float, 
 
 
 def all_of(fleet: Fleet, layout: Layout, places: Places, duration_s: float, peak_s: float, seed: int) -> list[Outage]:
-    """Maintenance first falls on the peak, and so does an incident with no time of its own."""
-    found = _at_random(fleet, layout, places, duration_s, seed)
-    found += [scripted(one, places, peak_s if one.at_s is None else one.at_s) for one in fleet.failures.incidents]
-    if work := fleet.maintenance:
-        loss, starts_s = Loss(work.nodes, "node"), np.arange(peak_s % work.every_s, duration_s, work.every_s).tolist()
-        found += [Outage(loss, fullest(places, loss), start_s, work.length_s, planned=True) for start_s in starts_s]
-    return found
+    """Returns every outage of a run. Maintenance first falls on the peak, and so does an incident with no time."""
+    outages = _at_random(fleet, layout, places, duration_s, seed)
+    for incident in fleet.failures.incidents:
+        at_s = peak_s if incident.at_s is None else incident.at_s
+        outages.append(scripted(incident, places, at_s))
+    maintenance = fleet.maintenance
+    if maintenance:
+        loss = Loss(maintenance.nodes, "node")
+        for start_s in np.arange(peak_s % maintenance.every_s, duration_s, maintenance.every_s).tolist():
+            outages.append(Outage(loss, fullest(places, loss), start_s, maintenance.length_s, planned=True))
+    return outages

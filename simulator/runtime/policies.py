@@ -27,10 +27,10 @@ class Policy(Protocol):
 
     @property
     def standbys(self) -> int:
-        """Loaded, on top of those held, to serve at once when more are wanted."""
+        """Returns how many stay loaded on top of those held, to serve at once when more are wanted."""
 
     def __call__(self, now_s: float, in_flight: int, arrived: int) -> Wanted:
-        """Asked every `SYNC_S`. `arrived` counts from the start."""
+        """Returns what it wants, when asked every `SYNC_S`. `arrived` counts from the start."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Replicas are started early enough to be ready on time."""
+    """A number of replicas for each step of a period. They are started early enough to be ready on time."""
 
     starts_s: Sequence[float]
     replicas: Sequence[int]
@@ -70,10 +70,14 @@ class Schedule:
         return int(laps) * len(self.starts_s) + bisect_right(self.starts_s, within_s) - 1
 
     def __call__(self, now_s: float, in_flight: int, arrived: int) -> Wanted:
-        ahead_s = math.ceil(self.cold_start_s / SYNC_S) * SYNC_S
+        ahead_s = _syncs_in(self.cold_start_s) * SYNC_S
         steps = range(self._step_at(now_s), self._step_at(now_s + ahead_s) + 1)
         coming = [self.replicas[step % len(self.replicas)] for step in steps]
         return Wanted(coming[0], max(coming))
+
+
+def _syncs_in(time_s: float) -> int:
+    return math.ceil(time_s / SYNC_S)
 
 
 class HorizontalScaler:
@@ -86,30 +90,39 @@ class HorizontalScaler:
         """`share` is the part of a larger fleet that this one stands for."""
         assert settings.target
         assert settings.max
-        self._settings, self._target, self._most = settings, settings.target, settings.max
-        self._replicas, self._arrived = min(max(replicas, settings.min), self._most), 0
-        self._averaged = max(round(settings.average_over_s / SYNC_S), 1)
-        self._samples: deque[float] = deque(maxlen=self._averaged + math.ceil(settings.metric_delay_s / SYNC_S))
-        self._up, self._down = (
-            deque([self._replicas], maxlen=max(math.ceil(window_s / SYNC_S), 1))
-            for window_s in (settings.up_stabilization_s, settings.down_stabilization_s)
-        )
-        self._least_rise = math.ceil(4 * share)
+        self._settings = settings
+        self._target = settings.target
+        self.most_held = settings.max
+        self.standbys = settings.warm_standbys
+        self._replicas = min(max(replicas, settings.min), self.most_held)
         self.first = Wanted(self._replicas, self._replicas)
-        self.most_held, self.standbys = self._most, settings.warm_standbys
+        self._least_rise = math.ceil(4 * share)
+        self._arrived = 0
+        # The metric is the mean of the oldest samples. The newer ones have not reached the autoscaler yet.
+        self._averaged = max(round(settings.average_over_s / SYNC_S), 1)
+        self._samples: deque[float] = deque(maxlen=self._averaged + _syncs_in(settings.metric_delay_s))
+        self._up_wishes = deque([self._replicas], maxlen=max(_syncs_in(settings.up_stabilization_s), 1))
+        self._down_wishes = deque([self._replicas], maxlen=max(_syncs_in(settings.down_stabilization_s), 1))
 
-    def _recommendation(self) -> int:
-        if len(self._samples) < (self._samples.maxlen or 0):
+    def _wish(self) -> int:
+        if len(self._samples) != self._samples.maxlen:
             return self._replicas
         needed = sum(islice(self._samples, self._averaged)) / self._averaged / self._target
-        return self._replicas if abs(needed / self._replicas - 1) <= self._settings.tolerance else math.ceil(needed)
+        if abs(needed / self._replicas - 1) <= self._settings.tolerance:
+            return self._replicas
+        return math.ceil(needed)
 
     def __call__(self, now_s: float, in_flight: int, arrived: int) -> Wanted:
-        self._samples.append((arrived - self._arrived) / SYNC_S if self._settings.counts_rate else in_flight)
-        self._arrived, recommended, now = arrived, self._recommendation(), self._replicas
-        self._up.append(recommended)
-        self._down.append(recommended)
-        stabilized = min(max(now, min(self._up)), max(self._down))
+        if self._settings.counts_rate:
+            self._samples.append((arrived - self._arrived) / SYNC_S)
+        else:
+            self._samples.append(in_flight)
+        self._arrived = arrived
+        wish = self._wish()
+        self._up_wishes.append(wish)
+        self._down_wishes.append(wish)
+        stabilized = min(max(self._replicas, min(self._up_wishes)), max(self._down_wishes))
         # In one period it adds at most four replicas or doubles, whichever is more.
-        self._replicas = max(min(stabilized, max(now + self._least_rise, 2 * now), self._most), self._settings.min)
+        within_reach = max(self._replicas + self._least_rise, 2 * self._replicas)
+        self._replicas = max(min(stabilized, within_reach, self.most_held), self._settings.min)
         return Wanted(self._replicas, self._replicas)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -14,10 +13,12 @@ from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.simulator.kernel.cluster import Cluster, nanoseconds
 from tokenplan.simulator.kernel.simulation import Simulated, collect, in_batches, stream, stream_users
 from tokenplan.simulator.kernel.state import NEVER
-from tokenplan.simulator.replica.tally import Model, tail_name
+from tokenplan.simulator.replica.tally import Model
 
 
 class _Script:
+    """Does to the simulated fleet what the drill did to the real one."""
+
     def __init__(self, events: Sequence[Event]) -> None:
         self._left = sorted(events, key=lambda event: event.at_s)
 
@@ -26,7 +27,8 @@ class _Script:
         return nanoseconds(self._left[0].at_s) if self._left else NEVER
 
     def act(self, cluster: Cluster) -> None:
-        now_ns, event = self.next_ns, self._left.pop(0)
+        now_ns = self.next_ns
+        event = self._left.pop(0)
         if event.routes is not None:
             cluster.route_to(event.routes)
         if event.what == "killed":
@@ -35,12 +37,23 @@ class _Script:
             cluster.evacuate(event.replicas, now_ns)
 
 
-def predicted(model: Model, recorded: Recorded, replicas: int, events: Sequence[Event], long_kind: int) -> Course:
-    """Each kill in `events` must be followed by its detection."""
-    rows, users = recorded.rows, recorded.stage.concurrency
+def _lengths_sent(recorded: Recorded) -> Lengths:
+    """A request that failed is given the answer that it asked for."""
+    rows = recorded.rows
     outputs = np.where(rows["outcome"] == OK, rows["output"], rows["asked_output"])
-    columns = ((rows["input"], 1), (outputs, 1), (rows["kind"], 0), (rows["shared"], 0))
-    lengths, starts_s = Lengths(*(np.maximum(one, least).astype(np.int64) for one, least in columns)), rows["start_s"]
+    return Lengths(
+        input_tokens=np.maximum(rows["input"], 1).astype(np.int64),
+        output_tokens=np.maximum(outputs, 1).astype(np.int64),
+        kinds=np.maximum(rows["kind"], 0).astype(np.int64),
+        shared_tokens=np.maximum(rows["shared"], 0).astype(np.int64),
+    )
+
+
+def predicted(model: Model, recorded: Recorded, replicas: int, events: Sequence[Event], long_kind: int) -> Course:
+    """Simulates a recorded drill. Each kill in `events` must be followed by its detection."""
+    users = recorded.stage.concurrency
+    lengths = _lengths_sent(recorded)
+    starts_s = recorded.rows["start_s"]
 
     @cache
     def run(stall_s: float) -> Simulated:
@@ -52,13 +65,25 @@ def predicted(model: Model, recorded: Recorded, replicas: int, events: Sequence[
             return collect(stream_users(cluster, starts_s[:users], [lengths] * rounds))
         return collect(stream(cluster, in_batches(np.maximum(starts_s, 0), lengths), _Script(events)))
 
-    whole, gaps_s, counts = run(math.inf), model.profile.fit.tail_gap if model.profile.fit else {}, []
-    is_long = whole.requests["kind"] == long_kind
-    for rule in model.rules:
-        tighter = replace(rule, limit_s=rule.limit_s - gaps_s.get(tail_name(rule), 0))
-        own = ~is_long if rule.scope is None else whole.requests["kind"] == model.kinds.index(rule.scope)
-        counts.append(np.array(run(tighter.limit_s if rule.metric == "itl" else math.inf).judged(tighter)) * own)
-    misses, samples = np.array(counts, np.int64).swapaxes(0, 1)
-    times_s = whole.seconds("arrival_ns"), whole.seconds("last_ns")
-    tokens = whole.requests["output_tokens"] * whole.ok
-    return Course(model.rules, *times_s, whole.ok, is_long, whole.each_s("ttft"), tokens, misses, samples)
+    simulated = run(math.inf)
+    kinds = simulated.requests["kind"]
+    is_long = kinds == long_kind
+    misses_by_rule = []
+    samples_by_rule = []
+    for rule in model.tightened_rules():
+        in_scope = ~is_long if rule.scope is None else kinds == model.kinds.index(rule.scope)
+        stall_s = rule.limit_s if rule.metric == "itl" else math.inf
+        misses, samples = run(stall_s).judged(rule)
+        misses_by_rule.append(misses * in_scope)
+        samples_by_rule.append(samples * in_scope)
+    return Course(
+        model.rules,
+        simulated.seconds("arrival_ns"),
+        simulated.seconds("last_ns"),
+        simulated.ok,
+        is_long,
+        simulated.each_s("ttft"),
+        simulated.requests["output_tokens"] * simulated.ok,
+        np.array(misses_by_rule, np.int64),
+        np.array(samples_by_rule, np.int64),
+    )
