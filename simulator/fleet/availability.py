@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 
 from tokenplan.scenarios.records.projections import Availability
 from tokenplan.scenarios.study.failures import UNITS, Loss, Unit
@@ -23,7 +22,7 @@ Complexes = NDArray[np.complex128]
 
 @dataclass(frozen=True)
 class Need:
-    """A part of the period."""
+    """A part of the period, and the fleet in it."""
 
     replicas: int  # that the SLA needs in it
     layout: Layout
@@ -32,7 +31,11 @@ class Need:
 
 
 def _live_chances(places: Places, down: dict[Unit, float], size: int) -> Floats:
-    """The chance of each number of live replicas, from none to `size`."""
+    """Returns the chance of each number of live replicas, from none to `size`.
+
+    The generating function is evaluated at the roots of unity, so an inverse FFT gives its coefficients.
+    """
+    from scipy import fft  # slow to import, and most studies state no failure rates
 
     def unless_down(unit: Unit, up: Complexes) -> Complexes:
         return down[unit] + (1 - down[unit]) * up
@@ -53,25 +56,34 @@ def _live_chances(places: Places, down: dict[Unit, float], size: int) -> Floats:
 
 
 def live_chances(fleet: Fleet, layout: Layout) -> Floats:
-    places, down = layout.places(), dict.fromkeys(UNITS, 0.0)
+    """Returns the chance of each number of live replicas, under failures and maintenance."""
+    places = layout.places()
+    down = dict.fromkeys(UNITS, 0.0)
     for unit, hazard in fleet.failures.hazards.items():
         up_s, down_s = cycle_s(unit, hazard, layout, fleet.cold_start_s)
         down[unit] = down_s / (up_s + down_s)
     chances = _live_chances(places, down, layout.size)
-    if (work := fleet.maintenance) is None:
+    maintenance = fleet.maintenance
+    if maintenance is None:
         return chances
-    out = fullest(places, Loss(work.nodes, "node"))
-    rest = {unit: np.delete(where, out) for unit, where in places.items()}
-    share = min((work.length_s + fleet.cold_start_s) / work.every_s, 1)
-    return (1 - share) * chances + share * _live_chances(rest, down, layout.size)
+    drained = fullest(places, Loss(maintenance.nodes, "node"))
+    places_left = {unit: np.delete(where, drained) for unit, where in places.items()}
+    share = min((maintenance.length_s + fleet.cold_start_s) / maintenance.every_s, 1)
+    return (1 - share) * chances + share * _live_chances(places_left, down, layout.size)
 
 
 def lost_share(fleet: Fleet, layout: Layout, e2e_s: float) -> float:
-    """An attempt is lost if it is on a failing replica, which gets its full share until that is detected."""
+    """Returns the share of requests that lose every attempt.
+
+    An attempt is lost if it is on a failing replica, which gets its full share until that is detected.
+    """
     failures = fleet.failures
     rate = sum(1 / sum(cycle_s(unit, hazard, layout, fleet.cold_start_s)) for unit, hazard in failures.hazards.items())
-    in_time = fleet.timeout_s is None or fleet.timeout_s > e2e_s + failures.detection_s
-    return float(min(rate * (e2e_s + failures.detection_s), 1) ** (1 + failures.retries * in_time))
+    exposed_s = e2e_s + failures.detection_s
+    attempts = 1
+    if fleet.timeout_s is None or fleet.timeout_s > exposed_s:  # else it times out before it is retried
+        attempts += failures.retries
+    return float(min(rate * exposed_s, 1) ** attempts)
 
 
 def availability(fleet: Fleet, needs: Sequence[Need], e2e_s: float) -> Availability:

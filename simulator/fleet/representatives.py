@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from tokenplan.simulator.kernel.arrays import Floats
 from tokenplan.simulator.traffic.curve import Curve
 
-_FEWEST, _MOST = 6, 48
+_FEWEST = 6
+_MOST = 48
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,18 @@ class Representative:
     stands_for: list[tuple[int, float]]  # the number of each such stretch, and how much higher it is
 
 
+def _distances(points: Floats) -> Floats:
+    """Returns the distance between every two points, given a row for each coordinate."""
+    squares = np.zeros((points.shape[1], points.shape[1]))
+    for coordinate in points:
+        squares += (coordinate[:, None] - coordinate) ** 2
+    return np.sqrt(squares)
+
+
 def representatives(
     curve: Curve, costs: Curve, length_s: float, lead_in_s: float, budget: float
 ) -> list[Representative]:
-    """Stretches of a positive `curve` that are most like the rest in level, slope and peak.
+    """Returns the stretches of a positive `curve` that are most like the rest in level, slope and peak.
 
     Each takes the requests of `costs` in it and its lead-in, and together they take about `budget`.
     """
@@ -31,17 +40,22 @@ def representatives(
     parts = [curve.part(start_s, length_s) for start_s in starts_s.tolist()]
     means = np.array([part.mean_rate for part in parts])
     befores = [curve.part(start_s - lead_in_s, lead_in_s).mean_rate for start_s in starts_s.tolist()]
-    features = np.log(np.array([means, befores, [part.rates.max() for part in parts]])).T
-    distances = cdist(features, features)
+    peaks = [part.rates.max() for part in parts]
+    distances = _distances(np.log(np.array([means, befores, peaks])))
+
+    # Each one chosen is the one that most shortens the way from all stretches to their nearest, weighted by level.
     chosen: list[int] = []
-    nearest = np.full(count, distances.max() + 1)
-    while len(chosen) < _MOST and nearest.max() > 1e-9 and (budget > 0 or len(chosen) < _FEWEST):
-        chosen.append(int((np.minimum(distances, nearest) @ means).argmin()))
-        nearest = np.minimum(nearest, distances[chosen[-1]])
-        budget -= costs.part(starts_s[chosen[-1]] - lead_in_s, lead_in_s + length_s).requests
+    to_nearest = np.full(count, distances.max() + 1)
+    while len(chosen) < _MOST and to_nearest.max() > 1e-9 and (budget > 0 or len(chosen) < _FEWEST):
+        best = int((np.minimum(distances, to_nearest) @ means).argmin())
+        chosen.append(best)
+        to_nearest = np.minimum(to_nearest, distances[best])
+        budget -= costs.part(starts_s[best] - lead_in_s, lead_in_s + length_s).requests
+
     groups = distances[chosen].argmin(axis=0)
-    found = []
-    for group, own in enumerate(chosen):
-        stands_for = [(other, float(means[other] / means[own])) for other in np.flatnonzero(groups == group).tolist()]
-        found.append(Representative(float(starts_s[own]), float(length_s), stands_for))
-    return found
+    stretches = []
+    for group, number in enumerate(chosen):
+        members = np.flatnonzero(groups == group).tolist()
+        stands_for = [(member, float(means[member] / means[number])) for member in members]
+        stretches.append(Representative(float(starts_s[number]), float(length_s), stands_for))
+    return stretches

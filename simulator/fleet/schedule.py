@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from tokenplan.scenarios.units import HOUR_S
-from tokenplan.simulator.fleet.sizing import Service, holds
+from tokenplan.simulator.fleet.pooling import holds
+from tokenplan.simulator.fleet.sizing import Service
 from tokenplan.simulator.kernel.arrays import Floats
 from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.runtime.policies import SYNC_S, Schedule
@@ -17,41 +18,43 @@ _STEP = 0.975  # between the rates that are tried
 _MOST_STEPS = 250
 
 
-def _capacity(service: Service, replicas: int, guess: float) -> float:
-    """The highest rate between bursts that so many replicas take, given a guess at that for each replica."""
+def _capacity(service: Service, replicas: int, guess_each: float) -> float:
+    """Returns the highest rate between bursts that so many replicas take, given a guess at it for one of them."""
     window = Curve.flat(replicas, service.windows[0].duration_s).with_bursts(service.demand.traffic.bursts)
-    top = service.limit_rate * replicas / window.mean_rate
+    top_each = service.limit_rate * replicas / window.mean_rate
 
     def works(steps: int) -> bool:
-        return holds(service.attainment(window.times(top * _STEP**steps), replicas, careful=False))
+        return holds(service.attainment(window.times(top_each * _STEP**steps), replicas, careful=False))
 
-    steps = smallest(works, 0, _MOST_STEPS, round(math.log(max(guess / top, 1e-9), _STEP)))
-    return 0 if steps is None else replicas * top * _STEP**steps
+    guessed_steps = round(math.log(max(guess_each / top_each, 1e-9), _STEP))
+    steps = smallest(works, 0, _MOST_STEPS, guessed_steps)
+    return 0 if steps is None else replicas * top_each * _STEP**steps
 
 
-def _needs(service: Service, peak_replicas: int, rates: Floats) -> list[int]:
+def _replicas_for(service: Service, peak_replicas: int, rates: Floats) -> list[int]:
     """Capacity is simulated for a few fleet sizes. Between them it grows almost in a straight line."""
-    each = float(rates.max()) / peak_replicas
-    fewest = max(int(rates.min() / min(each, service.limit_rate)), 1)
+    guess_each = float(rates.max()) / peak_replicas
+    fewest = max(int(rates.min() / min(guess_each, service.limit_rate)), 1)
+    spaced = np.geomspace(min(fewest, peak_replicas), peak_replicas, _SIZES)
     sizes: list[int] = []
     capacities: list[float] = []
-    for replicas in sorted({round(size) for size in np.geomspace(min(fewest, peak_replicas), peak_replicas, _SIZES)})[
-        ::-1
-    ]:
-        capacity = _capacity(service, replicas, capacities[0] / sizes[0] if sizes else each)
+    for replicas in sorted({round(size) for size in spaced}, reverse=True):
+        capacity = _capacity(service, replicas, guess_each)
         if not sizes or 0 < capacity < capacities[0]:
-            sizes, capacities = [replicas, *sizes], [capacity, *capacities]
+            sizes.insert(0, replicas)
+            capacities.insert(0, capacity)
+            guess_each = capacity / replicas
     return [math.ceil(round(need, 9)) for need in np.interp(rates, capacities, sizes).tolist()]
 
 
 def schedule_for(service: Service, peak_replicas: int) -> Schedule:
-    """Each step is sized for its highest rate, with a burst on it."""
+    """Returns a schedule in which each step is sized for its highest rate, with a burst on it."""
     shape = service.demand.shape
     step_s = math.ceil(min(service.fleet.window_s, HOUR_S) / SYNC_S) * SYNC_S
     starts_s = np.arange(0, shape.duration_s, step_s, dtype=np.float64)
     edges_s = np.union1d(shape.edges_s[:-1], starts_s)
     highest = np.maximum.reduceat(shape.rates_at(edges_s), np.searchsorted(edges_s, starts_s))
-    needs = _needs(service, peak_replicas, highest)
+    needs = _replicas_for(service, peak_replicas, highest)
     changes = [step for step, need in enumerate(needs) if step == 0 or need != needs[step - 1]]
     return Schedule(
         starts_s[changes].tolist(), [needs[step] for step in changes], shape.duration_s, service.fleet.cold_start_s
@@ -59,7 +62,7 @@ def schedule_for(service: Service, peak_replicas: int) -> Schedule:
 
 
 def tenure_of(schedule: Schedule) -> Tenure:
-    """With its cold starts."""
+    """Returns what a schedule holds over its period, cold starts included."""
     syncs_s = np.arange(0, schedule.period_s + SYNC_S, SYNC_S, dtype=np.float64)
     held = np.array([schedule(now_s, 0, 0).held for now_s in syncs_s.tolist()])
     return Timeline(syncs_s, held).tenure(0, schedule.period_s)

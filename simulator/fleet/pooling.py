@@ -1,0 +1,61 @@
+"""Judging a window of traffic on its expected share of misses, pooled over replications.
+
+The replications are a sequential test. It ends at once on a clear miss. Otherwise it runs until it has a fair sample,
+and with care it goes on for as long as a rule's share lies within two standard errors of its tolerance.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenplan.scenarios.records.projections import MissShare
+from tokenplan.simulator.kernel.arrays import Floats
+from tokenplan.simulator.replica.tally import Model, Play, Slots
+
+POOLED_REQUESTS = 200_000
+MOST_REPLICATIONS = 200
+_CLOSE_CALL_TIMES = 4  # as many replications
+_CLEAR_MISS = 3  # times the tolerance, over a tenth of the sample
+
+
+def holds(attainment: list[MissShare]) -> bool:
+    return all(share.holds for share in attainment)
+
+
+@dataclass(frozen=True)
+class Replications:
+    """Runs that differ only in their seed."""
+
+    play: Callable[[int], Play]  # given the number of one
+    window: Slots  # the part of each that is judged
+    requests: float  # expected in that window
+
+
+def _is_decided(excess: Floats) -> bool:
+    """Returns whether some rule clearly fails or all clearly hold, from their excess misses in each replication."""
+    mean = excess.mean(axis=0)
+    margin = 2 * excess.std(axis=0, ddof=1) / math.sqrt(len(excess))
+    return bool((mean > margin).any() or (mean <= -margin).all())
+
+
+def pooled_attainment(
+    model: Model, replications: Replications, *, careful: bool, pooled_requests: float = POOLED_REQUESTS
+) -> list[MissShare]:
+    least = int(np.clip(math.ceil(pooled_requests / max(replications.requests, 1)), 2, MOST_REPLICATIONS))
+    most = least * _CLOSE_CALL_TIMES if careful else least
+    allowed = model.tolerances * model.samples_a_request() * replications.requests  # misses in one replication
+    misses = np.zeros((0, len(model.rules)), np.int64)  # by replication and rule
+    samples = np.zeros_like(misses)
+    for done in range(1, most + 1):
+        hopeless = _CLEAR_MISS * (allowed * max(done, least / 10) + 10) - misses.sum(axis=0)
+        tally = model.tally(replications.play(done - 1), replications.window, hopeless)
+        misses = np.vstack([misses, tally.misses.T])
+        samples = np.vstack([samples, tally.samples.T])
+        excess = misses - model.tolerances * samples
+        if (misses[-1] > hopeless).any() and (excess.sum(axis=0) > 0).any():
+            break
+        if done >= least and _is_decided(excess):
+            break
+    return model.shares(misses.sum(axis=0), samples.sum(axis=0))
