@@ -3,7 +3,19 @@
 import importlib
 import sys
 
-NAMES = ("startup", "verdicts", "regressions", "accuracy", "peers", "fits", "speed", "week", "tables", "real_engine")
+NAMES = (
+    "startup",
+    "verdicts",
+    "regressions",
+    "accuracy",
+    "peers",
+    "fits",
+    "speed",
+    "week",
+    "planning",
+    "tables",
+    "real_engine",
+)
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(NAMES)}")
