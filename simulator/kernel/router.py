@@ -3,6 +3,8 @@
 Engines run lazily. One is brought up to the present only when the router must know its load, or hands it a request.
 """
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -60,11 +62,11 @@ def _refresh_loads(state: State, now_ns: int) -> None:
     end = state.setup[0].routed_below
     for first in range(0, end, _WORD):
         # Few are stale. Marking them in the bits of a word takes no branch, so it compiles to vector instructions.
-        stale = 0
+        stale: Any = 0
         for bit in range(min(_WORD, end - first)):
             stale |= np.int64(state.stale_ns[np.uint64(first + bit)] <= now_ns) << bit
         while stale:
-            replica = first + trailing_zeros(stale)
+            replica = first + trailing_zeros(stale)  # type: ignore[call-arg]
             stale &= stale - 1
             if state.places[replica] != UNROUTED:
                 catch_up(state, replica, now_ns)

@@ -17,6 +17,9 @@ from tokenplan.simulator.kernel.state import NEVER, OK, REQUEST, Records
 
 Arrivals = Iterable[tuple[Floats, Lengths]]  # batch after batch, in order of time
 
+# Records are moved as plain bytes, since NumPy would copy them field by field.
+_REQUEST_BYTES = np.dtype(f"V{REQUEST.itemsize}")
+
 
 @dataclass(frozen=True)
 class Simulated:
@@ -29,7 +32,7 @@ class Simulated:
         return len(self.requests)
 
     def __getitem__(self, rows: slice | Mask | Integers) -> "Simulated":
-        return Simulated(self.requests[rows])
+        return Simulated(self.requests.view(_REQUEST_BYTES)[rows].view(REQUEST))
 
     def of_kind(self, kind: int | None) -> "Simulated":
         return self if kind is None else self[self.requests["kind"] == kind]
@@ -135,10 +138,6 @@ def stream_users(cluster: Cluster, starts_s: Floats, batches: Iterable[Lengths])
 def in_batches(arrivals_s: Floats, lengths: Lengths) -> Arrivals:
     for first in range(0, len(lengths), BATCH):
         yield arrivals_s[first : first + BATCH], lengths[first : first + BATCH]
-
-
-# Records are moved as plain bytes, since NumPy would copy them field by field.
-_REQUEST_BYTES = np.dtype(f"V{REQUEST.itemsize}")
 
 
 def joined(batches: Iterable[Simulated]) -> Simulated:
