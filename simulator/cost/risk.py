@@ -97,10 +97,7 @@ class Outlook:
 
     def draws(self, seed: int, own_seed: int) -> tuple[Floats, Floats]:
         """Returns each draw's mean monthly cost, and its cost per million output tokens."""
-        # In parts, since a fleet that scales has about a hundred sizes in every month of every draw.
-        parts = np.array_split(self._scores(seed, own_seed), self.months // 3 + 1)
-        monthly, per_million = zip(*map(self._costs, parts), strict=True)
-        return np.concatenate(monthly), np.concatenate(per_million)
+        return self._costs(self._scores(seed, own_seed))
 
     def drivers(self) -> list[Driver]:
         """Returns the ranges that move the mean monthly cost the most, the widest swing first."""

@@ -7,6 +7,7 @@ A fleet that scales adds a third axis: the cells into which `Sizes` cuts a month
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tokenplan.simulator.kernel.arrays import Floats, Integers
 from tokenplan.simulator.runtime.layout import Layout, Siting
 
 FORECAST = np.ones((1, 1))
+_CELLS_AT_ONCE = 2**16  # few enough to stay in the processor's cache
 
 
 def months_in(span_s: float) -> int:
@@ -110,6 +112,18 @@ class Held:
         return np.asarray(dropped.sum(axis=-1))
 
 
+class _MonthlyFleet(NamedTuple):
+    """A fleet by draw and month, with its cells summed up. The names are those of `Usage`."""
+
+    replicas: Floats
+    paid_replicas: Floats  # on the peak's nodes
+    peak_nodes: Floats
+    running_nodes: Floats
+    committed_nodes: Floats
+    uncommitted_nodes: Floats
+    nodes_given_back: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Supply:
     flow: Flow
@@ -183,27 +197,48 @@ class Supply:
                 committed[:, months] = self._best_commitments(nodes[:, months])[:, None]
         return committed
 
-    def _rented(self, usage: Usage, held: Held, planned: Usage | None) -> Usage:
-        months = held.nodes.shape[1]
-        if planned is None:
+    def _summed_up(self, held: Held, planned: Usage | None) -> _MonthlyFleet:
+        peak_nodes = held.nodes[..., -1].copy()  # a view would keep all the cells in memory
+        if planned is None or self.price.committed is None:
             committed = self._commitments(held.nodes)
         else:
-            committed = np.broadcast_to(planned.committed_nodes[:, :months], held.replicas.shape)
+            committed = np.broadcast_to(planned.committed_nodes[:, : peak_nodes.shape[1]], peak_nodes.shape)
         if self.price.committed and self.price.rent is None:
-            committed = np.maximum(committed, usage.peak_nodes)
+            committed = np.maximum(committed, peak_nodes)
         above = held.nodes - committed[..., None]
-        uncommitted = _mean_over_time(np.maximum(above, 0, out=above), self.sizes)
+        return _MonthlyFleet(
+            replicas=held.replicas,
+            paid_replicas=held.paid_replicas,
+            peak_nodes=peak_nodes,
+            running_nodes=_mean_over_time(held.nodes, self.sizes),
+            committed_nodes=committed,
+            uncommitted_nodes=_mean_over_time(np.maximum(above, 0, out=above), self.sizes),
+            nodes_given_back=held.given_back(committed),
+        )
 
+    def _fleet(self, demand: Floats, luck: Floats | float, planned: Usage | None) -> _MonthlyFleet:
+        """This goes a few draws at a time, since a fleet that scales has about a hundred cells in each month."""
+        lucks = np.broadcast_to(luck, demand.shape)
+        draws, months = demand.shape
+        draws_at_once = max(_CELLS_AT_ONCE // (months * len(self.sizes.shares)), 1)
+        parts = []
+        for first in range(0, draws, draws_at_once):
+            rows = slice(first, first + draws_at_once)
+            parts.append(self._summed_up(self.held(demand[rows], lucks[rows]), planned))
+        return _MonthlyFleet(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _rented(self, usage: Usage, fleet: _MonthlyFleet) -> Usage:
+        committed = fleet.committed_nodes
         term = months_in(self.price.committed.term_s) if self.price.committed else 1
-        months_into_term = np.arange(months) % term
+        months_into_term = np.arange(committed.shape[1]) % term
         months_to_go = term - months_into_term
         newly_committed = np.where(months_into_term == 0, committed, np.diff(committed, prepend=0))
         return replace(
             usage,
-            nodes=committed + uncommitted,
+            nodes=committed + fleet.uncommitted_nodes,
             committed_nodes=committed,
-            uncommitted_nodes=uncommitted,
-            nodes_given_back=held.given_back(committed),
+            uncommitted_nodes=fleet.uncommitted_nodes,
+            nodes_given_back=fleet.nodes_given_back,
             spot_waste=self._spot_waste,
             node_months_signed=newly_committed * months_to_go,
             node_months_left=committed * (months_to_go - 1),
@@ -248,21 +283,21 @@ class Supply:
 
     def usage(self, demand: Floats, luck: Floats | float = 1, planned: Usage | None = None) -> Usage:
         """With `planned`, its commitments and first purchase stand, whatever the demand turns out to be."""
-        held = self.held(demand, luck)
+        fleet = self._fleet(demand, luck, planned)
         peak = self.peak()
-        api_share = self.api_share(held.replicas / luck, demand)
+        api_share = self.api_share(fleet.replicas / luck, demand)
         busy_replicas = self.flow.mean_rate * demand * (1 - api_share) * luck / self.limit_rate
         usage = replace(
             self.flow.usage(demand),
             api_share=api_share,
-            replicas=held.replicas,
-            peak_nodes=held.nodes[..., -1],
-            running_nodes=_mean_over_time(held.nodes, self.sizes),
+            replicas=fleet.replicas,
+            peak_nodes=fleet.peak_nodes,
+            running_nodes=fleet.running_nodes,
             busy_nodes=busy_replicas * peak.devices_per_replica / peak.devices_per_node,
         )
-        usage = self._owned(usage, planned) if self.price.own else self._rented(usage, held, planned)
+        usage = self._owned(usage, planned) if self.price.own else self._rented(usage, fleet)
         most_nodes = np.maximum(usage.peak_nodes, usage.nodes)
-        return replace(usage, paid_replicas=np.round(held.paid_replicas * most_nodes / usage.peak_nodes))
+        return replace(usage, paid_replicas=np.round(fleet.paid_replicas * most_nodes / usage.peak_nodes))
 
     def at_utilization(self, share: float) -> "Supply":
         """Returns the same peak fleet with more or less to do. One that scales holds more or less of it."""
