@@ -11,11 +11,11 @@ import time
 from types import TracebackType
 from typing import IO, Self
 
-from tokenplan import __version__
 from tokenplan.loadgen.client.messages import Go, Joined, Order, Report, Route, Stop, decode_news, encode
 from tokenplan.loadgen.progress import Progress
 from tokenplan.scenarios.errors import MeasurementError
 from tokenplan.scenarios.study.study import Search
+from tokenplan.version import __version__
 
 _START_TIMEOUT_S = 60
 _REMOTE_TIMEOUT_S = 300

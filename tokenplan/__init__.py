@@ -13,8 +13,8 @@ This module and `tokenplan.locust` are the whole public Python API. Every other 
 import tokenplan.plan as _plan_folder  # noqa: F401
 from tokenplan.api import compare, cost, fit, frame, plan, run, simulate, trace
 from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
+from tokenplan.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "MeasurementError",

@@ -1,94 +1,131 @@
-"""The whole job: measure, plan and report."""
+"""The whole job: measure, plan and report. The steps of planning never call each other; they are called from here."""
 
-import difflib
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from os import PathLike
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
+from tokenplan.inputs.case import case_of
 from tokenplan.inputs.stored import named_results, stored_for
-from tokenplan.inputs.study_file import StudyFile, load_study
+from tokenplan.inputs.study_file import StudyFile, StudySource, load_study
 from tokenplan.loadgen.progress import Progress
-from tokenplan.loadgen.results.folder import RunFolder, open_run, write_json
-from tokenplan.loadgen.swarm import Swarm
-from tokenplan.measure.job import Job
-from tokenplan.plan.gating import ruled_out
-from tokenplan.plan.parallel import check_pool
-from tokenplan.plan.planning import USUAL, Effort, make_plan
+from tokenplan.loadgen.results.folder import RunFolder, open_run, write_file, write_json
+from tokenplan.plan.capacity.step import capacity_step
+from tokenplan.plan.costs import costs_step
+from tokenplan.plan.decision.step import decide
+from tokenplan.plan.decision.value import Decision
+from tokenplan.plan.document.plan import Decisions, plan_document
+from tokenplan.plan.effort import USUAL, Effort
+from tokenplan.plan.evidence import gather_evidence
+from tokenplan.plan.fleet.sizing import sizing_step
+from tokenplan.plan.fleet.step import fleet_step
+from tokenplan.plan.metered import with_measurements
+from tokenplan.plan.projection import Projection
+from tokenplan.plan.review.gates import ruled_out
+from tokenplan.plan.review.review import review_all
+from tokenplan.plan.steps.runner import Steps
+from tokenplan.plan.steps.workers import check_workers
 from tokenplan.report.files import write_reports
-from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
+from tokenplan.scenarios.errors import TokenplanError
 from tokenplan.schema.documents import Plan
 
+Failures = Mapping[str, TokenplanError]  # of the servers that could not be measured, by candidate
 
-def chosen(file: StudyFile, only: Sequence[str] | None) -> list[str]:
+
+def project(file: StudyFile, folder: RunFolder, steps: Steps, *, replay: bool) -> list[Projection]:
+    """Takes every candidate, in every scenario, through Evidence, Capacity, FleetPlan and Costs."""
+    study = file.study
+    cases = [case_of(file, name, scenario) for scenario in (None, *study.scenarios) for name in study.candidates]
+
+    evidence = gather_evidence(file, folder, steps)
+    capacities = steps.run(
+        "finding each replica's limit", {case: capacity_step(case, evidence[case.name], study.search) for case in cases}
+    )
+    metered = {case: with_measurements(case, evidence[case.name], capacities[case]) for case in cases}
+    replicas = {case: capacity.replica for case, capacity in capacities.items() if capacity.replica}
+    sizings = steps.run("sizing fleets", {case: sizing_step(case, replica) for case, replica in replicas.items()})
+    fleets = steps.run(
+        "simulating fleets",
+        {case: fleet_step(metered[case].case, replicas[case], sizings[case], replay=replay) for case in sizings},
+    )
+    costs = steps.run(
+        "pricing", {case: costs_step(metered[case].case, capacities[case], fleets.get(case)) for case in cases}
+    )
+    return [
+        Projection(metered[case], evidence[case.name], capacities[case], fleets.get(case), costs[case])
+        for case in cases
+    ]
+
+
+def decide_study(
+    file: StudyFile, folder: RunFolder, progress: Progress, failures: Failures, effort: Effort
+) -> Decisions:
+    """Plans from what is stored, and sends no request."""
+    progress.begin("")
+    projections = project(file, folder, Steps(folder, effort, progress), replay=effort.replay)
+    reviews = review_all(file, projections, failures)
+    decisions = {}
+    for scenario in (None, *file.study.scenarios):
+        in_scenario = [review for review in reviews if review.projection.case.scenario == scenario]
+        decisions[scenario] = decide(file.study, in_scenario, file.warnings(scenario))
+    return decisions
+
+
+def _save_profiles(file: StudyFile, folder: RunFolder, decision: Decision) -> dict[str, str]:
+    paths = {}
+    for place in decision.places:
+        name = place.contender.name
+        if profile := place.contender.review.projection.capacity.fitted_profile:
+            measurement = file.measurement(folder, name)
+            measurement.create()
+            path = measurement.path / "profile.yaml"
+            write_file(path, profile.to_yaml())
+            paths[name] = path.relative_to(folder.path).as_posix()
+    return paths
+
+
+def publish(file: StudyFile, folder: RunFolder, decisions: Decisions) -> Plan:
+    """Writes the fitted profiles, plan.json and the reports."""
+    plan = plan_document(file, decisions, _save_profiles(file, folder, decisions[None]))
+    write_json(folder.path / "plan.json", plan)
+    write_reports(plan, folder.path)
+    return plan
+
+
+def _admitted(file: StudyFile, names: Sequence[str], folder: RunFolder, progress: Progress) -> list[str]:
+    """Returns the candidates that the gates do not rule out beforehand."""
+    admitted = []
+    for name in names:
+        reason = ruled_out(file, name, stored_for(file, name, folder)) if file.study.has_gates else None
+        if reason:
+            progress.begin(name)
+            progress.say(f"ruled out, so it gets no load: {reason}")
+        else:
+            admitted.append(name)
+    return admitted
+
+
+def measure_study(file: StudyFile, folder: RunFolder, names: Sequence[str], progress: Progress) -> Failures:
+    """Measures those of `names` that have a server."""
     candidates = file.study.candidates
-    for name in only or ():
-        if not file.study.named(name):
-            close = difflib.get_close_matches(name, candidates, n=1)
-            hint = f'did you mean "{close[0]}"?' if close else f"it has {', '.join(candidates)}"
-            raise InputError(f'--only: the study has no candidate "{name}"; {hint}')
-    return [name for name in candidates if only is None or any(name in file.study.named(one) for one in only)]
+    live = [name for name in names if candidates[name].is_live]
+    for name, candidate in candidates.items():
+        if live and candidate.results:
+            named_results(file, name)  # so that a wrong path stops the run before its load, not after
+    write_json(folder.path / "study.json", file.resolved_settings())
+    if not live:
+        return {}
+    # Only now, since a plan alone has no use for the load generator, which is slow to import.
+    from tokenplan.measure.job import measure_all
 
-
-def _admitted(file: StudyFile, name: str, folder: RunFolder, progress: Progress) -> bool:
-    if reason := file.study.has_gates and ruled_out(file, name, stored_for(file, name, folder)):
-        progress.begin(name)
-        progress.say(f"ruled out, so it gets no load: {reason}")
-    return not reason
-
-
-def _measure(file: StudyFile, names: Sequence[str], folder: RunFolder, progress: Progress) -> dict[str, TokenplanError]:
-    """A server that fails costs its own candidate alone. Returns those failures."""
-    failures: dict[str, TokenplanError] = {}
-
-    def attempt(job: Job, action: Callable[[], bool | None]) -> bool | None:
-        progress.begin(job.name)
-        try:
-            return action()
-        except (ServerError, MeasurementError) as error:
-            if len(file.study.candidates) == 1 and not file.measurement(folder, job.name).stage_logs():
-                raise
-            progress.say(f"error: {error}")
-            failures[job.name] = error
-            return False
-
-    jobs = [Job(file, name, folder, progress) for name in names if _admitted(file, name, folder, progress)]
-    with Swarm(file.study.search, progress) as swarm:
-        for job in [job for job in jobs if attempt(job, job.prepare)]:
-            attempt(job, partial(job.measure, swarm))
-            if job.allowance.is_spent:
-                failures.setdefault(job.name, MeasurementError(job.allowance.warnings[0]))
-    return failures
+    return measure_all(file, _admitted(file, live, folder, progress), folder, progress)
 
 
 def run_study(
-    path: Path, out: Path, progress: Progress, only: Sequence[str] | None = None, effort: Effort = USUAL
+    study: StudySource, out: Path, progress: Progress, only: Sequence[str] | None = None, effort: Effort = USUAL
 ) -> Plan:
     """With an empty `only`, nothing is measured."""
-    file = load_study(path)
-    names = [name for name in chosen(file, only) if file.study.candidates[name].is_live]
-    check_pool(effort.pool)
+    file = load_study(study)
+    names = file.chosen(only)
+    check_workers(effort)
     with open_run(out) as folder:
-        for name, candidate in file.study.candidates.items():
-            if names and candidate.results:
-                named_results(file, name)  # so that a wrong path stops the run before its load, not after
-        write_json(out / "study.json", file.resolved_settings())
-        result = make_plan(file, folder, progress, _measure(file, names, folder, progress), effort)
-        write_json(out / "plan.json", result)
-        write_reports(result, out)
-    return result
-
-
-def run(study: str | PathLike[str], out: str | PathLike[str], *, only: Iterable[str] | None = None) -> dict[str, Any]:
-    """`tokenplan run`: measure the study's candidates into the folder `out`, and return its plan.json."""
-    names = None if only is None else [only] if isinstance(only, str) else list(only)
-    result = run_study(Path(study), Path(out), Progress(), names)
-    return msgspec.json.decode(msgspec.json.encode(result), type=dict[str, Any])
-
-
-def plan(study: str | PathLike[str], out: str | PathLike[str]) -> dict[str, Any]:
-    """`tokenplan plan`: `run` without sending a request."""
-    return run(study, out, only=())
+        failures = measure_study(file, folder, names, progress)
+        return publish(file, folder, decide_study(file, folder, progress, failures, effort))

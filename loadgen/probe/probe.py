@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from tokenplan import __version__
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.client.portable import CONNECT_TIMEOUT_S, PortableTransport
 from tokenplan.loadgen.client.prompts import WORDS, TokenScale
@@ -25,6 +24,7 @@ from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.servers.control import http_client
 from tokenplan.servers.detection import detect, told_by
 from tokenplan.servers.endpoint import EMULATOR_HEADER, Endpoint
+from tokenplan.version import __version__
 
 _TIMED_ANSWER = 32
 _OWN_SCALE_TOKENS = 64  # of the longest prompt that we make up, where all the workload's are the user's own

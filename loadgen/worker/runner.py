@@ -21,10 +21,10 @@ from locust.exception import RPCError
 from locust.rpc.protocol import Message
 from locust.runners import STATE_RUNNING, WorkerRunner
 
-from tokenplan import __version__
 from tokenplan.loadgen.client.messages import CHANNEL, Joined, Order, Route, Stop, decode_command, encode
 from tokenplan.loadgen.worker.shift import REPORT_EVERY_S, Shift, StreamUser
 from tokenplan.servers.limits import allow_many_connections
+from tokenplan.version import __version__
 
 _LEASE_S = 15.0  # a worker that has not heard from its master for this long ends
 _LAST_WORD_S = 0.05

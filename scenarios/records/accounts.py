@@ -128,11 +128,3 @@ class Assumption(msgspec.Struct, frozen=True):
     name: str
     value: str
     evidence: EvidenceKind
-
-
-class Working(msgspec.Struct, frozen=True):
-    """What comparing candidates takes. It is in no document."""
-
-    draws: list[float]  # of the mean monthly cost, paired between candidates
-    cash_ahead: list[float]  # by month, with demand level after the horizon
-    life_months: int | None  # of owned nodes

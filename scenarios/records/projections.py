@@ -66,8 +66,8 @@ class Availability(msgspec.Struct, frozen=True, kw_only=True):
 class Range(msgspec.Struct, frozen=True):
     """A figure's range, from its P10 to its P90."""
 
-    low: float
-    high: float | None  # None where no fleet would do
+    low: int | float  # replicas stay whole numbers
+    high: int | float | None  # None where no fleet would do
 
 
 class Headroom(msgspec.Struct, frozen=True, kw_only=True):

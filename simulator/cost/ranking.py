@@ -1,33 +1,43 @@
-"""Ranking candidates: by the mean monthly cost of the same requests, since tokenizers differ."""
+"""Ranking candidates: by how well each is proven, and then by the mean monthly cost of the same requests.
 
-from collections.abc import Sequence
-from typing import Protocol, TypeVar
+The cost per token would not do, since tokenizers differ.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
 
 from tokenplan.scenarios.records.stages import EvidenceKind
 from tokenplan.scenarios.sla import Verdict
 
 
-class Ranked(Protocol):
-    @property
-    def verdict(self) -> Verdict: ...
+class Proof(IntEnum):
+    """How far a candidate can be relied on, the best first."""
+
+    ON_A_REAL_SERVER = 0
+    ON_THE_EMULATOR = 1
+    UNPROVEN = 2
+    NO_COST = 3
+    FAILS = 4
+
+
+class RankKey(NamedTuple):
+    """Sorts the best first. A stable sort leaves ties in the study's order."""
+
+    proof: Proof
+    mean_cost: float = 0
 
     @property
-    def evidence(self) -> EvidenceKind | None: ...
-
-    @property
-    def mean_cost_per_month(self) -> float | None: ...
+    def can_lead(self) -> bool:
+        return self.proof <= Proof.UNPROVEN
 
 
-R = TypeVar("R", bound=Ranked)
-
-
-def standing(candidate: Ranked) -> tuple[int, float]:
-    if candidate.mean_cost_per_month is None or candidate.verdict == "fail":
-        return 3 + (candidate.verdict == "fail"), 0
-    # A proof on a real server outranks a proof on the emulator, which outranks no proof.
-    return (2 if candidate.verdict != "pass" else candidate.evidence != "measured"), candidate.mean_cost_per_month
-
-
-def rank(candidates: Sequence[R]) -> list[R]:
-    """Best first. Ties keep the study's order."""
-    return sorted(candidates, key=standing)
+def rank_key(verdict: Verdict, evidence: EvidenceKind | None, mean_cost: float | None) -> RankKey:
+    if verdict == "fail":
+        return RankKey(Proof.FAILS)
+    if mean_cost is None:
+        return RankKey(Proof.NO_COST)
+    if verdict == "unproven":
+        return RankKey(Proof.UNPROVEN, mean_cost)
+    if evidence == "measured":
+        return RankKey(Proof.ON_A_REAL_SERVER, mean_cost)
+    return RankKey(Proof.ON_THE_EMULATOR, mean_cost)

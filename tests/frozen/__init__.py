@@ -23,11 +23,15 @@ def without_the_day(text):
     """A plan as it would be on any day, from any version."""
     plan = json.loads(re.sub(r"[\d,]+ days ago", "N days ago", text))
     del plan["planned_on"], plan["tokenplan"]
+    for ranking in (plan, *plan["scenarios"]):
+        del ranking["by_headroom"]  # the frozen plans are older than this key
     return plan
 
 
-def planned(name, folder):
+def planned(name, scratch):
     """Plans one of `NAMES` in an empty folder."""
+    folder = Path(scratch, "study")  # an import names its file's folder
+    folder.mkdir()
     study = f"{name}.study.yaml" if name in STUDIES else "study.yaml"
     if name not in EXAMPLES:
         shutil.copytree(FORMATS.get(name, HERE / "studies"), folder, dirs_exist_ok=True)

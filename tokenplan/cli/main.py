@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from tokenplan import __version__
 from tokenplan.cli import compare, cost, load_tests, profiles, results, study_commands, trace
 from tokenplan.scenarios.errors import Exit, TokenplanError
 from tokenplan.scenarios.secrets import redact, with_public_urls
+from tokenplan.version import __version__
 
 app = typer.Typer(
     add_completion=False,

@@ -22,8 +22,8 @@ def init(
 ) -> int:
     """Write a commented study to start from."""
     from tokenplan.cli.output import print_json
-    from tokenplan.plan.pricing import stale_price
     from tokenplan.scenarios.examples import shipped
+    from tokenplan.simulator.cost.pricing import stale_price
 
     if list_them:
         prices = {name: listed.block for name, listed in shipped.price_list().items()}
@@ -69,11 +69,10 @@ Replay = Annotated[bool, Option("--replay", help="Also run each fleet through ev
 def _run(study: Path, out: Path, only: list[str] | None, as_json: bool, jobs: Jobs, dask: Dask, replay: bool) -> int:
     from tokenplan.cli.output import TerminalProgress, show_plan
     from tokenplan.pipeline import run_study
-    from tokenplan.plan.parallel import Pool
-    from tokenplan.plan.planning import Effort
+    from tokenplan.plan.effort import Effort
 
     with TerminalProgress() as progress:
-        result = run_study(study, out, progress, only, Effort(Pool(jobs, dask), replay))
+        result = run_study(study, out, progress, only, Effort(jobs, dask, replay))
     show_plan(result, out, as_json)
     return result.exit_status
 
@@ -128,7 +127,7 @@ def drill(
 def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")], as_json: Json = False) -> int:
     """Write a run's reports again from its plan.json."""
     from tokenplan.cli.output import show_plan
-    from tokenplan.report.files import rebuild_reports
+    from tokenplan.commands.report import rebuild_reports
 
     show_plan(rebuild_reports(folder), folder, as_json)
     return Exit.DONE

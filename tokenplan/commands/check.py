@@ -13,83 +13,98 @@ from tokenplan.loadgen.search.decisions import proof_size
 from tokenplan.measure.job import estimate_for
 from tokenplan.measure.memory import memory_of
 from tokenplan.measure.servers import reach, recipes_of
-from tokenplan.plan.gating import Screening, ruled_out
-from tokenplan.plan.pricing import stale_price
+from tokenplan.plan.review.gates import Screening, ruled_out
 from tokenplan.scenarios.errors import Exit, ServerError
 from tokenplan.schema.documents import CandidateCheck, Check
 from tokenplan.servers.launch.engines import check_installed, shown
+from tokenplan.simulator.cost.pricing import stale_price
 
 
-def _launched(file: StudyFile, name: str, warnings: list[str]) -> CandidateCheck:
+def _launched(file: StudyFile, name: str) -> CandidateCheck:
     """The command and the fit are worth seeing on a machine that cannot run it, too."""
-    recipes, missing = recipes_of(file, name), []
+    launch = file.launches[name]
+    recipes = recipes_of(file, name)
+    commands = [shown(recipe) for recipe in recipes]
     try:
-        check_installed(file.launches[name], recipes[0])
+        check_installed(launch, recipes[0])
+        is_installed = True
+        lines = [f"will start: {command}" for command in commands]
     except ServerError as error:
-        missing.append(str(error))
-    memory = None if file.launches[name].engine == "emulator" else memory_of(file, name)
-    commands = list(map(shown, recipes))
+        is_installed = False
+        lines = [str(error), *(f"would start: {command}" for command in commands)]
+    memory = None if launch.engine == "emulator" else memory_of(file, name)
     return CandidateCheck(
         name=name,
-        source="launch",
-        ok=not missing and (memory is None or memory.fits is not False),
-        detail="\n".join([*missing, *(f"{'would' if missing else 'will'} start: {command}" for command in commands)]),
+        source=file.source(name),
+        ok=is_installed and (memory is None or memory.fits is not False),
+        detail="\n".join(lines),
         commands=commands,
         memory=memory,
         estimate=estimate_for(file, name, None),
-        warnings=[*warnings, *recipes[0].warnings],
+        warnings=list(recipes[0].warnings),
     )
 
 
-def _candidate(file: StudyFile, name: str) -> CandidateCheck:
-    study, source = file.study, file.source(name)
-    warnings = stale_price(study.candidates[name].price)
-    estimate = None
-    if study.candidates[name].url:
-        target = reach(file, name, Allowance(study.candidates[name].limits)).target
-        engine = f" ({target.engine})" if target.engine else ""
-        detail = f"{target.endpoint!r}{engine} answers: one request alone takes about {target.e2e_s:.3g} s"
-        warnings += target.warnings
-        estimate = estimate_for(file, name, target.e2e_s)
-        if source == "url":
-            needed = math.ceil(proof_size(study.sla) * target.e2e_s / study.search.time_budget_s)
-            if needed > 1:
-                warnings.append(
-                    f"A proof fits search.time_budget only if concurrency {needed} or more is within the SLA."
-                )
-    elif source == "launch":
-        return _launched(file, name, warnings)
-    elif source == "results":
-        stored = named_results(file, name)
-        detail, warnings = str(stored), [*warnings, *stored.warnings]
-    else:
-        detail = "will be simulated from its profile" if source == "profile" else "will be priced per token"
-    return CandidateCheck(name=name, source=source, ok=True, detail=detail, estimate=estimate, warnings=warnings)
+def _probed(file: StudyFile, name: str) -> CandidateCheck:
+    study = file.study
+    target = reach(file, name, Allowance(study.candidates[name].limits)).target
+    engine = f" ({target.engine})" if target.engine else ""
+    warnings = list(target.warnings)
+    needed = math.ceil(proof_size(study.sla) * target.e2e_s / study.search.time_budget_s)
+    if needed > 1 and not file.is_api(name):
+        warnings.append(f"A proof fits search.time_budget only if concurrency {needed} or more is within the SLA.")
+    return CandidateCheck(
+        name=name,
+        source=file.source(name),
+        ok=True,
+        detail=f"{target.endpoint!r}{engine} answers: one request alone takes about {target.e2e_s:.3g} s",
+        estimate=estimate_for(file, name, target.e2e_s),
+        warnings=warnings,
+    )
+
+
+def _checked(file: StudyFile, name: str) -> CandidateCheck:
+    candidate = file.study.candidates[name]
+    source = file.source(name)
+    if candidate.url:
+        return _probed(file, name)
+    if candidate.launch:
+        return _launched(file, name)
+    if candidate.results:
+        results = named_results(file, name)
+        return CandidateCheck(name=name, source=source, ok=True, detail=str(results), warnings=results.warnings)
+    detail = "will be priced per token" if file.is_api(name) else "will be simulated from its profile"
+    return CandidateCheck(name=name, source=source, ok=True, detail=detail)
 
 
 def _screened(file: StudyFile, name: str) -> CandidateCheck:
-    """One that the gates rule out is not even probed."""
-    results = named_results(file, name) if file.study.has_gates and file.source(name) == "results" else None
+    """A candidate that the gates rule out is not even probed."""
+    candidate = file.study.candidates[name]
+    source = file.source(name)
+    results = named_results(file, name) if file.study.has_gates and candidate.results else None
     stored = results if isinstance(results, Stored) else None
-    gates, source = Screening(file, name, stored).before(), file.source(name)
+    gates = Screening(file, name, stored).before()
     if ruled_out(file, name, stored):
         return CandidateCheck(name=name, source=source, ok=False, detail="it gets no load", gates=gates, ruled_out=True)
     try:
-        return replace(_candidate(file, name), gates=gates)
+        check = _checked(file, name)
     except ServerError as error:
         return CandidateCheck(name=name, source=source, ok=False, detail=str(error), gates=gates)
+    return replace(check, gates=gates, warnings=stale_price(candidate.price) + check.warnings)
 
 
 def _status(checks: list[CandidateCheck]) -> Exit:
     """To rule a candidate out is the gates' job, and no error while another is left."""
-    if not (left := [check for check in checks if not check.ruled_out]):
+    left = [check for check in checks if not check.ruled_out]
+    if not left:
         return Exit.SLA_MISSED
     return Exit.DONE if all(check.ok for check in left) else Exit.SERVER_UNUSABLE
 
 
 def check_study(path: Path, progress: Progress) -> Check:
-    file, checks = load_study(path), []
+    file = load_study(path)
     study = file.study
+    checks = []
     for name in study.candidates:
         progress.begin(name)
         progress.tick("checking")

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from tokenplan.plan.pricing import price_figures, stale_price
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.ranges import take_ranges
 from tokenplan.scenarios.files.settings import Document, parse_option
 from tokenplan.scenarios.study.prices import Price
 from tokenplan.schema.documents import CostResult
+from tokenplan.simulator.cost.pricing import price_figures, stale_price
 from tokenplan.simulator.runtime.layout import Siting
 
 

@@ -31,9 +31,11 @@ _BUSY_REPLICAS = 10  # the mean rate keeps about this many busy
 
 
 def study_text(alone_s: float, budget_s: float) -> str:
+    limit_ms = float(f"{_SLA_OVER_ALONE * alone_s * 1000:.2g}")
+    mean_rate = float(f"{_BUSY_REPLICAS / alone_s:.1g}")
     return Template(shipped("demo.yaml")).substitute(
-        sla=f"e2e p99 <= {float(f'{_SLA_OVER_ALONE * alone_s * 1000:.2g}'):.0f}ms",
-        mean_rate=f"{float(f'{_BUSY_REPLICAS / alone_s:.1g}'):g}/s",
+        sla=f"e2e p99 <= {limit_ms:.0f}ms",
+        mean_rate=f"{mean_rate:g}/s",
         time_budget=f"{budget_s:.0f}s",
     )
 
@@ -64,7 +66,8 @@ def _finish(study: Path, out: Path, progress: Progress) -> Plan:
     """A demo whose time ran out has still shown the whole job."""
     plan = run_study(study, out, progress)
     if plan.exit_status == Exit.UNPROVEN:
-        write_json(out / "plan.json", plan := replace(plan, exit_status=Exit.DONE))
+        plan = replace(plan, exit_status=Exit.DONE)
+        write_json(out / "plan.json", plan)
     return plan
 
 
@@ -72,8 +75,10 @@ def real_demo(out: Path, progress: Progress) -> Plan:
     study = out / "demo.yaml"
     with open_run(out), tempfile.TemporaryDirectory() as scratch:
         if not study.exists():
-            write_new(draft := Path(scratch) / "demo.yaml", study_text(1, 1))
-            _download(file := load_study(draft), progress)
+            draft = Path(scratch) / "demo.yaml"
+            write_new(draft, study_text(1, 1))
+            file = load_study(draft)
+            _download(file, progress)
             began = time.monotonic()
             alone_s = max(_time_alone_s(file, name, out, progress) for name in file.launches)
             # Starting the engines again takes at most what this did.

@@ -1,45 +1,162 @@
-"""One candidate in one scenario: all that its plan needs. It goes to other processes, so holds no address or key."""
+"""One candidate in one scenario, in the parts that the steps of planning take.
 
+A step is given only the parts that it depends on, which is what lets an edit leave the other steps cached. The parts
+go to other processes, so they hold no address or key.
+"""
+
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenplan.scenarios.records.accounts import Assumption, Input
+import numpy as np
+
+from tokenplan.inputs.ranges import inputs_for
+from tokenplan.inputs.study_file import StudyFile
+from tokenplan.loadgen.results.recorded import OK, Recorded
+from tokenplan.scenarios.profile import Profile
+from tokenplan.scenarios.records.projections import Scaling
+from tokenplan.scenarios.records.stages import STEADY
 from tokenplan.scenarios.sla import Rule
+from tokenplan.scenarios.study.failures import Loss
 from tokenplan.scenarios.study.fleet import Fleet
-from tokenplan.scenarios.study.prices import Finance, Price
-from tokenplan.scenarios.study.study import Search
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.schema.documents import Source
-from tokenplan.simulator.cost.risk import Uncertain
+from tokenplan.simulator.cost.accounting import PriceTerms
+from tokenplan.simulator.replica.tally import Model
+from tokenplan.simulator.runtime.layout import Siting
 from tokenplan.simulator.traffic.demand import Demand
 
 
 @dataclass(frozen=True)
-class Case:
-    name: str
-    source: Source
-    model: str
-    engine: str | None
-    price: Price
-    inputs: list[Input]  # the price, and the bill of any API that takes the overflow
-    overflow: str | None
-    ranges: list[Uncertain]
-    finance: Finance
-    devices_per_replica: int
-    fleet: Fleet
-    demand: Demand
-    rules: tuple[Rule, ...]
-    search: Search
-    seed: int
+class Requirements:
+    """The requests that a replica gets, and the SLA that it must keep."""
+
     lengths: Lengths
     kinds: tuple[str, ...]  # the classes of a mix
     prefix_tokens: tuple[int, ...]  # that all prompts of each class share
     own_prompts: bool
     has_tokenizer: bool
-    replay: bool = False
-    metered: tuple[Assumption, ...] = ()  # measurements that stand in for defaults
-    warnings: tuple[str, ...] = ()  # about those
+    rules: tuple[Rule, ...]
+    seed: int
+
+    @property
+    def mean_lengths(self) -> tuple[float, float]:
+        return float(self.lengths.input_tokens.mean()), float(self.lengths.output_tokens.mean())
+
+    def counted_lengths(self, stages: Sequence[Recorded]) -> Lengths | None:
+        """Returns the lengths of the user's own prompts as this server counted them. Others are as they were asked."""
+        if not self.own_prompts:
+            return None
+        rows = np.concatenate([one.rows for one in stages if one.stage.purpose in (*STEADY, "counted")])
+        rows = rows[rows["outcome"] == OK]
+        return Lengths(
+            input_tokens=np.maximum(rows["input"], 1).astype(np.int64),
+            output_tokens=rows["asked_output"].astype(np.int64),
+            kinds=rows["kind"].astype(np.int64),
+            shared_tokens=rows["shared"].astype(np.int64),
+        )
+
+    def model_of(self, profile: Profile, counted_lengths: Lengths | None = None) -> Model:
+        lengths = self.lengths if counted_lengths is None else counted_lengths
+        return Model(profile.as_measured(), lengths, self.rules, self.seed, self.kinds)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """What will be run. Evidence of anything else is flagged."""
+
+    model: str
+    engine: str | None
+    devices_per_replica: int
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How replicas are put on nodes, routed and scaled."""
+
+    fleet: Fleet
+    devices_per_replica: int
+    devices_per_node: int | None
+    overflows: bool  # to a per-token API
+
+    @property
+    def scales(self) -> bool:
+        """Whether the fleet scales, or is compared with one that does."""
+        return {self.fleet.scaling, *self.fleet.compare} != {"fixed"}
+
+    @property
+    def starts_replicas(self) -> bool:
+        """Whether the time that a replica takes to start has a part in the plan."""
+        return self.scales or bool(self.fleet.failures.hazards)
+
+    def siting(self, loss: Loss, zones: int, nodes_in_maintenance: int, scaling: Scaling) -> Siting:
+        return Siting(
+            loss=loss,
+            zones=zones,
+            devices_per_replica=self.devices_per_replica,
+            devices_per_node=self.devices_per_node,
+            nodes_in_maintenance=nodes_in_maintenance,
+            packed=scaling != "fixed",
+            standbys=self.fleet.autoscaler.warm_standbys if scaling == "autoscaled" else 0,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    name: str
+    scenario: str | None
+    requirements: Requirements
+    deployment: Deployment
+    demand: Demand
+    placement: Placement
+    terms: PriceTerms
 
     @property
     def peak_rate(self) -> float:
-        """Of the busiest minute, in the first month."""
-        return self.demand.busiest_rate(60, self.fleet.window_s)
+        """The requests a second of the busiest minute in the first month."""
+        return self.demand.busiest_rate(60, self.placement.fleet.window_s)
+
+
+def _fleet(file: StudyFile, name: str, scenario: str | None) -> Fleet:
+    fleet = file.study.fleet_of(name, scenario)
+    spot = file.study.candidates[name].price.spot
+    if spot:
+        failures = fleet.failures.with_interruptions(spot.interrupted_every_s / spot.share)
+        fleet = fleet.model_copy(update={"failures": failures})
+    if file.study.gates:  # the power cap is then one of the gates
+        fleet = fleet.model_copy(update={"power_cap_kw": None})
+    return fleet
+
+
+def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
+    study = file.study
+    candidate = study.candidates[name]
+    workload = study.workload
+    return Case(
+        name=name,
+        scenario=scenario,
+        requirements=Requirements(
+            lengths=workload.lengths,
+            kinds=workload.population.names,
+            prefix_tokens=tuple(part.shared_prefix for part in workload.classes),
+            own_prompts=bool(workload.population.texts),
+            has_tokenizer=bool(workload.tokenizer),
+            rules=study.sla_of(scenario),
+            seed=study.seed,
+        ),
+        deployment=Deployment(study.model_of(name), candidate.engine, candidate.devices_per_replica),
+        demand=file.demands[scenario],
+        placement=Placement(
+            fleet=_fleet(file, name, scenario),
+            devices_per_replica=candidate.devices_per_replica,
+            devices_per_node=candidate.price.devices_per_node,
+            overflows=bool(candidate.overflow),
+        ),
+        terms=PriceTerms(
+            price=candidate.full_price,
+            inputs=inputs_for(study, name),
+            ranges=[stated.moves(study, name, scenario) for stated in file.ranges],
+            finance=study.finance,
+            seed=study.seed,
+            own_seed=zlib.crc32(name.encode()),
+        ),
+    )

@@ -24,18 +24,22 @@ _MOST_SOURCES = 50  # named in a profile
 
 def _why_unusable(point: Checked) -> str | None:
     result = point.result
-    table = result.timings and result.timings.to_replay(Path())
-    if table and (missing := table.failed + table.abandoned) > MOST_FAILED * (result.sent or 0):
-        return (
-            f"{missing:,} requests failed or never ended, over {MOST_FAILED:.0%}; "
-            "a fit to the survivors would make the server look faster than it is"
-        )
+    if result.timings:
+        table = result.timings.to_replay(Path())
+        missing = table.failed + table.abandoned if table else 0
+        if missing > MOST_FAILED * (result.sent or 0):
+            return (
+                f"{missing:,} requests failed or never ended, over {MOST_FAILED:.0%}; "
+                "a fit to the survivors would make the server look faster than it is"
+            )
     if point.fault or observation_of(point):
         return point.fault
+    is_request_table = result.origin.tool == "request table"
     if not result.latencies_ms:
-        is_trace = result.origin.tool == "request table"
-        return "no row has ttft_ms or e2e_ms, so it is a trace with nothing to fit" if is_trace else "it has no latency"
-    if not result.input_tokens or not result.output_tokens or result.origin.tool == "request table":
+        if is_request_table:
+            return "no row has ttft_ms or e2e_ms, so it is a trace with nothing to fit"
+        return "it has no latency"
+    if not result.input_tokens or not result.output_tokens or is_request_table:
         return (
             "it does not say how long the requests were; give input_tokens and output_tokens, as flags or beside `file`"
         )
@@ -44,45 +48,49 @@ def _why_unusable(point: Checked) -> str | None:
     return "it has no TTFT, TPOT or E2E that can be trusted"
 
 
+def _never_settled(point: Checked) -> bool:
+    return point.saturated is None and bool(point.result.rate and point.throughput)
+
+
 @dataclass(frozen=True)
 class Imports:
     points: list[Checked]
     warnings: list[str]
 
     def __str__(self) -> str:
-        return (
-            f"{len(self.points):,} imported points, {sum(bool(p.saturated) for p in self.points):,} of them saturated"
-        )
+        saturated = [point for point in self.points if point.saturated]
+        return f"{len(self.points):,} imported points, {len(saturated):,} of them saturated"
 
     def check_usable(self, advice: str) -> None:
-        """For a fit. `advice` says what to do about several deployments."""
+        """Refuses results that cannot be fitted. `advice` says what to do about several deployments."""
         if several := mixture(self.points):
             raise InputError(f"these results are of {several}; {advice}")
-        if all(reasons := list(map(_why_unusable, self.points))):
+        reasons = [_why_unusable(point) for point in self.points]
+        if all(reasons):
             raise InputError(f"{self.points[0].result.origin.file}: {reasons[0]}")
+
+    def _so_many(self, points: Sequence[Checked]) -> str:
+        return f"{len(points):,} of {len(self.points):,} imported points"
 
     @property
     def caveats(self) -> list[str]:
-        """What a fit to them cannot show."""
-        count, notes = len(self.points), []
-        if saturated := sum(bool(point.saturated) for point in self.points):
+        """What a fit to these points cannot show."""
+        notes = []
+        if saturated := [point for point in self.points if point.saturated]:
             notes.append(
-                f"{saturated:,} of {count:,} imported points are saturated. They bound what a replica can serve, "
+                f"{self._so_many(saturated)} are saturated. They bound what a replica can serve, "
                 "and say next to nothing of its latency within an SLA."
             )
-        if short := sum(p.saturated is None and bool(p.result.rate and p.throughput) for p in self.points):
+        if short := [point for point in self.points if _never_settled(point)]:
             notes.append(
-                f"{short:,} of {count:,} imported points ended before their load settled. Their latency may be lower "
+                f"{self._so_many(short)} ended before their load settled. Their latency may be lower "
                 "than under a lasting load, and only the rate that they served is credited, not the rate offered."
             )
-        if unused := [(p.result.origin.file, reason) for p in self.points if (reason := _why_unusable(p))]:
-            notes.append(
-                f"{len(unused):,} of {count:,} imported points are not fitted, such as {': '.join(unused[0])}."
-            )
-        if doubted := sum(bool(point.doubted) for point in self.points):
-            notes.append(
-                f"{doubted:,} of {count:,} imported points contradict themselves; the figures in doubt are not used."
-            )
+        if unused := [point for point in self.points if _why_unusable(point)]:
+            example = f"{unused[0].result.origin.file}: {_why_unusable(unused[0])}"
+            notes.append(f"{self._so_many(unused)} are not fitted, such as {example}.")
+        if doubted := [point for point in self.points if point.doubted]:
+            notes.append(f"{self._so_many(doubted)} contradict themselves; the figures in doubt are not used.")
         return notes
 
     @property
@@ -115,7 +123,8 @@ def _target(out: Path) -> Path:
 
 
 def import_files(paths: Sequence[Path], layout: ResultColumns, rules: Sequence[Rule], out: Path | None) -> Imported:
-    out = out and _target(out)
+    if out:
+        out = _target(out)
     gathered = gather([(path, layout) for path in paths])
     points = check(gathered.results)
     if out:

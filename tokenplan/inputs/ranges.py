@@ -13,16 +13,34 @@ from tokenplan.simulator.cost.risk import DEMAND, GROWTH, Uncertain
 
 
 def inputs_for(study: Study, name: str) -> list[Input]:
+    """Returns every figure that a candidate's cost is worked out from."""
     candidate = study.candidates[name]
-    own = inputs_of(candidate.full_price, candidate.devices_per_replica, study.exchange_rate(name))
-    if (terms := study.readiness) and terms.hourly_rate and (hours := candidate.checklist.hours):
-        months = terms.over_s / MONTH_S if terms.over_s else len(study.traffic.monthly_factors)
-        own += of_logged(hours, terms.hourly_rate, months, study.exchange_rate(name))
-    return own + (as_overflow(inputs_for(study, candidate.overflow)) if candidate.overflow else [])
+    exchange_rate = study.exchange_rate(name)
+    inputs = inputs_of(candidate.full_price, candidate.devices_per_replica, exchange_rate)
+    readiness = study.readiness
+    if readiness and readiness.hourly_rate and candidate.checklist.hours:
+        months = readiness.over_s / MONTH_S if readiness.over_s else len(study.traffic.monthly_factors)
+        inputs += of_logged(candidate.checklist.hours, readiness.hourly_rate, months, exchange_rate)
+    if candidate.overflow:
+        inputs += as_overflow(inputs_for(study, candidate.overflow))
+    return inputs
+
+
+def _figures_at(end: Study, study: Study, name: str, scenario: str | None) -> dict[str, float]:
+    """A scenario that states its own rate or growth is not moved by the study's range for it."""
+    overridden = study.scenarios[scenario].traffic if scenario else {}
+    demand = (end.traffic.mean_rate or 1) / (study.traffic.mean_rate or 1)
+    traffic = {
+        DEMAND: 1 if "mean_rate" in overridden else demand,
+        GROWTH: 0 if "growth" in overridden else end.traffic.growth or 0,
+    }
+    return values_of(inputs_for(end, name)) | traffic
 
 
 @dataclass(frozen=True)
 class StudyRange:
+    """One range, and the study as it would be at each of its ends."""
+
     written: Written
     low: Study
     high: Study
@@ -32,37 +50,48 @@ class StudyRange:
         return ".".join(str(key) for key in self.written.at).removeprefix("candidates.")
 
     def moves(self, study: Study, name: str, scenario: str | None) -> Uncertain:
-        def figures(end: Study) -> dict[str, float]:
-            own = study.scenarios[scenario].traffic if scenario else {}
-            demand = (end.traffic.mean_rate or 1) / (study.traffic.mean_rate or 1)
-            traffic = {
-                DEMAND: 1 if "mean_rate" in own else demand,
-                GROWTH: 0 if "growth" in own else end.traffic.growth or 0,
-            }
-            return values_of(inputs_for(end, name)) | traffic
+        """Returns the figures of one candidate that differ between the two ends."""
+        low = _figures_at(self.low, study, name, scenario)
+        high = _figures_at(self.high, study, name, scenario)
+        return Uncertain(
+            self.name, {key: (low[key], high[key]) for key in low if key in high and low[key] != high[key]}
+        )
 
-        low, high = figures(self.low), figures(self.high)
-        return Uncertain(self.name, {key: (low[key], high[key]) for key in low if low[key] != high.get(key, low[key])})
+
+def _blocks_with_ranges(document: Document) -> list[Location]:
+    candidates = document.data.get("candidates")
+    names = list(candidates) if isinstance(candidates, dict) else []
+    blocks: list[Location] = [("traffic", "mean_rate"), ("traffic", "growth"), ("finance", "exchange_rates")]
+    blocks += [("candidates", name, "readiness", row, "risk") for name in names for row in ROWS]
+    return blocks + [("candidates", name, "price") for name in names]
+
+
+def _parsed_with(document: Document, written: Written, text: str) -> Study:
+    put(document, written.at, text)
+    study = document.parse(Study)
+    put(document, written.at, written.middle)
+    return study
+
+
+def _decides_the_fleet(stated: StudyRange, study: Study) -> bool:
+    """Whether it is a range of a price's term, such as a commitment's length, and not of an amount."""
+    at = stated.written.at
+    is_price = at[0] == "candidates" and at[2] == "price" and "risks" not in at
+    if not is_price or stated.written.low == stated.written.high:
+        return False
+    return at[-1] == "devices_per_node" or not any(stated.moves(study, name, None).ends for name in study.candidates)
 
 
 def parse_with_ranges(document: Document) -> tuple[Study, list[StudyRange]]:
     """The study has the middle of each range. Both ends must be valid too."""
-    names = document.data["candidates"] if isinstance(document.data.get("candidates"), dict) else ()
-    blocks: list[Location] = [("traffic", "mean_rate"), ("traffic", "growth"), ("finance", "exchange_rates")]
-    blocks += [("candidates", name, "readiness", row, "risk") for name in names for row in ROWS]
-    found = take_ranges(document, blocks + [("candidates", name, "price") for name in names])
-    study, spans = document.parse(Study), []
-    for written in found:
-        ends = []
-        for text in (written.low, written.high):
-            put(document, written.at, text)
-            ends.append(document.parse(Study))
-        put(document, written.at, written.middle)
-        spans.append(span := StudyRange(written, *ends))
-        moved = [key for name in study.candidates for key in span.moves(study, name, None).ends]
-        is_price = written.at[0] == "candidates" and written.at[2] == "price" and "risks" not in written.at
-        if is_price and written.low != written.high and (not moved or written.at[-1] == "devices_per_node"):
-            raise document.error(
-                written.at, "decides the fleet and not its price, so it cannot be a range; use two candidates"
-            )
-    return study, spans
+    all_written = take_ranges(document, _blocks_with_ranges(document))
+    study = document.parse(Study)
+    ranges = []
+    for written in all_written:
+        low = _parsed_with(document, written, written.low)
+        high = _parsed_with(document, written, written.high)
+        ranges.append(StudyRange(written, low, high))
+        if _decides_the_fleet(ranges[-1], study):
+            problem = "decides the fleet and not its price, so it cannot be a range; use two candidates"
+            raise document.error(written.at, problem)
+    return study, ranges

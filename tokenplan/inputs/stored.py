@@ -27,7 +27,7 @@ class Stored:
 
 
 def measurements_at(path: Path) -> list[Measurement]:
-    """A run folder's measurements, or the one that the path names."""
+    """Returns a run folder's measurements, or the one that the path names."""
     if Measurement(path).facts():
         RunFolder(path.resolve().parent.parent).check_format()
         return [Measurement(path)]
@@ -35,44 +35,64 @@ def measurements_at(path: Path) -> list[Measurement]:
     return RunFolder(path).measurements()
 
 
-def _chosen(file: StudyFile, name: str, path: Path) -> Stored:
-    study, at = file.study, ("candidates", name, "results")
-    found = {measurement: facts for measurement in measurements_at(path) if (facts := measurement.facts())}
+def _refusal(file: StudyFile, name: str, problem: str) -> InputError:
+    return file.document.error(("candidates", name, "results"), problem)
+
+
+def _measurement_in(file: StudyFile, name: str, path: Path) -> Stored:
+    """Finds the one measurement of the study's model and workload, preferring those of a candidate of this name."""
+    study = file.study
+    found: dict[Measurement, Facts] = {}
+    for measurement in measurements_at(path):
+        if facts := measurement.facts():
+            found[measurement] = facts
     found = {measurement: facts for measurement, facts in found.items() if facts.candidate == name} or found
-    model, signature = study.model_of(name), study.workload.signature
-    fitting = [m for m, facts in found.items() if (facts.model, facts.workload_signature) == (model, signature)]
-    if not fitting:
+    model = study.model_of(name)
+    matching = [
+        measurement
+        for measurement, facts in found.items()
+        if facts.model == model and facts.workload_signature == study.workload.signature
+    ]
+    if not matching:
         held = "; ".join(sorted({f"{facts.model} with {facts.workload}" for facts in found.values()})) or "nothing"
-        raise file.document.error(at, f"the study needs {model} with {study.workload}, but {path} holds {held}")
-    if len(fitting) > 1:
-        choices = ", ".join(str(measurement.path) for measurement in fitting)
-        raise file.document.error(at, f"{path} holds several measurements; name the ones to use: {choices}")
-    return Stored(found[fitting[0]], fitting[0].stages(study.every_rule))
+        raise _refusal(file, name, f"the study needs {model} with {study.workload}, but {path} holds {held}")
+    if len(matching) > 1:
+        choices = ", ".join(str(measurement.path) for measurement in matching)
+        raise _refusal(file, name, f"{path} holds several measurements; name the ones to use: {choices}")
+    return Stored(found[matching[0]], matching[0].stages(study.every_rule))
 
 
-def _runs(file: StudyFile, name: str) -> list[Path]:
-    """None at all where the candidate's results are other tools' files."""
+def _run_folders(file: StudyFile, name: str) -> list[Path]:
+    """Returns none at all where the candidate's results are other tools' files."""
     entries = file.study.candidates[name].results or ()
     runs = [entry for entry in entries if isinstance(entry, Path) and is_run(entry)]
-    if 0 < len(runs) < len(entries):
-        other = next(entry if isinstance(entry, Path) else entry.file for entry in entries if entry not in runs)
-        problem = (
-            f"{runs[0]} is a run folder and {other} is not; a plan rests on runs or on imports, so make two candidates"
-        )
-        raise file.document.error(("candidates", name, "results"), problem)
+    others = [entry if isinstance(entry, Path) else entry.file for entry in entries if entry not in runs]
+    if runs and others:
+        problem = f"{runs[0]} is a run folder and {others[0]} is not"
+        raise _refusal(file, name, f"{problem}; a plan rests on runs or on imports, so make two candidates")
     return runs
 
 
+def _named_runs(file: StudyFile, name: str) -> Stored:
+    distinct = {path.resolve(): path for path in _run_folders(file, name)}
+    parts = [_measurement_in(file, name, path) for path in distinct.values()]
+    parts.sort(key=lambda part: part.facts.started)
+    setups = [(part.facts.engine, part.facts.evidence, part.facts.launch, part.facts.replicas) for part in parts]
+    if any(setup != setups[0] for setup in setups):
+        raise _refusal(file, name, "these come from different engines or settings; make each a candidate")
+    return Stored(parts[0].facts, [stage for part in parts for stage in part.stages])
+
+
 def imports_for(file: StudyFile, name: str) -> Imports | None:
-    if not (entries := file.study.candidates[name].results) or _runs(file, name):
+    entries = file.study.candidates[name].results
+    if not entries or _run_folders(file, name):
         return None
+    sources = [(entry, ResultColumns()) if isinstance(entry, Path) else (entry.file, entry) for entry in entries]
     try:
-        imports = read_imports(
-            [(one, ResultColumns()) if isinstance(one, Path) else (one.file, one) for one in entries]
-        )
+        imports = read_imports(sources)
         imports.check_usable("make each a candidate, choosing by `where` or a glob")
     except InputError as error:
-        raise file.document.error(("candidates", name, "results"), str(error)) from None
+        raise _refusal(file, name, str(error)) from None
     return imports
 
 
@@ -80,26 +100,19 @@ def named_results(file: StudyFile, name: str) -> Stored | Imports:
     return imports_for(file, name) or _named_runs(file, name)
 
 
-def _named_runs(file: StudyFile, name: str) -> Stored:
-    paths = {path.resolve(): path for path in _runs(file, name)}.values()
-    parts = sorted((_chosen(file, name, path) for path in paths), key=lambda part: part.facts.started)
-    setups = [(part.facts.engine, part.facts.evidence, part.facts.launch, part.facts.replicas) for part in parts]
-    if any(setup != setups[0] for setup in setups):
-        raise file.document.error(
-            ("candidates", name, "results"), "these come from different engines or settings; make each a candidate"
-        )
-    return Stored(parts[0].facts, [stage for part in parts for stage in part.stages])
-
-
 def rehearsals_of(file: StudyFile, name: str, folder: RunFolder) -> list[Rehearsal]:
-    """The latest of each drill."""
-    paths = (file.drill_folder(folder, name).path / drill / "drill.json" for drill in DRILLS)
+    """Reads the latest result of each drill."""
+    home = file.drill_folder(folder, name).path
+    paths = [home / drill / "drill.json" for drill in DRILLS]
     return [read_json(path, Rehearsal) for path in paths if path.is_file()]
 
 
 def stored_for(file: StudyFile, name: str, folder: RunFolder) -> Stored | None:
-    if file.study.candidates[name].results:
-        return _named_runs(file, name) if _runs(file, name) else None
+    candidate = file.study.candidates[name]
+    if candidate.profile:
+        return None
+    if candidate.results:
+        return _named_runs(file, name) if _run_folders(file, name) else None
     measurement = file.measurement(folder, name)
     facts = measurement.facts()
     return Stored(facts, measurement.stages(file.study.every_rule)) if facts else None

@@ -1,16 +1,18 @@
 """A study with everything that it refers to, read and checked before any work starts."""
 
+import difflib
 import hashlib
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tokenplan.inputs.case import Case
-from tokenplan.inputs.ranges import StudyRange, inputs_for, parse_with_ranges
+from tokenplan.inputs.ranges import StudyRange, parse_with_ranges
 from tokenplan.loadgen.probe.probe import check_context
 from tokenplan.loadgen.results.folder import Measurement, RunFolder
 from tokenplan.scenarios import units
+from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import Document
 from tokenplan.scenarios.profile import Profile, load_profile
 from tokenplan.scenarios.records.setups import MemoryFit
@@ -26,6 +28,8 @@ from tokenplan.servers.protocols.mapping import StreamMapping
 from tokenplan.servers.telemetry.settings import TelemetrySettings
 from tokenplan.simulator.traffic.demand import Demand
 
+StudySource = Path | Mapping[str, Any]  # a file, or what one would hold
+
 
 @dataclass(frozen=True)
 class StudyFile:
@@ -40,32 +44,57 @@ class StudyFile:
     drill_launches: dict[str, tuple[Launch, Launch]]  # as it is, and upgraded
     model_sizes: dict[str, ModelSize | MemoryFit] = field(default_factory=dict)  # as read so far, or why not
 
+    def is_api(self, name: str) -> bool:
+        return self.study.candidates[name].price.per_million is not None
+
     def source(self, name: str) -> Source:
+        """Names a candidate's source, for the JSON documents."""
         candidate = self.study.candidates[name]
-        if candidate.price.per_million:
+        if self.is_api(name):
             return "api"
-        return (
-            "url" if candidate.url else "launch" if candidate.launch else "results" if candidate.results else "profile"
-        )
+        if candidate.url:
+            return "url"
+        if candidate.launch:
+            return "launch"
+        return "results" if candidate.results else "profile"
+
+    def chosen(self, only: Sequence[str] | None) -> list[str]:
+        """Returns the candidates that `--only` names, with their variants, in the study's order."""
+        names = list(self.study.candidates)
+        if only is None:
+            return names
+        wanted = set()
+        for name in only:
+            if not self.study.named(name):
+                close = difflib.get_close_matches(name, names, n=1)
+                hint = f'did you mean "{close[0]}"?' if close else f"it has {', '.join(names)}"
+                raise InputError(f'--only: the study has no candidate "{name}"; {hint}')
+            wanted.update(self.study.named(name))
+        return [name for name in names if name in wanted]
 
     def measurement(self, folder: RunFolder, name: str) -> Measurement:
-        """Found by what decides a replica's speed, and by nothing else.
+        """Finds a candidate's stages by what decides a replica's speed, and by nothing else.
 
         Stored runs are found through this, so it holds the user's own words, not defaults that a release may add.
         """
         candidate = self.study.candidates[name]
         emulated = self.profiles.get(name)
+        launch = candidate.launch or {}
         identity: dict[str, Any] = {
             "model": self.study.model_of(name),
             "workload": self.study.workload.signature,
             "url": " ".join(public_url(url).rstrip("/") for url in candidate.urls[: candidate.under_test]) or None,
-            "launch": {k: v for k, v in (candidate.launch or {}).items() if k not in ("start_timeout", "profile")},
-            "emulated": emulated and emulated.model_dump(exclude_defaults=True, exclude={"fit"}),
+            "launch": {key: value for key, value in launch.items() if key not in ("start_timeout", "profile")},
+            "emulated": emulated.model_dump(exclude_defaults=True, exclude={"fit"}) if emulated else None,
             "protocol": candidate.protocol,
             "force_length": candidate.force_length,
         }
-        identity |= {key: value for key in ("headers", "extra_body") if (value := getattr(candidate, key))}
-        identity |= {"replicas": candidate.under_test} if candidate.under_test > 1 else {}
+        if candidate.headers:
+            identity["headers"] = candidate.headers
+        if candidate.extra_body:
+            identity["extra_body"] = candidate.extra_body
+        if candidate.under_test > 1:
+            identity["replicas"] = candidate.under_test
         return folder.measurement(name, json.dumps(identity, sort_keys=True))
 
     def drill_folder(self, folder: RunFolder, name: str) -> Measurement:
@@ -76,54 +105,24 @@ class StudyFile:
 
     def launch_settings(self, name: str) -> dict[str, Any] | None:
         launch = self.launches.get(name)
-        settings = launch and launch.model_dump(mode="json", exclude_unset=True)
-        return _public(settings) if settings else None
+        settings = launch.model_dump(mode="json", exclude_unset=True) if launch else None
+        return _without_secrets(settings) if settings else None
 
     def resolved_settings(self) -> dict[str, Any]:
         settings = self.study.model_dump(mode="json")
         for name, candidate in settings["candidates"].items():
             candidate["launch"] = self.launch_settings(name)
-            candidate["telemetry"], candidate["drill"] = _public(candidate["telemetry"]), _public(candidate["drill"])
+            candidate["telemetry"] = _without_secrets(candidate["telemetry"])
+            candidate["drill"] = _without_secrets(candidate["drill"])
             candidate["fleet"] = self.study.fleet_of(name).model_dump(mode="json")
         return settings
-
-    def case(self, name: str, scenario: str | None = None) -> Case:
-        study, candidate, workload = self.study, self.study.candidates[name], self.study.workload
-        fleet = study.fleet_of(name, scenario)
-        if spot := candidate.price.spot:
-            fleet = fleet.model_copy(
-                update={"failures": fleet.failures.with_interruptions(spot.interrupted_every_s / spot.share)}
-            )
-        if study.gates:  # the cap is then one of them
-            fleet = fleet.model_copy(update={"power_cap_kw": None})
-        return Case(
-            name=name,
-            source=self.source(name),
-            model=study.model_of(name),
-            engine=candidate.engine,
-            price=candidate.full_price,
-            devices_per_replica=candidate.devices_per_replica,
-            inputs=inputs_for(study, name),
-            overflow=candidate.overflow,
-            ranges=[span.moves(study, name, scenario) for span in self.ranges],
-            finance=study.finance,
-            fleet=fleet,
-            demand=self.demands[scenario],
-            rules=study.sla_of(scenario),
-            search=study.search,
-            seed=study.seed,
-            lengths=workload.lengths,
-            kinds=workload.population.names,
-            prefix_tokens=tuple(part.shared_prefix for part in workload.classes),
-            own_prompts=bool(workload.population.texts),
-            has_tokenizer=bool(workload.tokenizer),
-        )
 
     def warnings(self, scenario: str | None = None) -> list[str]:
         return list(dict.fromkeys(self.study.workload.warnings + self.demands[scenario].warnings))
 
     def forecast(self, scenario: str | None = None) -> Forecast:
-        demand, window_s = self.demands[scenario], self.study.fleet.window_s
+        demand = self.demands[scenario]
+        window_s = self.study.fleet.window_s
         return Forecast(
             description=str(demand.traffic),
             mean_rate=demand.mean_rate,
@@ -144,70 +143,90 @@ def _demands(document: Document, study: Study) -> dict[str | None, Demand]:
     return demands
 
 
-def _public(value: Any) -> Any:
+def _without_secrets(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _public(item) for key, item in value.items()}
+        return {key: _without_secrets(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_public(item) for item in value]
+        return [_without_secrets(item) for item in value]
     return with_public_urls(value) if isinstance(value, str) else value
 
 
+def _parse_launch(document: Document, study: Study, name: str) -> Launch:
+    """Parses a variant's own settings in the place of the lists, so that an error names their line."""
+    at = study.written(name)
+    written = document.data["candidates"][at[1]]
+    as_written = written["launch"]
+    written["launch"] = study.candidates[name].launch
+    try:
+        return document.parse(Launch, (*at, "launch"))
+    finally:
+        written["launch"] = as_written
+
+
 def _launch(document: Document, study: Study, name: str) -> Launch:
-    candidate, at = study.candidates[name], (*study.written(name), "launch")
-    written = document.data[at[0]][at[1]]
-    block, written["launch"] = (
-        written["launch"],
-        candidate.launch,
-    )  # a variant's own settings, at the lines of the lists
-    launch, written["launch"] = document.parse(Launch, at), block
+    candidate = study.candidates[name]
+    at = (*study.written(name), "launch")
+    launch = _parse_launch(document, study, name)
     if launch.devices > candidate.devices_per_replica:
         problem = f"uses more devices than the {candidate.devices_per_replica} priced; set devices_per_replica"
         raise document.error((*at, "tensor_parallel_size") if launch.tensor_parallel_size else at, problem)
-    for key in (candidate.variant[1].keys() - {REPLICAS}) if candidate.variant and launch.command else ():
-        if not any(f"{{{key}}}" in text for text in (*launch.command, *launch.env.values())):
-            raise document.error((*at, key), f"is searched, so the command must hold {{{key}}}")
+    if candidate.variant and launch.command:
+        for key in candidate.variant[1].keys() - {REPLICAS}:
+            if not any(f"{{{key}}}" in text for text in (*launch.command, *launch.env.values())):
+                raise document.error((*at, key), f"is searched, so the command must hold {{{key}}}")
     check_context(study.workload, launch.max_model_len, f'"{name}" (launch.max_model_len)')
     return launch
 
 
 def _drill_launches(document: Document, study: Study, name: str, own: Launch | None) -> tuple[Launch, Launch] | None:
-    candidate, at = study.candidates[name], (*study.written(name), "drill")
+    """Returns what a drill launches, and what it upgrades that to. None where it uses the user's servers."""
+    candidate = study.candidates[name]
     site = candidate.drill
-    now = None if site.urls else document.parse(Launch, (*at, "launch")) if site.launch else own
-    if now is None:
+    at = (*study.written(name), "drill")
+    launch = own
+    if site.urls:
+        launch = None
+    elif site.launch:
+        launch = document.parse(Launch, (*at, "launch"))
+    if launch is None:
         if site.upgrade:
             raise document.error((*at, "upgrade"), "is for a launched engine; give commands.upgrade instead")
         return None
-    return now, document.parse(Launch, (*at, "upgrade"), site.launch or candidate.launch) if site.upgrade else now
+    if site.upgrade:
+        return launch, document.parse(Launch, (*at, "upgrade"), site.launch or candidate.launch)
+    return launch, launch
 
 
-def load_study(path: Path) -> StudyFile:
-    document = Document(path)
-    study, ranges = parse_with_ranges(document)
-    _ = study.workload.population, study.parity and study.parity.asked  # reads their files now
-    launches = {
-        name: _launch(document, study, name) for name, one in study.candidates.items() if one.launch is not None
-    }
+def _profiles(study: Study, launches: dict[str, Launch]) -> dict[str, Profile]:
     profiles = {}
     for name, candidate in study.candidates.items():
-        if profile_path := launches[name].profile if name in launches else candidate.profile:
-            profile = profiles[name] = load_profile(profile_path)
-            check_context(
-                study.workload, profile.kv_tokens and profile.engine.longest_request, f"{profile_path} (kv_tokens)"
-            )
-    named = {name: (study.written(name), candidate) for name, candidate in study.candidates.items()}
-    return StudyFile(
-        document,
-        study,
-        _demands(document, study),
-        launches,
-        profiles,
-        ranges,
-        {name: protocol_in(document, (*at, "protocol"), installed=one.is_live) for name, (at, one) in named.items()},
-        {
-            name: document.parse(TelemetrySettings, (*at, "telemetry"))
-            for name, (at, one) in named.items()
-            if one.telemetry
-        },
-        {name: pair for name in named if (pair := _drill_launches(document, study, name, launches.get(name)))},
-    )
+        path = launches[name].profile if name in launches else candidate.profile
+        if path:
+            profiles[name] = load_profile(path)
+            longest = profiles[name].engine.longest_request if profiles[name].kv_tokens else None
+            check_context(study.workload, longest, f"{path} (kv_tokens)")
+    return profiles
+
+
+def load_study(source: StudySource) -> StudyFile:
+    document = Document(source) if isinstance(source, Path) else Document.of_mapping(source)
+    study, ranges = parse_with_ranges(document)
+    # These read the user's files, so that a wrong one is reported before any work starts.
+    _ = study.workload.population
+    if study.parity:
+        _ = study.parity.asked
+    candidates = study.candidates
+    launches = {name: _launch(document, study, name) for name in candidates if candidates[name].launch is not None}
+    profiles = _profiles(study, launches)
+    demands = _demands(document, study)
+    protocols = {}
+    telemetry = {}
+    drill_launches = {}
+    for name, candidate in candidates.items():
+        at = study.written(name)
+        protocols[name] = protocol_in(document, (*at, "protocol"), installed=candidate.is_live)
+        if candidate.telemetry:
+            telemetry[name] = document.parse(TelemetrySettings, (*at, "telemetry"))
+        if pair := _drill_launches(document, study, name, launches.get(name)):
+            drill_launches[name] = pair
+    return StudyFile(document, study, demands, launches, profiles, ranges, protocols, telemetry, drill_launches)

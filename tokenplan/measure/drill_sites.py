@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.loadgen.client.allowance import Allowance
-from tokenplan.loadgen.client.exchange import Exchange
+from tokenplan.loadgen.client.one_request import send_one
 from tokenplan.loadgen.client.portable import PortableTransport
 from tokenplan.loadgen.client.prompts import Ask
 from tokenplan.loadgen.drills.scripts import HEALTH_EVERY_S
@@ -61,7 +61,7 @@ def obstacle(file: StudyFile, name: str, drill: Drill, *, allow_commands: bool) 
     site = file.study.candidates[name].drill
     urls = _drill_urls(file, name)
     is_launched = name in file.drill_launches
-    if file.source(name) == "api":
+    if file.is_api(name):
         return "a per-token API has no replicas to drill"
     if not urls and not is_launched:
         return "it has no server; give it drill.url or drill.launch"
@@ -94,10 +94,9 @@ def _as_measured_on(
 
 
 def _answers(endpoint: Endpoint) -> bool:
-    exchange = Exchange(endpoint, time.perf_counter(), Ask(1, 2))
     with closing(PortableTransport(endpoint, _HEALTH_TIMEOUT_S)) as transport:
-        transport.send(endpoint.request("Hello", 2), exchange)
-    return exchange.error is None
+        sent = send_one(transport, endpoint, endpoint.request("Hello", 2), Ask(1, 2), Allowance())
+    return sent.record.error is None
 
 
 class LaunchedSite:

@@ -1,91 +1,152 @@
 """Where something was measured, it stands in for what a study leaves to a default."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tokenplan.inputs.case import Case
 from tokenplan.loadgen.results.folder import Facts
+from tokenplan.plan.capacity.value import Capacity, PowerReading
+from tokenplan.plan.evidence import Evidence, MeasuredStages
 from tokenplan.scenarios.records.accounts import Assumption, Input
 from tokenplan.scenarios.records.rehearsals import Rehearsal
-from tokenplan.scenarios.records.stages import StageSummary
+from tokenplan.scenarios.records.stages import EvidenceKind
+from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import write_duration
+from tokenplan.simulator.cost.accounting import PriceTerms
 
-COLD_START, DETECTION = "cold start", "time to detect a failure"
-_POWER = ("power.idle", "power.busy")
-
-
-def _noted(case: Case, found: Assumption, *warnings: str) -> Case:
-    return replace(case, metered=(*case.metered, found), warnings=(*case.warnings, *warnings))
+COLD_START = "cold start"
+DETECTION = "time to detect a failure"
+_POWER_KEYS = ("power.idle", "power.busy")
 
 
-def _with_cold_start(case: Case, facts: Facts | None, rehearsals: Sequence[Rehearsal]) -> Case:
-    """The slowest replacement in a drill, or else the launch. Only the user's own commands wait for a node."""
-    fleet, drilled = case.fleet, max(rehearsals, key=lambda one: one.replacement_s or 0, default=None)
-    if drilled and drilled.replacement_s:
-        time_s, how, evidence, whole = drilled.replacement_s, "in a drill", drilled.evidence, not drilled.launched
-    elif facts and facts.startup and facts.evidence == "measured":
-        time_s, how, evidence, whole = facts.startup.cold_start_s, "at its launch", "measured", False
-    else:
-        return case
-    if "cold_start_s" in fleet.model_fields_set:
-        slower = f"A replica took {time_s:,.0f} s to start {how}, which is longer than fleet.cold_start."
-        return replace(case, warnings=(*case.warnings, *[slower] * (time_s > fleet.cold_start_s)))
-    added_s = 0 if whole else fleet.provisioning_s or 0
-    matters = {fleet.scaling, *fleet.compare} != {"fixed"} or fleet.failures.hazards
-    gap = f"The cold start of {time_s:,.0f} s is the engine's alone; state the wait for a node as fleet.provisioning."
-    value = f"{time_s:.3g} s {how}" + (f", and {write_duration(added_s)} assumed for a node" if added_s else "")
-    return _noted(
-        replace(case, fleet=fleet.model_copy(update={"cold_start_s": time_s + added_s})),
-        Assumption(COLD_START, value, evidence),
-        *[gap] * bool(matters and not whole and fleet.provisioning_s is None),
-    )
+@dataclass(frozen=True)
+class Metered:
+    """A case with measurements in place of its defaults, and what to tell the reader about them."""
+
+    case: Case
+    measurements: list[Assumption]
+    warnings: list[str]
 
 
-def _with_detection(case: Case, rehearsals: Sequence[Rehearsal]) -> Case:
-    failures, drilled = case.fleet.failures, max(rehearsals, key=lambda one: one.detection_s or 0, default=None)
-    if drilled is None or not (time_s := drilled.detection_s):
-        return case
-    if "detection_s" in failures.model_fields_set:
-        slower = f"A drill's failure took {time_s:.3g} s to detect, which is longer than fleet.failures.detection."
-        late = time_s > failures.detection_s and not drilled.own_balancer
-        return replace(case, warnings=(*case.warnings, *[slower] * late))
-    fleet = case.fleet.model_copy(update={"failures": failures.model_copy(update={"detection_s": time_s})})
-    ours = f"Failures are noticed in {time_s:.2g} s, as by tokenplan's health check; set fleet.failures.detection."
-    found = Assumption(DETECTION, f"{time_s:.3g} s in a drill", drilled.evidence)
-    return _noted(replace(case, fleet=fleet), found, *[ours] * drilled.own_balancer)
+@dataclass(frozen=True)
+class _Start:
+    time_s: float
+    when: str
+    evidence: EvidenceKind
+    includes_the_node: bool  # only the user's own commands wait for one
 
 
-def with_times(case: Case, facts: Facts | None, rehearsals: Sequence[Rehearsal]) -> Case:
-    """An emulator's times count only for a candidate that is itself emulated."""
-    own = [one for one in rehearsals if one.evidence == "measured" or (facts and facts.evidence == one.evidence)]
-    return _with_detection(_with_cold_start(case, facts, own), own)
+def _slowest_start(facts: Facts | None, drills: Sequence[Rehearsal]) -> _Start | None:
+    """Prefers a replacement in a drill to the first launch."""
+    drill = max(drills, key=lambda drill: drill.replacement_s or 0, default=None)
+    if drill and drill.replacement_s:
+        return _Start(drill.replacement_s, "in a drill", drill.evidence, includes_the_node=not drill.launched)
+    if facts and facts.startup and facts.evidence == "measured":
+        return _Start(facts.startup.cold_start_s, "at its launch", "measured", includes_the_node=False)
+    return None
 
 
-def with_power(case: Case, facts: Facts, stage: StageSummary) -> Case:
-    """`stage` is at the replica's limit. A stated idle figure brings in the rest of the node."""
-    power, devices = case.price.power, stage.telemetry.devices if stage.telemetry else None
-    if power is None:
-        return case
-    if devices is None or not devices.mean_power_w:
-        unknown = "No power was measured and price.power.busy is not stated, so energy is not in the total."
-        return replace(case, warnings=(*case.warnings, *[unknown] * (power.busy_kw is None)))
-    to_node_kw = (case.price.devices_per_node or case.devices_per_replica) / devices.count / 1000
-    # With no reading at rest, a device is taken to draw the same.
-    busy_kw, idle_kw = (
-        to_node_kw * min(watts or devices.mean_power_w, devices.mean_power_w) for watts in (None, facts.idle_power_w)
-    )
-    if facts.idle_power_w is None and power.busy_kw:
-        return case
-    rest_kw = max((power.idle_kw or 0) - idle_kw, 0)
-    inputs = [one for one in case.inputs if one.key not in _POWER]
-    inputs += [Input(key, kw + rest_kw, "kW per node") for key, kw in zip(_POWER, (idle_kw, busy_kw), strict=True)]
-    ranges = [replace(one, ends={k: v for k, v in one.ends.items() if k not in _POWER}) for one in case.ranges]
-    rest = f", and {rest_kw:.3g} kW for the rest from price.power.idle" if rest_kw else ""
-    alone = "Energy is of the devices alone; state a whole node's draw at rest as price.power.idle."
-    return _noted(
-        replace(case, inputs=inputs, ranges=ranges),
-        Assumption(
-            "a node's devices", f"{idle_kw:.3g} kW at rest and {busy_kw:.3g} kW at the limit{rest}", facts.evidence
-        ),
-        *[alone] * (not rest_kw),
-    )
+class _Meter:
+    """Each method puts one measurement in place, unless the study states its own figure."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._fleet: Fleet = case.placement.fleet
+        self._terms: PriceTerms = case.terms
+        self._measurements: list[Assumption] = []
+        self._warnings: list[str] = []
+
+    def use_cold_start(self, start: _Start) -> None:
+        fleet = self._fleet
+        if "cold_start_s" in fleet.model_fields_set:
+            if start.time_s > fleet.cold_start_s:
+                self._warnings.append(
+                    f"A replica took {start.time_s:,.0f} s to start {start.when}, "
+                    "which is longer than fleet.cold_start."
+                )
+            return
+        node_s = 0 if start.includes_the_node else fleet.provisioning_s or 0
+        self._fleet = fleet.model_copy(update={"cold_start_s": start.time_s + node_s})
+        text = f"{start.time_s:.3g} s {start.when}"
+        if node_s:
+            text += f", and {write_duration(node_s)} assumed for a node"
+        self._measurements.append(Assumption(COLD_START, text, start.evidence))
+        if self._case.placement.starts_replicas and not start.includes_the_node and fleet.provisioning_s is None:
+            self._warnings.append(
+                f"The cold start of {start.time_s:,.0f} s is the engine's alone; "
+                "state the wait for a node as fleet.provisioning."
+            )
+
+    def use_detection(self, drill: Rehearsal, time_s: float) -> None:
+        failures = self._fleet.failures
+        if "detection_s" in failures.model_fields_set:
+            if time_s > failures.detection_s and not drill.own_balancer:
+                self._warnings.append(
+                    f"A drill's failure took {time_s:.3g} s to detect, which is longer than fleet.failures.detection."
+                )
+            return
+        self._fleet = self._fleet.model_copy(update={"failures": failures.model_copy(update={"detection_s": time_s})})
+        self._measurements.append(Assumption(DETECTION, f"{time_s:.3g} s in a drill", drill.evidence))
+        if drill.own_balancer:
+            self._warnings.append(
+                f"Failures are noticed in {time_s:.2g} s, as by tokenplan's health check; set fleet.failures.detection."
+            )
+
+    def use_power(self, reading: PowerReading | None) -> None:
+        """A stated idle figure brings in the rest of the node, which the devices' reading lacks."""
+        price = self._terms.price
+        if price.power is None:
+            return
+        if reading is None:
+            if price.power.busy_kw is None:
+                self._warnings.append(
+                    "No power was measured and price.power.busy is not stated, so energy is not in the total."
+                )
+            return
+        if reading.idle_w is None and price.power.busy_kw:
+            return
+        to_node_kw = (price.devices_per_node or self._case.placement.devices_per_replica) / reading.devices / 1000
+        busy_kw = to_node_kw * reading.busy_w
+        # With no reading at rest, a device is taken to draw the same as when it is busy.
+        idle_kw = to_node_kw * min(reading.idle_w or reading.busy_w, reading.busy_w)
+        rest_kw = max((price.power.idle_kw or 0) - idle_kw, 0)
+        self._price_power_at(idle_kw + rest_kw, busy_kw + rest_kw)
+        text = f"{idle_kw:.3g} kW at rest and {busy_kw:.3g} kW at the limit"
+        if rest_kw:
+            text += f", and {rest_kw:.3g} kW for the rest from price.power.idle"
+        else:
+            self._warnings.append(
+                "Energy is of the devices alone; state a whole node's draw at rest as price.power.idle."
+            )
+        self._measurements.append(Assumption("a node's devices", text, reading.evidence))
+
+    def _price_power_at(self, idle_kw: float, busy_kw: float) -> None:
+        inputs = [stated for stated in self._terms.inputs if stated.key not in _POWER_KEYS]
+        inputs += [Input("power.idle", idle_kw, "kW per node"), Input("power.busy", busy_kw, "kW per node")]
+        ranges = []
+        for uncertain in self._terms.ranges:
+            other_ends = {key: ends for key, ends in uncertain.ends.items() if key not in _POWER_KEYS}
+            ranges.append(replace(uncertain, ends=other_ends))
+        self._terms = replace(self._terms, inputs=inputs, ranges=ranges)
+
+    def result(self) -> Metered:
+        placement = replace(self._case.placement, fleet=self._fleet)
+        return Metered(replace(self._case, placement=placement, terms=self._terms), self._measurements, self._warnings)
+
+
+def with_measurements(case: Case, evidence: Evidence, capacity: Capacity) -> Metered:
+    meter = _Meter(case)
+    facts = evidence.basis.stored.facts if isinstance(evidence.basis, MeasuredStages) else None
+    # An emulator's times count only for a candidate that is itself emulated.
+    counting = ["measured", facts.evidence] if facts else ["measured"]
+    drills = [drill for drill in evidence.drills if drill.evidence in counting]
+
+    start = _slowest_start(facts, drills)
+    if start:
+        meter.use_cold_start(start)
+    slowest = max(drills, key=lambda drill: drill.detection_s or 0, default=None)
+    if slowest and slowest.detection_s:
+        meter.use_detection(slowest, slowest.detection_s)
+    if facts:
+        meter.use_power(capacity.power)
+    return meter.result()

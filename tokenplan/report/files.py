@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from tokenplan.loadgen.results.folder import RunFolder, open_run, read_json, write_file, writing
+from tokenplan.loadgen.results.folder import write_file, writing
 from tokenplan.report.markdown import render_markdown, render_record
 from tokenplan.report.page import render_page, render_record_page
 from tokenplan.report.tables import render_tables
 from tokenplan.report.workbook.book import render_workbook
-from tokenplan.scenarios.errors import InputError
 from tokenplan.schema.documents import Plan
 
 
@@ -22,18 +21,3 @@ def write_reports(plan: Plan, out: Path) -> None:
         tables.mkdir(exist_ok=True)
     for name, text in render_tables(plan).items():
         write_file(tables / f"{name}.csv", text)
-
-
-def rebuild_reports(out: Path) -> Plan:
-    """Writes the reports again from the folder's plan.json, and returns that plan."""
-    RunFolder(out).check_format()
-    advice = f"make one with: tokenplan plan STUDY -o {out}"
-    path = out / "plan.json"
-    if not path.is_file():
-        raise InputError(f"{out}: has no plan.json; {advice}")
-    with open_run(out):
-        plan = read_json(path, Plan)
-        if any(candidate.lines and not candidate.months for candidate in plan.candidates):
-            raise InputError(f"{path}: lacks the monthly figures that the reports need; {advice}")
-        write_reports(plan, out)
-    return plan

@@ -1,41 +1,32 @@
-"""A ranking as it would be at another level of headroom."""
+"""A ranking as the page shows it at another level of headroom. The order and the verdicts are plan.json's."""
 
 from msgspec.structs import asdict, replace
 
-from tokenplan.schema.documents import CandidatePlan, Ranking
-from tokenplan.simulator.cost.ranking import rank
+from tokenplan.schema.documents import CandidatePlan, HeadroomPlace, Ranking
 
 
-def _resized(ranking: Ranking, survive: str) -> Ranking:
-    """Had every fleet been sized for this loss. What was worked out only for the planned headroom is left out."""
+def _resized(plan: CandidatePlan, survive: str) -> CandidatePlan:
+    """Leaves out what was worked out only for the planned headroom."""
+    plan = replace(plan, mean_cost_spread=None, cost_per_m_spread=None, chance_cheapest=None, lost_because=None)
+    if survive in plan.gates_by_headroom:
+        plan = replace(plan, gates=plan.gates_by_headroom[survive].gates)
+    for level in plan.headroom:
+        if level.survive == survive:
+            figures = asdict(level)
+            del figures["problem"]
+            return replace(plan, **figures)
+    return plan
 
-    def resized(plan: CandidatePlan) -> CandidatePlan:
-        step = next((step for step in plan.headroom if step.survive == survive), None)
-        bare = replace(plan, mean_cost_spread=None, cost_per_m_spread=None, chance_cheapest=None, lost_because=None)
-        if step is None:
-            return bare
-        fields = {name: value for name, value in asdict(step).items() if name != "problem"}
-        return replace(bare, **fields | ({"verdict": "fail", "reason": step.problem} if step.problem else {}))
 
-    plans = rank(list(map(resized, ranking.candidates)))
-    recommended = plans[0].name if ranking.recommended and plans[0].verdict != "fail" else None
-    return replace(
-        ranking,
-        candidates=plans,
-        recommended=recommended,
-        verdict=plans[0].verdict,
-        leader_wins=None,
-        too_close_to_call=False,
-    )
+def _placed(plan: CandidatePlan, place: HeadroomPlace) -> CandidatePlan:
+    return replace(plan, **asdict(place))
 
 
 def at_headroom(ranking: Ranking, survive: str) -> Ranking:
-    """A fleet of another size may break a quota or a cap that the planned one keeps, or keep one that it breaks."""
-    plans = [
-        replace(plan, **asdict(own)) if (own := plan.gates_by_headroom.get(survive)) else plan
-        for plan in ranking.candidates
-    ]
-    able = (plan.name for plan in plans if plan.gates_by_headroom and plan.verdict != "fail")
-    ranking = replace(ranking, candidates=plans, recommended=ranking.recommended or next(able, None))
-    resized = _resized(ranking, survive)
-    return resized if resized.candidates[0].months else replace(resized, recommended=None)
+    plans = {plan.name: _resized(plan, survive) for plan in ranking.candidates}
+    ranking = replace(ranking, candidates=list(plans.values()), leader_wins=None, too_close_to_call=False)
+    for level in ranking.by_headroom:
+        if level.survive == survive:
+            candidates = [_placed(plans[place.name], place) for place in level.candidates]
+            return replace(ranking, candidates=candidates, recommended=level.recommended, verdict=candidates[0].verdict)
+    return ranking  # a scenario in which no candidate has a fleet

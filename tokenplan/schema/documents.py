@@ -22,15 +22,13 @@ from tokenplan.scenarios.records.accounts import (
     Driver,
     Exposure,
     Input,
-    Lines,
     Month,
     Payback,
     Savings,
-    Split,
     Spread,
-    Working,
 )
 from tokenplan.scenarios.records.audits import Audit
+from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.records.projections import (
     Availability,
     Headroom,
@@ -88,32 +86,6 @@ class SearchResult(Bench, frozen=True, kw_only=True):
     rate_reason: str | None
 
 
-class Priced(msgspec.Struct, frozen=True, kw_only=True):
-    """A fleet and its cost. A per-token API has a cost and no fleet."""
-
-    replicas: int | None = None
-    spares: int | None = None
-    paid_replicas: int | None = None
-    mean_replicas: float | None = None  # over time; the same as at the peak for a fixed fleet
-    mean_paid_replicas: float | None = None
-    nodes: int | None = None
-    zones: int | None = None
-    devices_per_replica: int | None = None
-    survives_one_node: bool | None = None
-    output_tokens_per_s: float | None = None  # of one replica, within the SLA
-    utilization: float | None = None  # of the serving replicas' throughput
-    paid_utilization: float | None = None  # of the paid replicas'
-    output_tokens_per_month: float | None = None
-    cost_per_month: float | None = None
-    cost_per_m_output_tokens: float | None = None
-    cost_per_k_requests: float | None = None
-    split_per_m: Split | None = None
-    lines: Lines = {}
-    included: list[str] = []  # lines that another covers
-    tokens_per_joule: float | None = None  # of output
-    peak_kw: float | None = None  # with every node busy
-
-
 class CostResult(Priced, frozen=True, kw_only=True):
     format: int = 1
     warnings: list[str] = []
@@ -130,6 +102,8 @@ class LoadPoint(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class CandidatePlan(Priced, frozen=True, kw_only=True):
+    """One entry of `candidates[]`. It is flat because its keys are public, and only `plan/document.py` fills it."""
+
     name: str
     source: Source
     model: str
@@ -214,7 +188,6 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     peak_utilization: float | None = None  # of the replicas that serve at the peak
     cost_by_utilization: list[tuple[float, float]] = []
     cost_by_demand: list[tuple[float, float]] = []  # mean requests a second, and the cost per million output tokens
-    working: Working | msgspec.UnsetType = msgspec.UNSET
     profile: str | None = None
     held_out_error: dict[str, float] = {}
     warnings: list[str] = []
@@ -246,6 +219,20 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     busiest_minute_rate: float
 
 
+class HeadroomPlace(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    reason: str
+
+
+class HeadroomRanking(msgspec.Struct, frozen=True, kw_only=True):
+    """The rank if every fleet were sized to survive this loss."""
+
+    survive: str
+    recommended: str | None
+    candidates: list[HeadroomPlace]  # best first
+
+
 class Ranking(msgspec.Struct, frozen=True, kw_only=True):
     sla: list[str]
     traffic: Forecast
@@ -258,6 +245,7 @@ class Ranking(msgspec.Struct, frozen=True, kw_only=True):
     unlike: list[str] = []  # those of the warnings that say how the candidates are not comparable
     warnings: list[str]
     candidates: list[CandidatePlan]  # best first
+    by_headroom: list[HeadroomRanking] = []
 
 
 class ScenarioPlan(Ranking, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.synthetic import FACTS, closed_stage, lengths_of, record, recorded
-from tokenplan.inputs.modelling import fit_stages
+from tokenplan.plan.evidence import fit_stages
 from tokenplan.scenarios.profile import Profile, load_profile
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.scenarios.traces.timings import RequestTable

@@ -12,7 +12,7 @@ from tests.mock_server import MockServer
 from tests.synthetic import record, recorded
 from tokenplan.inputs.stored import Stored
 from tokenplan.inputs.study_file import load_study
-from tokenplan.plan.gating import Screening, ruled_out
+from tokenplan.plan.review.gates import Screening, ruled_out
 from tokenplan.report.headroom import at_headroom
 from tokenplan.schema.documents import Plan
 

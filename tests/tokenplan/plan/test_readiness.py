@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.synthetic import record, recorded
 from tokenplan.inputs.study_file import load_study
 from tokenplan.loadgen.results.summary import summarize
-from tokenplan.plan.readiness import with_checklist
+from tokenplan.plan.review.checklist import Observations, review_checklist
 from tokenplan.report.sections.record import entry
 from tokenplan.scenarios.records.audits import Audit, Fallback
 from tokenplan.scenarios.records.rehearsals import Rehearsal
@@ -31,13 +31,11 @@ def _profile(_alone):
 @pytest.fixture
 def rows(study):
     stage = summarize(recorded([record(start_s=at) for at in range(5)]), (), "measured")
-    served = CandidatePlan(
-        name="a", source="url", model="m", verdict="pass", reason="", exit_status=0, evidence="measured", stages=[stage]
-    )
+    served = {"model": "m", "evidence": "measured", "stages": [stage]}
 
     def of(claims, **changes):
         file = load_study(study({"a": {"profile": "p.yaml", "readiness": claims}}))
-        return {row.row: row for row in with_checklist(file.study, replace(served, **changes)).checklist}
+        return {row.row: row for row in review_checklist(file.study, "a", Observations(**served | changes)).rows}
 
     return of
 

@@ -7,7 +7,8 @@ from tokenplan.report.sections import wording
 from tokenplan.report.sections.finance import chance, costed, p10_to_p90
 from tokenplan.report.sections.wording import counted, figure, rough
 from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback
-from tokenplan.schema.documents import CandidatePlan, Priced, Ranking
+from tokenplan.scenarios.records.priced import Priced
+from tokenplan.schema.documents import CandidatePlan, Ranking
 from tokenplan.simulator.cost.risk import FLEET
 
 _MOST_CROSSINGS = 4

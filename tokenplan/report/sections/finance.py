@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.wording import NOT_STATED, UNKNOWN, Sheet, count, figure, money, rough
 from tokenplan.scenarios.records.accounts import Spread
+from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.study.prices import LINES
-from tokenplan.schema.documents import CandidatePlan, Priced, Ranking
+from tokenplan.schema.documents import CandidatePlan, Ranking
 from tokenplan.simulator.cost.bridge import STEPS
 
 _MOST_DRIVERS = 4

@@ -4,9 +4,10 @@ import math
 
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, money, percent, rough
+from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.records.projections import Outcomes, PeriodReplay, Recovery, ScalingOption
 from tokenplan.scenarios.study.gates import failures
-from tokenplan.schema.documents import CandidatePlan, Plan, Priced, Ranking
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
 _MOST_MONTH_ROWS = 12
 _COST_HEADINGS = ("Cost a\nmonth", "Per M\noutput")

@@ -1,15 +1,15 @@
-"""A month's cost as its document, the same for a plan and for `tokenplan cost`."""
+"""One month's cost in every unit that a reader may want, the same for a plan and for `tokenplan cost`."""
 
 from datetime import date
 
 from msgspec.structs import replace
 
 from tokenplan.scenarios.records.accounts import Lines, Split
+from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.study.failures import Loss
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.study.prices import Finance, Price
 from tokenplan.scenarios.units import MONTH_S
-from tokenplan.schema.documents import Priced
 from tokenplan.simulator.cost.inputs import inputs_of, values_of
 from tokenplan.simulator.cost.lines import Prices, Usage, kilowatts, lines_of
 from tokenplan.simulator.cost.supply import FORECAST, Flow, Supply
@@ -21,7 +21,11 @@ _USUAL_HORIZON = 12  # months
 
 
 def stale_price(price: Price) -> list[str]:
-    if price.as_of is None or (days := (date.today() - price.as_of).days) <= STALE_AFTER_DAYS:
+    """Returns a warning if the price is too old to rely on."""
+    if price.as_of is None:
+        return []
+    days = (date.today() - price.as_of).days
+    if days <= STALE_AFTER_DAYS:
         return []
     return [f"The price is stale: it is of {price.as_of}, {days:,} days ago. Get a current quote."]
 
@@ -35,15 +39,16 @@ def total_of(lines: Lines) -> float:
 
 
 def split_of(cost: float, usage: Usage, output_to_input: float) -> Split:
-    """The rule of Google's GKE recommender, in which an output token is worth so many input tokens."""
+    """Splits a cost by the rule of Google's GKE recommender, in which an output token is worth so many input tokens."""
     output = cost / (usage.output_tokens + usage.input_tokens / output_to_input) * 1e6
     return Split(output / output_to_input, output)
 
 
-def priced(price: Price, prices: Prices, usage: Usage, supply: Supply | None, output_to_input: float) -> Priced:
-    """`usage` is the first month's."""
-    cost = total_of(lines := plain_lines(prices, usage))
-    found = Priced(
+def price_month(price: Price, prices: Prices, usage: Usage, supply: Supply | None, output_to_input: float) -> Priced:
+    """Prices the first month's `usage`. A per-token API has no `supply`."""
+    lines = plain_lines(prices, usage)
+    cost = total_of(lines)
+    bill = Priced(
         output_tokens_per_month=usage.output_tokens,
         cost_per_month=cost,
         cost_per_m_output_tokens=cost / usage.output_tokens * 1e6,
@@ -53,13 +58,15 @@ def priced(price: Price, prices: Prices, usage: Usage, supply: Supply | None, ou
         included=[line for line in price.included if lines[line] is None],
     )
     if supply is None:
-        return found
-    layout, mean_replicas = supply.peak(), float(supply.held(FORECAST).mean_replicas[0, 0])
+        return bill
+    layout = supply.peak()
+    mean_replicas = float(supply.held(FORECAST).mean_replicas[0, 0])
     busy_replicas = usage.busy_nodes * layout.devices_per_node / layout.devices_per_replica
     mean_paid_replicas = layout.paid_replicas * usage.nodes / layout.nodes
-    kw = kilowatts(prices, usage.running_nodes, usage.busy_nodes)
+    mean_kw = kilowatts(prices, usage.running_nodes, usage.busy_nodes)
+    own_tokens = usage.output_tokens * (1 - usage.api_share)
     return replace(
-        found,
+        bill,
         replicas=layout.replicas,
         spares=layout.spares,
         paid_replicas=round(usage.paid_replicas),
@@ -72,7 +79,7 @@ def priced(price: Price, prices: Prices, usage: Usage, supply: Supply | None, ou
         output_tokens_per_s=supply.limit_rate * supply.flow.output_tokens,
         utilization=busy_replicas / mean_replicas,
         paid_utilization=busy_replicas / mean_paid_replicas,
-        tokens_per_joule=usage.output_tokens * (1 - usage.api_share) / (kw * 1000 * MONTH_S) if kw else None,
+        tokens_per_joule=own_tokens / (mean_kw * 1000 * MONTH_S) if mean_kw else None,
         peak_kw=kilowatts(prices, usage.peak_nodes, usage.peak_nodes),
     )
 
@@ -80,9 +87,15 @@ def priced(price: Price, prices: Prices, usage: Usage, supply: Supply | None, ou
 def price_figures(
     price: Price, siting: Siting, replicas: int, utilization: float, tokens_per_s: float, inputs_per_s: float | None
 ) -> Priced:
-    """Of a fixed fleet whose requests are not known, so each output token stands for one."""
-    flow = Flow(replicas * tokens_per_s * utilization, (inputs_per_s or 0) / tokens_per_s, 0, 1, _USUAL_HORIZON)
+    """Prices a fixed fleet whose requests are not known, so each output token stands for one request."""
+    flow = Flow(
+        mean_rate=replicas * tokens_per_s * utilization,
+        input_tokens=(inputs_per_s or 0) / tokens_per_s,
+        cached_tokens=0,
+        output_tokens=1,
+        months=_USUAL_HORIZON,
+    )
     supply = Supply(flow, price, siting, Sizes.fixed({1: replicas}), tokens_per_s, Fleet().cold_start_s)
     prices = values_of(inputs_of(price, siting.devices_per_replica))
-    found = priced(price, prices, supply.usage(FORECAST).of_month(0), supply, Finance().output_to_input)
-    return replace(found, cost_per_k_requests=None, split_per_m=found.split_per_m if inputs_per_s else None)
+    bill = price_month(price, prices, supply.usage(FORECAST).of_month(0), supply, Finance().output_to_input)
+    return replace(bill, cost_per_k_requests=None, split_per_m=bill.split_per_m if inputs_per_s else None)

@@ -1,0 +1,301 @@
+"""One candidate's books: its cost month by month, in cash, at other loads, and under uncertainty.
+
+Every figure is the same formula (`lines.py`) of the prices and of the quantities that a demand calls for. A demand is
+a table of multiples of the forecast, with a row for each case and a column for each month.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tokenplan.scenarios.records.accounts import (
+    BridgeStep,
+    Cash,
+    Commitment,
+    Driver,
+    Exposure,
+    Input,
+    Month,
+    Spread,
+    Year,
+)
+from tokenplan.scenarios.records.priced import Priced
+from tokenplan.scenarios.records.projections import Range
+from tokenplan.scenarios.study.prices import Finance, Price
+from tokenplan.scenarios.workload.traffic import Traffic
+from tokenplan.simulator.cost import lines
+from tokenplan.simulator.cost.bridge import LEVELS, bridge_of
+from tokenplan.simulator.cost.inputs import values_of
+from tokenplan.simulator.cost.lines import Usage
+from tokenplan.simulator.cost.pricing import plain_lines, price_month, total_of
+from tokenplan.simulator.cost.risk import FLEET, LUCK, Outlook, Uncertain
+from tokenplan.simulator.cost.supply import FORECAST, Flow, Supply, months_in
+from tokenplan.simulator.kernel.arrays import Floats
+
+_MONTHS_AHEAD = 120
+_DEMANDS = np.geomspace(0.01, 100, 161)
+_SLOWEST = 2.0  # times the fleet, where the slow end of its range has none
+
+
+@dataclass(frozen=True)
+class PriceTerms:
+    """All that a study says about money, for one candidate."""
+
+    price: Price
+    inputs: list[Input]  # the price's figures, and those of any API that takes the overflow
+    ranges: list[Uncertain]
+    finance: Finance
+    seed: int  # of the draws that all candidates share
+    own_seed: int  # of the draws of this candidate's own sizing error
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    draws: Floats  # of the mean monthly cost, paired between candidates
+    mean_cost: Spread
+    cost_per_m: Spread
+    drivers: list[Driver]
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a candidate costs over the horizon."""
+
+    first_month: Priced
+    months: list[Month]
+    mean_cost: float  # a month, which decides the rank
+    cash: Cash
+    cash_ahead: list[float]  # by month, with demand level after the horizon
+    life_months: int | None  # of owned nodes
+    inputs: list[Input]
+    bridge: list[BridgeStep]
+    bridge_replicas: dict[str, float]
+    uncertainty: Uncertainty
+    risks: list[Exposure]
+    by_demand: list[tuple[float, float]]  # mean requests a second, and the cost per million output tokens
+
+
+def discounted(monthly: Sequence[float], yearly_rate: float) -> float:
+    return sum(amount / (1 + yearly_rate) ** (month / 12) for month, amount in enumerate(monthly))
+
+
+def _spread(draws: Floats) -> Spread:
+    return Spread(*np.percentile(draws, [10, 50, 90]).tolist())
+
+
+@dataclass(frozen=True)
+class Books:
+    terms: PriceTerms
+    traffic: Traffic
+    flow: Flow
+    supply: Supply | None = None  # None for a per-token API
+    flat_out_rate: float = 0  # of one replica
+    peak_load: float = 0  # of the busiest window, in replicas at their limit
+    replicas_range: Range | None = None  # of the fixed fleet
+
+    @cached_property
+    def prices(self) -> dict[str, float]:
+        return values_of(self.terms.inputs)
+
+    @cached_property
+    def forecast(self) -> Floats:
+        return np.array([self.traffic.monthly_factors])
+
+    @cached_property
+    def planned(self) -> Usage:
+        return self.usage(self.forecast)
+
+    def usage(self, demand: Floats, sizing_error: Floats | float = 1, planned: Usage | None = None) -> Usage:
+        if self.supply is None:
+            return self.flow.usage(demand)
+        return self.supply.usage(demand, sizing_error, planned)
+
+    @property
+    def mean_cost(self) -> float:
+        return float(np.mean(lines.cost_of(self.prices, self.planned)))
+
+    @property
+    def most_kw(self) -> float | None:
+        most_nodes = float(np.max(self.planned.peak_nodes))
+        return lines.kilowatts(self.prices, most_nodes, most_nodes)
+
+    @cached_property
+    def first_month(self) -> Priced:
+        terms = self.terms
+        usage = self.planned.of_month(0)
+        return price_month(terms.price, self.prices, usage, self.supply, terms.finance.output_to_input)
+
+    def bridge_replicas(self) -> dict[str, float]:
+        """Returns the mean number of replicas that each step of the bridge has reached."""
+        if self.supply is None:
+            return {}
+        held = self.supply.held(FORECAST)
+        serving = float(held.mean_replicas[0, 0])
+        mean_load = self.flow.mean_rate / self.supply.limit_rate
+        busy = min(mean_load * (1 - self.planned.of_month(0).api_share), serving)
+        flat_out = busy * self.supply.limit_rate / self.flat_out_rate
+        with_bursts = float(np.clip(mean_load * float(held.replicas[0, 0]) / self.peak_load, busy, serving))
+        with_spares = float(held.mean_size[0, 0])
+        paid = self.first_month.mean_paid_replicas or 0
+        return dict(zip(LEVELS, (flat_out, busy, with_bursts, serving, with_spares, paid), strict=True))
+
+    def bridge(self) -> list[BridgeStep]:
+        usage = self.planned.of_month(0)
+        steps = bridge_of(self.prices, usage, self.bridge_replicas(), lines.cost_of(self.prices, usage))
+        return [BridgeStep(name, float(cost), float(cost) / usage.output_tokens * 1e6) for name, cost in steps.items()]
+
+    def _month(self, index: int) -> Month:
+        usage = self.planned.of_month(index)
+        cost_lines = plain_lines(self.prices, usage)
+        cost = total_of(cost_lines)
+        return Month(
+            month=index + 1,
+            mean_rate=float(self.forecast[0, index]) * self.flow.mean_rate,
+            replicas=round(usage.replicas) or None,
+            paid_replicas=round(usage.paid_replicas) or None,
+            cost_per_month=cost,
+            cost_per_m_output_tokens=cost / usage.output_tokens * 1e6,
+            cash=float(lines.cash_of(self.prices, usage, cost_lines)),
+            lines=cost_lines,
+            usage={name: value for name, value in vars(usage).items() if value},
+        )
+
+    def _year(self, months: Sequence[Month]) -> Year:
+        at_its_end = self.planned.of_month(months[-1].month - 1)
+        return Year(
+            year=months[0].month // 12 + 1,
+            months=len(months),
+            cost=sum(month.cost_per_month for month in months),
+            cash=sum(month.cash for month in months),
+            cost_of_leaving=float(lines.cost_of_leaving(self.prices, at_its_end)),
+        )
+
+    def _cash(self, months: list[Month]) -> Cash:
+        first = self.planned.of_month(0)
+        payments = [month.cash for month in months]
+        value_left = float(lines.value_left(self.prices, self.planned.of_month(-1)))
+        rate = self.terms.finance.discount_rate
+        return Cash(
+            up_front=float(lines.paid_ahead(self.prices, first)),
+            years=[self._year(months[start : start + 12]) for start in range(0, len(months), 12)],
+            total=sum(payments),
+            owed_from_the_start=float(lines.owed_from_the_start(self.prices, first)),
+            total_commitment=float(np.sum(lines.commitment_of(self.prices, self.planned))),
+            value_left=value_left,
+            npv=None if rate is None else discounted([*payments, -value_left], rate),
+        )
+
+    def _cash_ahead(self) -> list[float]:
+        """Prepaid rent counts as it is used, or a rival's next term would pass for a payback."""
+        usage = self.usage(np.pad(self.forecast, ((0, 0), (0, _MONTHS_AHEAD - self.flow.months)), "edge"))
+        cash = lines.cash_of(self.prices, usage, lines.lines_of(self.prices, usage))[0]
+        prepaid = lines.prepaid_left(self.prices, usage)
+        if prepaid is not None:
+            cash = cash - np.diff(prepaid[0], prepend=0)
+        return list(map(float, cash))
+
+    def commitment(self) -> Commitment | None:
+        supply = self.supply
+        committed = self.terms.price.committed
+        if supply is None or committed is None:
+            return None
+        first_term = self.forecast[:, : months_in(committed.term_s)]
+        nodes = supply.held(first_term).nodes[0]
+        best = supply.best_commitment(nodes)
+
+        def cost_with(committed_nodes: int) -> float:
+            planned = replace(self.planned, committed_nodes=np.full(first_term.shape, committed_nodes))
+            return float(np.mean(lines.cost_of(self.prices, supply.usage(first_term, planned=planned))))
+
+        return Commitment(
+            nodes=round(self.planned.of_month(0).committed_nodes),
+            best_nodes=best,
+            best_share=best / float(nodes.max()),
+            best_saving_per_month=cost_with(0) - cost_with(best) if self.terms.price.rent else None,
+        )
+
+    def _per_million(self, usage: Usage) -> Floats:
+        """Returns each row's cost per million output tokens, over the whole horizon like the rank."""
+        costs = np.broadcast_to(lines.cost_of(self.prices, usage), usage.output_tokens.shape)
+        return np.asarray(costs.sum(axis=1) / usage.output_tokens.sum(axis=1) * 1e6)
+
+    def by_utilization(self, planned_share: float) -> list[tuple[float, float]]:
+        """Prices the first month's peak fleet and commitments, held for the whole horizon, at each utilization."""
+        assert self.supply
+        level_demand = np.ones(self.forecast.shape)
+        signed = self.usage(level_demand)
+        shares = {percent / 100 for percent in range(5, 101, 5)} | {planned_share}
+        curve = []
+        for share in sorted(shares):
+            usage = self.supply.at_utilization(share).usage(level_demand, planned=signed)
+            curve.append((share, float(self._per_million(usage)[0])))
+        return curve
+
+    def _by_demand(self) -> list[tuple[float, float]]:
+        """Prices a fleet that is planned afresh for each rate of the first month."""
+        parts = np.array_split(_DEMANDS[:, None] * self.forecast, self.flow.months // 12 + 1)  # to bound the memory
+        costs = np.concatenate([self._per_million(self.usage(part)) for part in parts])
+        rates = _DEMANDS * self.flow.mean_rate
+        return [(float(f"{rate:.6g}"), float(f"{cost:.6g}")) for rate, cost in zip(rates, costs, strict=True)]
+
+    def sizing_error_factors(self) -> tuple[float, float]:
+        """Returns what multiplies the need for replicas at each end of the fixed fleet's range."""
+        if self.replicas_range is None or self.supply is None or self.supply.spill:
+            return 1, 1
+        need = self.supply.sizes.needs[1]
+
+        def factor(replicas: float) -> float:
+            return 1 if replicas == math.ceil(need) else (replicas - 0.5) / need
+
+        return factor(self.replicas_range.low), factor(self.replicas_range.high or _SLOWEST * need + 0.5)
+
+    def first_month_ranges(self) -> tuple[Range, Range]:
+        """Returns the replicas and the cost at each end of the sizing error."""
+        assert self.replicas_range
+        ends = self.usage(np.repeat(self.forecast, 2, axis=0), np.array(self.sizing_error_factors())[:, None])
+        fewest, most = ends.replicas[:, 0].tolist()
+        lowest, highest = lines.cost_of(self.prices, ends)[:, 0].tolist()
+        if self.replicas_range.high is None:
+            return Range(round(fewest), None), Range(lowest, None)
+        return Range(round(fewest), round(most)), Range(lowest, highest)
+
+    def _uncertainty(self) -> Uncertainty:
+        def usage_once_signed(demand: Floats, sizing_error: Floats) -> Usage:
+            return self.usage(demand, sizing_error, self.planned)
+
+        ranges = [*self.terms.ranges, Uncertain(FLEET, {LUCK: self.sizing_error_factors()})]
+        outlook = Outlook(self.prices, usage_once_signed, self.traffic.growth or 0, self.flow.months, ranges)
+        costs, costs_per_m = outlook.draws(self.terms.seed, self.terms.own_seed)
+        return Uncertainty(costs, _spread(costs), _spread(costs_per_m), outlook.drivers())
+
+    def _risks(self) -> list[Exposure]:
+        exposures = []
+        for name, risk in self.terms.price.risks.items():
+            chance = risk.probability if risk else None
+            amount = None
+            if risk and risk.amount is not None:
+                amount = self.prices.get("exchange_rate", 1) * risk.amount
+            cost = None if chance is None or amount is None else chance * amount / self.flow.months
+            exposures.append(Exposure(name, chance, amount, cost))
+        return exposures
+
+    def account(self) -> Account:
+        months = [self._month(index) for index in range(self.flow.months)]
+        owned = self.terms.price.own
+        return Account(
+            first_month=self.first_month,
+            months=months,
+            mean_cost=self.mean_cost,
+            cash=self._cash(months),
+            cash_ahead=self._cash_ahead(),
+            life_months=months_in(owned.life_s) if owned else None,
+            inputs=self.terms.inputs,
+            bridge=self.bridge(),
+            bridge_replicas=self.bridge_replicas(),
+            uncertainty=self._uncertainty(),
+            risks=self._risks(),
+            by_demand=self._by_demand(),
+        )

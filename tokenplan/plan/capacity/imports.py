@@ -1,0 +1,187 @@
+"""A replica's capacity from other tools' results: a simulation of their profile, held to what they really showed.
+
+The profile is slowed wherever it would outrun the busiest point near the study's lengths, and its tail is raised to a
+steady point's. A replica is never given more tokens a second, in or out, than that point served, nor quite as many as
+a point that missed the SLA.
+"""
+
+from dataclasses import replace
+
+import msgspec
+
+from tokenplan.inputs.case import Deployment, Requirements
+from tokenplan.inputs.imports import Imports
+from tokenplan.loadgen.importers.checks import Checked
+from tokenplan.loadgen.importers.deployment import stated
+from tokenplan.loadgen.importers.judging import judge, stage_of
+from tokenplan.plan.capacity.nearby import NearbyPoints
+from tokenplan.plan.capacity.profile import SimulatedLimit, load_point, simulated_limit
+from tokenplan.plan.capacity.value import (
+    BatchLimit,
+    BurstLimit,
+    Capacity,
+    Observed,
+    Replica,
+    flat_out_rate,
+    mean_tokens,
+)
+from tokenplan.plan.evidence import ImportedPoints
+from tokenplan.plan.findings import Finding, HoldsInSimulation, MissesInSimulation, Unsupported, caveats
+from tokenplan.scenarios.profile import Profile, Sweep
+from tokenplan.scenarios.sla import Rule
+from tokenplan.simulator.fit.imports import point_of
+from tokenplan.simulator.fit.observation import Guess
+from tokenplan.simulator.fit.points import PointLoad
+from tokenplan.simulator.replica.bisection import smallest
+from tokenplan.simulator.replica.levels import Level, simulate_level
+from tokenplan.simulator.replica.tally import Model, tail_name
+
+_STEADY_REQUESTS = 20_000
+
+
+def _simulated_over_measured(profile: Profile, point: Checked, figure: str) -> float | None:
+    load = point_of(point)
+    if load is None:
+        return None
+    measured_ms = point.result.latencies_ms.get(figure)
+    # The fit cuts a long load short, which is too rough for a tail. A steady load is the same however long it runs.
+    is_steady = point.saturated is False and load.rate
+    requests = _STEADY_REQUESTS if is_steady else point.result.ok
+    load = replace(
+        load,
+        latencies_s={figure: measured_ms / 1000} if measured_ms else {},
+        requests_per_s=point.throughput,
+        requests=min(requests, _STEADY_REQUESTS) if requests else None,
+    )
+    sweep = profile.fit.sweep if profile.fit else None
+    return PointLoad(load).ratios(Guess(profile, sweep or Sweep())).get(figure)
+
+
+def _no_faster_than_seen(profile: Profile, near: NearbyPoints) -> Profile:
+    limited = [
+        point for point in near.points if point.saturated or (point.result.concurrency and point.result.throughput)
+    ]
+    if not limited:
+        return profile
+    ratio = _simulated_over_measured(profile, max(limited, key=near.scaled_rate), "throughput_mean")
+    return profile.slowed(max(ratio or 1, 1))
+
+
+def _tail_gap_s(profile: Profile, near: NearbyPoints, rule: Rule) -> float | None:
+    # A closed loop's tail is its opening burst, which real traffic lacks.
+    steady = [point for point in near.points if point.saturated is False and point.result.rate and point.valid]
+    within = [point for point in steady if judge(point, rule).holds]
+    if not within:
+        return None
+    busiest = max(within, key=lambda point: point.throughput or 0)
+    figure = f"{rule.metric}_p{rule.percentile:g}"
+    ratio = _simulated_over_measured(profile, busiest, figure)
+    if not ratio:
+        return None
+    return float(f"{max(1 - ratio, 0) * busiest.result.latencies_ms[figure] / 1000:.6g}")
+
+
+def _held_to_the_points(fitted: Profile, near: NearbyPoints) -> Profile:
+    profile = _no_faster_than_seen(fitted, near)
+    gaps_s = {}
+    for rule in near.rules:
+        gap_s = _tail_gap_s(profile, near, rule)
+        if gap_s is not None:
+            gaps_s[tail_name(rule)] = gap_s
+    assert profile.fit
+    return profile.model_copy(update={"fit": profile.fit.model_copy(update={"tail_gap": gaps_s})})
+
+
+def _least_level_that_serves(model: Model, rate: float, most: int) -> Level:
+    concurrency = smallest(lambda users: simulate_level(model, users).requests_per_s >= rate, 1, most)
+    return simulate_level(model, concurrency or most)
+
+
+def _under_the_ceiling(limit: SimulatedLimit, model: Model, near: NearbyPoints) -> SimulatedLimit:
+    """Lowers the simulated limit to what the points allow, and every level's rate to the most that was seen."""
+    assert limit.best
+    ceiling, source = near.ceiling()
+    levels = {level.concurrency: level for level in limit.levels}
+    if ceiling < limit.best.requests_per_s:
+        best = replace(_least_level_that_serves(model, ceiling, limit.best.concurrency), requests_per_s=ceiling)
+        levels[best.concurrency] = load_point(best, ceiling)
+        reason = (
+            f"a replica is planned at {ceiling:.3g} requests/s, {source}; "
+            "a simulation of the fitted profile keeps that within the SLA, which proves nothing"
+        )
+        limit = replace(limit, best=best, finding=HoldsInSimulation(reason))
+    seen = near.most_seen
+    capped = [
+        msgspec.structs.replace(level, requests_per_s=min(level.requests_per_s or seen, seen))
+        for _, level in sorted(levels.items())
+    ]
+    return replace(limit, levels=capped)
+
+
+def _burst_limit(model: Model, near: NearbyPoints) -> BurstLimit | None:
+    """The rate holds the busiest window. Where no point filled a replica, its batch must hold the bursts as well."""
+    if not near.points or any(point.saturated for point in near.points):
+        return None
+    engines = model.profile.engines
+    full_batch = (model.profile.max_batch or 1) * engines
+    batch = _least_level_that_serves(model, near.most_seen, full_batch).concurrency
+    if batch >= full_batch:
+        return None
+    return BurstLimit(near.most_seen, max((batch - 1) // engines, 1))
+
+
+def _other_devices(imports: Imports, deployment: Deployment) -> list[str]:
+    devices = stated(imports.points, "devices")
+    if not devices or devices == [str(deployment.devices_per_replica)]:
+        return []
+    return [
+        f"The results are of {devices[0]} devices, and a replica is priced as {deployment.devices_per_replica:,}; "
+        "check devices_per_replica."
+    ]
+
+
+def _conclusion(limit: SimulatedLimit, profile: Profile, near: NearbyPoints) -> list[Finding]:
+    if isinstance(limit.finding, HoldsInSimulation):
+        return [HoldsInSimulation(limit.finding.reason, held_to_results=True)]
+    points_miss_too = near.telling_misses and not near.within_sla
+    if isinstance(limit.finding, MissesInSimulation) and (profile.warnings or not points_miss_too):
+        return [limit.finding, Unsupported("the imported points do not confirm that")]
+    return [limit.finding]
+
+
+def capacity_from_imports(
+    imported: ImportedPoints, requirements: Requirements, deployment: Deployment, top: int
+) -> Capacity:
+    imports = imported.imports
+    near = NearbyPoints.among(imports.points, requirements)
+    profile = _held_to_the_points(imported.profile, near)
+    model = requirements.model_of(profile)
+    limit = simulated_limit(profile, requirements, deployment, top)
+    if limit.best and near.points:
+        limit = _under_the_ceiling(limit, model, near)
+
+    replica = None
+    if limit.best:
+        replica = Replica(
+            profile=profile,
+            limit_rate=limit.best.requests_per_s,
+            concurrency=limit.best.concurrency,
+            flat_out_rate=flat_out_rate(limit.best.requests_per_s, limit.levels),
+            burst_limit=_burst_limit(model, near),
+            rate_seen_within_sla=near.open_loop_rate_within_sla,
+        )
+    warnings = [
+        *imports.caveats,
+        *_other_devices(imports, deployment),
+        *near.what_is_not_shown(replica.limit_rate if replica else None),
+        *imports.warnings,
+        *limit.warnings,
+    ]
+    return Capacity(
+        [*_conclusion(limit, profile, near), *caveats(warnings)],
+        replica=replica,
+        tokens=mean_tokens(requirements) if replica else None,
+        batch=BatchLimit(planned=replica.concurrency if replica else None, found=limit.limit_found),
+        observed=Observed(levels=limit.levels, imported=[stage_of(point, near.rules) for point in imports.points]),
+        fitted_profile=profile,
+    )

@@ -1,0 +1,26 @@
+"""Warnings for evidence that is not quite of what the study plans."""
+
+from tokenplan.inputs.case import Deployment, Requirements
+from tokenplan.scenarios.profile import Profile
+
+
+def other_engine(deployment: Deployment, engine: str | None) -> list[str]:
+    if deployment.engine is None or deployment.engine.casefold() == (engine or "").casefold():
+        return []
+    return [f"The timings are of {engine or 'an unknown engine'}, and the plan is for {deployment.engine}."]
+
+
+def outside_the_fit(profile: Profile, requirements: Requirements, deployment: Deployment) -> list[str]:
+    fit = profile.fit
+    if fit is None:
+        return []
+    warnings = []
+    if fit.model not in (None, deployment.model):
+        warnings.append(f"The profile was fitted to {fit.model}, not {deployment.model}.")
+    return warnings + fit.outside(*requirements.mean_lengths)
+
+
+def uncounted_prompts(requirements: Requirements) -> list[str]:
+    if requirements.own_prompts and not requirements.has_tokenizer:
+        return ["Your prompts are taken as four bytes a token; name workload.tokenizer to count them."]
+    return []

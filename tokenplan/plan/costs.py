@@ -1,0 +1,201 @@
+"""The Costs step: a fleet's plan, or an API's tokens, at a candidate's price."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from tokenplan.inputs.case import Case
+from tokenplan.plan.capacity.value import Capacity, MeanTokens
+from tokenplan.plan.findings import Caveat, Finding, FleetCannotBeHad
+from tokenplan.plan.fleet.value import FleetPlan, HeadroomPlan, Pool, ReplayedFleet, ScalingPlan
+from tokenplan.scenarios.records.accounts import Commitment
+from tokenplan.scenarios.records.projections import Headroom, PeriodReplay, Range, ScalingOption
+from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.units import MONTH_S
+from tokenplan.simulator.cost.accounting import Account, Books, PriceTerms
+from tokenplan.simulator.cost.spill import Spill
+from tokenplan.simulator.cost.supply import Flow, Supply
+from tokenplan.simulator.fleet.availability import live_chances
+from tokenplan.simulator.fleet.sizes import Sizes
+from tokenplan.simulator.traffic.demand import Demand
+
+_OVERFLOW_SIZES = 40
+
+
+@dataclass(frozen=True)
+class FleetCosts:
+    """What a fleet's cost has, and an API's lacks."""
+
+    replicas_for_mean_load: int
+    flat_out_tokens_per_s: float
+    peak_utilization: float  # of the replicas that serve at the peak
+    by_utilization: list[tuple[float, float]]
+    commitment: Commitment | None
+    replicas_range: Range | None
+    cost_range: Range | None
+    overflow_share: float | None  # of the requests
+    headroom: list[Headroom]
+    replay: PeriodReplay | None
+
+
+@dataclass(frozen=True)
+class Costs:
+    findings: list[Finding] = field(default_factory=list)
+    account: Account | None = None  # None where there is nothing to price
+    fleet: FleetCosts | None = None
+    scalings: list[ScalingOption] = field(default_factory=list)
+
+
+def _flow(tokens: MeanTokens, demand: Demand) -> Flow:
+    return Flow(demand.mean_rate, tokens.input, tokens.cached, tokens.output, len(demand.traffic.monthly_factors))
+
+
+def price_api(tokens: MeanTokens, demand: Demand, terms: PriceTerms) -> Costs:
+    return Costs(account=Books(terms, demand.traffic, _flow(tokens, demand)).account())
+
+
+@dataclass(frozen=True)
+class _Pricer:
+    flow: Flow
+    demand: Demand
+    fleet: Fleet
+    terms: PriceTerms
+
+    def books_for(self, pools: list[Pool]) -> Books:
+        [pool] = pools  # a price is of one kind of node, so there is one pool to price
+        supply = Supply(self.flow, self.terms.price, pool.siting, pool.sizes, pool.limit_rate, self.fleet.cold_start_s)
+        return Books(
+            self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.replicas_range
+        )
+
+    def over_the_power_cap(self, books: Books) -> str | None:
+        most_kw = books.most_kw
+        cap_kw = self.fleet.power_cap_kw
+        if most_kw and cap_kw and most_kw > cap_kw:
+            return f"its nodes draw up to {most_kw:,.4g} kW, above the power cap of {cap_kw:,.4g} kW"
+        return None
+
+    def power_findings(self, books: Books) -> list[Finding]:
+        if self.fleet.power_cap_kw and books.most_kw is None:
+            return [Caveat("The price states no power, so fleet.power_cap is not checked.")]
+        reason = self.over_the_power_cap(books)
+        return [FleetCannotBeHad(reason)] if reason else []
+
+    def scaling_option(self, plan: ScalingPlan) -> ScalingOption:
+        if plan.problem:
+            return ScalingOption(scaling=plan.scaling, problem=plan.problem, target=plan.target)
+        month = self.books_for(plan.pools).first_month
+        return ScalingOption(
+            scaling=plan.scaling,
+            replicas=month.replicas,
+            mean_replicas=month.mean_replicas,
+            mean_paid_replicas=month.mean_paid_replicas,
+            cost_per_month=month.cost_per_month,
+            cost_per_m_output_tokens=month.cost_per_m_output_tokens,
+            schedule=plan.schedule,
+            target=plan.target,
+        )
+
+    def headroom(self, plan: HeadroomPlan) -> Headroom:
+        books = self.books_for(plan.pools)
+        month = books.first_month
+        return Headroom(
+            survive=plan.survive,
+            zones=month.zones or 0,
+            spares=month.spares or 0,
+            paid_replicas=month.paid_replicas or 0,
+            cost_per_month=month.cost_per_month or 0,
+            cost_per_m_output_tokens=month.cost_per_m_output_tokens or 0,
+            mean_cost_per_month=books.mean_cost,
+            lines=month.lines,
+            bridge=books.bridge(),
+            availability=plan.availability,
+            problem=self.over_the_power_cap(books),
+        )
+
+    def replay(self, replayed: ReplayedFleet) -> PeriodReplay:
+        month = self.books_for(replayed.pools).first_month
+        cost = month.cost_per_month or 0
+        millions = replayed.output_tokens / replayed.duration_s * MONTH_S / 1e6
+        return PeriodReplay(
+            duration_s=replayed.duration_s,
+            outcomes=replayed.outcomes,
+            windows=replayed.windows,
+            windows_missed=replayed.windows_missed,
+            worst_window=replayed.worst_window,
+            incidents=replayed.incidents,
+            mean_paid_replicas=month.mean_paid_replicas or 0,
+            cost_per_month=cost,
+            cost_per_m_output_tokens=cost / millions if millions else None,
+        )
+
+    def cheapest_with_overflow(self, pools: list[Pool], concurrency: int) -> Books:
+        """Tries fleets up to the one that needs no help, with an API taking their peaks and their failures."""
+        [pool] = pools
+        unaided = self.books_for(pools)
+        spill = Spill.of(self.demand.period, pool.limit_rate, concurrency)
+        needs = pool.sizes.needs
+
+        def books_with(replicas: int) -> Books:
+            assert unaided.supply
+            chances = live_chances(self.fleet, pool.siting.layout(replicas))
+            likely = np.flatnonzero(chances > 1e-7)
+            supply = replace(
+                unaided.supply,
+                sizes=Sizes.fixed({factor: need * (replicas - 0.5) / needs[1] for factor, need in needs.items()}),
+                spill=spill,
+                live_shares=(likely / replicas, chances[likely] / chances[likely].sum()),
+            )
+            return replace(unaided, supply=supply)
+
+        counts = sorted({round(count) for count in np.linspace(1, pool.months[0].replicas, _OVERFLOW_SIZES)})
+        return min(map(books_with, counts), key=lambda books: books.mean_cost)
+
+    def fleet_costs(self, books: Books, plan: FleetPlan) -> FleetCosts:
+        supply = books.supply
+        assert supply
+        replicas = supply.peak().replicas
+        utilization = self.flow.mean_rate / supply.limit_rate / replicas
+        replicas_range, cost_range = (None, None) if supply.spill else books.first_month_ranges()
+        return FleetCosts(
+            replicas_for_mean_load=min(math.ceil(books.peak_load), replicas),
+            flat_out_tokens_per_s=books.flat_out_rate * self.flow.output_tokens,
+            peak_utilization=utilization,
+            by_utilization=books.by_utilization(utilization),
+            commitment=books.commitment(),
+            replicas_range=replicas_range,
+            cost_range=cost_range,
+            overflow_share=books.planned.of_month(0).api_share if supply.spill else None,
+            headroom=[self.headroom(level) for level in plan.headroom],
+            replay=self.replay(plan.replay) if plan.replay else None,
+        )
+
+
+def price_fleet(
+    plan: FleetPlan, tokens: MeanTokens, demand: Demand, fleet: Fleet, terms: PriceTerms, overflow_above: int | None
+) -> Costs:
+    """`overflow_above` is the concurrency of one replica beyond which requests go to an API, where they do."""
+    pricer = _Pricer(_flow(tokens, demand), demand, fleet, terms)
+    scalings = [pricer.scaling_option(scaling) for scaling in plan.scalings]
+    if not plan.pools:
+        return Costs(scalings=scalings)
+    if overflow_above:
+        books = pricer.cheapest_with_overflow(plan.pools, overflow_above)
+    else:
+        books = pricer.books_for(plan.pools)
+    return Costs(pricer.power_findings(books), books.account(), pricer.fleet_costs(books, plan), scalings)
+
+
+def no_costs() -> Costs:
+    return Costs()
+
+
+def costs_step(case: Case, capacity: Capacity, plan: FleetPlan | None) -> partial[Costs]:
+    if capacity.tokens is None:
+        return partial(no_costs)
+    if plan is None or capacity.replica is None:
+        return partial(price_api, capacity.tokens, case.demand, case.terms)
+    overflow_above = capacity.replica.concurrency if case.placement.overflows else None
+    return partial(price_fleet, plan, capacity.tokens, case.demand, case.placement.fleet, case.terms, overflow_above)

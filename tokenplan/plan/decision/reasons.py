@@ -1,0 +1,96 @@
+"""Why each candidate lost, and what a reader should know before trusting the rank."""
+
+import math
+from collections.abc import Sequence
+
+from tokenplan.plan.decision.value import Contender
+from tokenplan.scenarios.study.gates import unknowns
+from tokenplan.scenarios.study.prices import LINES
+from tokenplan.scenarios.study.study import Study
+from tokenplan.simulator.cost.accounting import Account
+
+
+def _is_level(account: Account) -> bool:
+    return math.isclose(account.mean_cost, account.first_month.cost_per_month or 0)
+
+
+def _widest_gap(account: Account, leaders: Account) -> str:
+    theirs = {step.name: step.cost_per_month for step in leaders.bridge}
+    return max(account.bridge, key=lambda step: step.cost_per_month - theirs.get(step.name, 0)).name
+
+
+def lost_because(loser: Contender, leader: Contender) -> str:
+    if not loser.rank_key.can_lead:
+        return loser.judgement.reason
+    more = loser.account.mean_cost - leader.account.mean_cost
+    if more < 0:
+        flaw = "only emulated" if loser.judgement.verdict == "pass" else "unproven"
+        if unknown := unknowns(loser.review.gates.results):
+            flaw += f" ({unknown})"
+        return f"it would cost {-more:,.0f} a month less, but is {flaw}"
+    if more <= 1e-9 * leader.account.mean_cost:
+        return "it costs the same, and comes later in the study"
+    reason = f"it costs {more:,.0f} a month more ({more / leader.account.mean_cost:.1%})"
+    if not (_is_level(loser.account) and _is_level(leader.account)):
+        reason = f"over the horizon {reason}"
+    if not loser.is_api and not leader.is_api:
+        reason += f'; the widest gap in the bridge is "{_widest_gap(loser.account, leader.account)}"'
+    if loser.review.projection.capacity.batch.found is False:
+        reason += "; its replica's limit was not reached, so its true cost may be lower"
+    return reason
+
+
+def _emulated(rivals: Sequence[Contender]) -> list[str]:
+    names = [rival.name for rival in rivals if rival.review.projection.evidence.provenance.kind == "emulated"]
+    if not names:
+        return []
+    return [f"Emulated: {', '.join(names)}. These figures describe a profile, not real hardware."]
+
+
+def _overflow_costs_left_out(study: Study, rivals: Sequence[Contender]) -> list[str]:
+    by_name = {rival.name: rival for rival in rivals}
+    warnings = []
+    for rival in rivals:
+        api = by_name.get(study.candidates[rival.name].overflow or "")
+        if api is None:
+            continue
+        lines = api.account.first_month.lines
+        left_out = {line: amount for line, amount in lines.items() if amount and line != "hosting"}
+        if left_out:
+            warnings.append(
+                f"{rival.name} pays only the token bill of {api.name}, and not its {', '.join(left_out)} "
+                f"({sum(left_out.values()):,.0f} a month). Add to its price what it needs."
+            )
+    return warnings
+
+
+def _unstated_lines(contender: Contender) -> list[str]:
+    month = contender.account.first_month
+    return [line for line in LINES if month.lines[line] is None and line not in month.included]
+
+
+def _different_lines(leader: Contender, rival: Contender) -> list[str]:
+    cheaper, dearer = sorted((leader, rival), key=lambda contender: contender.account.mean_cost)
+    opening = f"{leader.name} and {rival.name} state different cost lines"
+    cheaper_lacks = [line for line in _unstated_lines(cheaper) if line not in _unstated_lines(dearer)]
+    dearer_lacks = [line for line in _unstated_lines(dearer) if line not in _unstated_lines(cheaper)]
+    if cheaper_lacks:
+        return [
+            f"{opening}: {cheaper.name} leaves out {', '.join(cheaper_lacks)}. If that comes to over "
+            f"{dearer.account.mean_cost - cheaper.account.mean_cost:,.0f} a month, {dearer.name} is the cheaper."
+        ]
+    if dearer_lacks:
+        return [f"{opening}: {dearer.name} leaves out {', '.join(dearer_lacks)}, and costs more even so."]
+    return []
+
+
+def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str]:
+    """`rivals` are the candidates that could lead, best first."""
+    leader = rivals[0]
+    warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals)
+    for rival in rivals[1:]:
+        if rival.account.mean_cost < leader.account.mean_cost:
+            flaw = "emulated" if rival.judgement.verdict == "pass" else "unproven"
+            warnings.append(f"{rival.name} would cost less, but is {flaw}.")
+        warnings += _different_lines(leader, rival)
+    return warnings

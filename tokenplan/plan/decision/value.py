@@ -1,0 +1,75 @@
+"""Which candidate, and how sure that is."""
+
+from dataclasses import dataclass, field
+
+from tokenplan.plan.decision.variants import Efficiency
+from tokenplan.plan.review.review import Review
+from tokenplan.plan.verdict import Judgement
+from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback, Savings
+from tokenplan.simulator.cost.accounting import Account
+from tokenplan.simulator.cost.ranking import RankKey, rank_key
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A candidate with its final verdict."""
+
+    review: Review
+    judgement: Judgement
+
+    @property
+    def name(self) -> str:
+        return self.review.name
+
+    @property
+    def is_api(self) -> bool:
+        return self.review.projection.evidence.is_api
+
+    @property
+    def is_priced(self) -> bool:
+        return self.review.projection.costs.account is not None
+
+    @property
+    def account(self) -> Account:
+        account = self.review.projection.costs.account
+        assert account
+        return account
+
+    @property
+    def rank_key(self) -> RankKey:
+        mean_cost = self.account.mean_cost if self.is_priced else None
+        return rank_key(self.judgement.verdict, self.review.projection.evidence.provenance.kind, mean_cost)
+
+
+@dataclass(frozen=True)
+class AgainstRivals:
+    chance_cheapest: float | None = None
+    savings: Savings | None = None
+    break_even: BreakEven | None = None  # against the cheapest API
+    payback: Payback | None = None  # against the cheapest rental, or else that API
+    api_payback: Payback | None = None  # where `payback` is against a rental
+
+
+@dataclass(frozen=True)
+class Place:
+    contender: Contender
+    lost_because: str | None
+    against_rivals: AgainstRivals
+    efficiency: Efficiency
+    by_utilization: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    leader: str | None = None
+    leader_wins: float | None = None  # of the paired draws, against candidates that are as well proven
+    too_close_to_call: bool = False
+    winners_by_utilization: list[Crossing] = field(default_factory=list)
+    winners_by_demand: list[Crossing] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Decision:
+    places: list[Place]  # best first
+    recommendation: Recommendation
+    warnings: list[str]

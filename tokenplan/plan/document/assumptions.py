@@ -1,0 +1,100 @@
+"""Everything that a plan rests on, each with its kind of evidence."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokenplan.inputs.study_file import StudyFile
+from tokenplan.plan.capacity.value import Replica
+from tokenplan.plan.metered import COLD_START, DETECTION
+from tokenplan.plan.projection import Projection
+from tokenplan.plan.review.review import Review
+from tokenplan.plan.verdict import judge
+from tokenplan.scenarios.files.settings import Location
+from tokenplan.scenarios.records.accounts import Assumption
+from tokenplan.scenarios.units import write_duration
+
+
+def _as_written(file: StudyFile, at: Location, block: Any) -> Iterator[tuple[Location, str]]:
+    """Yields each value of a block in the study's own words, with where it stands."""
+    if isinstance(block, dict):
+        for key, value in block.items():
+            yield from _as_written(file, (*at, key), value)
+    elif isinstance(block, list):
+        items = [", ".join(text for _, text in _as_written(file, at, item)) for item in block]
+        yield at, "; ".join(items)
+    else:
+        ranges = [stated.written.text for stated in file.ranges if stated.written.at == at]
+        plain = "not stated" if block is None else str(block)
+        yield at, ranges[0] if ranges else plain
+
+
+def _stated(file: StudyFile, *at: str) -> list[Assumption]:
+    """Names each value from the last key of `at` on."""
+    block: Any = file.document.data
+    for key in at:
+        block = (block or {}).get(key)
+    return [
+        Assumption(".".join(map(str, where[len(at) - 1 :])), text, "assumed")
+        for where, text in _as_written(file, at, block or {})
+    ]
+
+
+def study_assumptions(file: StudyFile) -> list[Assumption]:
+    study = file.study
+    workload_has_a_file = study.workload.trace or study.workload.prompts
+    shape = str(study.traffic).partition(",")[0]
+    return [
+        Assumption("workload", str(study.workload), "imported" if workload_has_a_file else "assumed"),
+        Assumption("traffic.shape", shape, "imported" if study.traffic.file else "assumed"),
+        *(stated for stated in _stated(file, "traffic") if not stated.name.startswith("traffic.shape")),
+        *_stated(file, "fleet"),
+        *_stated(file, "finance"),
+        *_stated(file, "readiness"),
+        Assumption("a month", "730 hours", "assumed"),
+        Assumption("the horizon", f"{len(study.traffic.monthly_factors)} months", "assumed"),
+        Assumption("an output token is priced as", f"{study.finance.output_to_input:g} input tokens", "assumed"),
+    ]
+
+
+def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
+    fleet = projection.case.placement.fleet
+    rate = f"{replica.limit_rate:.3g} requests/s"
+    if projection.evidence.is_simulated:
+        # A level found by simulating a profile is no better than the profile, and is never a measurement.
+        rate += " (simulated from the profile)"
+    times = {
+        COLD_START: Assumption(COLD_START, write_duration(fleet.cold_start_s), "assumed"),
+        DETECTION: Assumption(DETECTION, write_duration(fleet.failures.detection_s), "assumed"),
+    }
+    measured = {measurement.name: measurement for measurement in projection.metered.measurements}
+    return [
+        Assumption("one replica within the SLA", rate, projection.evidence.provenance.kind or "assumed"),
+        Assumption("replicas for the traffic", f"{fleet.scaling} fleet", "simulated"),
+        *(times | measured).values(),
+    ]
+
+
+def _of_cached_prompts(projection: Projection) -> list[Assumption]:
+    account = projection.costs.account
+    if account is None or not any(stated.key.endswith("per_million.cached") for stated in account.inputs):
+        return []
+    usage = account.months[0].usage
+    if not usage.get("cached_tokens"):
+        return []
+    stages = projection.capacity.observed.stages
+    was_reported = projection.evidence.is_api and stages and stages[-1].prefix_hit_share is not None
+    kind = projection.evidence.provenance.kind if was_reported else None
+    share = f"{usage['cached_tokens'] / usage['input_tokens']:.0%}"
+    return [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
+
+
+def candidate_assumptions(file: StudyFile, review: Review) -> list[Assumption]:
+    projection = review.projection
+    assumptions = []
+    if projection.capacity.replica:
+        assumptions += _of_the_fleet(projection, projection.capacity.replica)
+    elif projection.evidence.is_api:
+        reason = judge(review.findings_before_gates).reason
+        assumptions.append(Assumption("latency and quota", reason, projection.evidence.provenance.kind or "assumed"))
+    at = file.study.written(review.name)
+    return [*assumptions, *_of_cached_prompts(projection), *_stated(file, *at, "price"), *_stated(file, *at, "fleet")]

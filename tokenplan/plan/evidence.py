@@ -1,0 +1,146 @@
+"""The Evidence step: what is known of each candidate. It is the only step that looks at a candidate's source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tokenplan.inputs.imports import Imports
+from tokenplan.inputs.stored import Stored, imports_for, rehearsals_of, stored_for
+from tokenplan.inputs.study_file import StudyFile
+from tokenplan.loadgen.results.folder import Facts, RunFolder
+from tokenplan.loadgen.results.recorded import Recorded
+from tokenplan.plan.steps.runner import Steps
+from tokenplan.scenarios.profile import Profile
+from tokenplan.scenarios.records.rehearsals import Rehearsal
+from tokenplan.scenarios.records.stages import EvidenceKind
+from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.simulator.fit.fitting import fit_profile
+from tokenplan.simulator.fit.imports import nearest, observations_of
+from tokenplan.simulator.fit.stages import known_from, origin_of, replays_of
+from tokenplan.simulator.fit.structure import Known
+
+
+@dataclass(frozen=True)
+class MeasuredStages:
+    stored: Stored
+    profile: Profile | None  # None if too few requests succeeded to fit one
+    can_go_on: bool  # its search is this run folder's, so `run` would continue it
+
+
+@dataclass(frozen=True)
+class ImportedPoints:
+    imports: Imports
+    profile: Profile
+
+
+@dataclass(frozen=True)
+class StatedProfile:
+    profile: Profile
+
+
+@dataclass(frozen=True)
+class PricedApi:
+    stored: Stored | None  # of its test at the peak, if it had one
+
+
+Basis = MeasuredStages | ImportedPoints | StatedProfile | PricedApi
+
+
+@dataclass(frozen=True)
+class Provenance:
+    kind: EvidenceKind | None = None
+    engine: str | None = None
+    measured_on: str | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    basis: Basis | None  # None for a server that has not been measured yet
+    provenance: Provenance
+    stored: Stored | None  # even where it has no stages
+    drills: list[Rehearsal]
+
+    @property
+    def facts(self) -> Facts | None:
+        return self.stored.facts if self.stored else None
+
+    @property
+    def is_api(self) -> bool:
+        return isinstance(self.basis, PricedApi)
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether a replica's limit is found by simulating a profile."""
+        return isinstance(self.basis, ImportedPoints | StatedProfile)
+
+    @property
+    def stated_profile(self) -> Profile | None:
+        return self.basis.profile if isinstance(self.basis, StatedProfile) else None
+
+
+def fit_stages(stages: Sequence[Recorded], facts: Facts) -> Profile | None:
+    """Returns None if no stage has enough successful requests."""
+    replays = replays_of(stages)
+    if not replays:
+        return None
+    return fit_profile(replays, [], known_from(stages, facts, Known()), origin_of(facts))
+
+
+def fit_imports(imports: Imports, lengths: Lengths) -> Profile | None:
+    """Fits the part of a large grid around the study's lengths: that is quicker, and closer where it matters."""
+    points = nearest(imports.points, float(lengths.input_tokens.mean()), float(lengths.output_tokens.mean()))
+    return fit_profile(*observations_of(points), Known(), imports.origin) if points else None
+
+
+def _provenance_of_profile(profile: Profile) -> Provenance:
+    if profile.fit is None:
+        return Provenance("assumed")
+    return Provenance(profile.fit.evidence, profile.fit.engine, profile.fit.measured_on)
+
+
+def _provenance(basis: Basis | None) -> Provenance:
+    match basis:
+        case MeasuredStages(stored):
+            return Provenance(stored.facts.evidence, stored.facts.engine, stored.facts.started[:10])
+        case ImportedPoints(_, profile) | StatedProfile(profile):
+            return _provenance_of_profile(profile)
+        case PricedApi(Stored(facts)):
+            return Provenance(facts.evidence, None, facts.started[:10])
+        case PricedApi():
+            return Provenance("assumed")
+    return Provenance()
+
+
+def gather_evidence(file: StudyFile, folder: RunFolder, steps: Steps) -> dict[str, Evidence]:
+    """Reads what is stored of every candidate, and fits each one's profile once for all scenarios."""
+    candidates = file.study.candidates
+    stored = {name: stored_for(file, name, folder) for name in candidates}
+    measured = {name: found for name, found in stored.items() if found and found.stages}
+    imported = {name: imports_for(file, name) for name in candidates}
+
+    fits: dict[str, partial[Profile | None]] = {}
+    for name, imports in imported.items():
+        if imports:
+            fits[name] = partial(fit_imports, imports, file.study.workload.lengths)
+        elif name in measured and not file.is_api(name):
+            fits[name] = partial(fit_stages, measured[name].stages, measured[name].facts)
+    fitted = steps.run("fitting profiles", fits)
+
+    def basis_of(name: str) -> Basis | None:
+        imports = imported[name]
+        profile = fitted.get(name)
+        if file.is_api(name):
+            return PricedApi(measured.get(name))
+        if candidates[name].profile:
+            return StatedProfile(file.profiles[name])
+        if imports and profile:
+            return ImportedPoints(imports, profile)
+        if name in measured:
+            return MeasuredStages(measured[name], profile, can_go_on=candidates[name].is_live)
+        return None
+
+    evidence = {}
+    for name in candidates:
+        basis = basis_of(name)
+        evidence[name] = Evidence(basis, _provenance(basis), stored[name], rehearsals_of(file, name, folder))
+    return evidence

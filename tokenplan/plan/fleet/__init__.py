@@ -1,0 +1,1 @@
+"""The FleetPlan step: how many replicas the traffic needs, and when."""

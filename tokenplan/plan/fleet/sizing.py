@@ -1,0 +1,74 @@
+"""The first half of a fleet's plan: the fewest replicas that serve the peak, at this demand and at others.
+
+It is the costly half, and depends on neither scaling, spares nor failures. So it is a cached step of its own, which
+candidates that differ only in those have in common.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tokenplan.inputs.case import Case, Requirements
+from tokenplan.plan.capacity.value import Replica
+from tokenplan.scenarios.records.projections import MissShare, Range
+from tokenplan.scenarios.study.failures import Failures
+from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.simulator.fleet.provision import Provider
+from tokenplan.simulator.fleet.sizing import Service
+from tokenplan.simulator.traffic.demand import Demand
+
+
+@dataclass(frozen=True)
+class FixedFleet:
+    replicas: int
+    replicas_range: Range
+    needs: dict[float, float]  # the replicas before rounding up, at multiples of the demand
+
+
+@dataclass(frozen=True)
+class PeakSizing:
+    fleet: FixedFleet | None  # None where no number of replicas meets the SLA
+    attainment: list[MissShare]
+    max_batch: int | None = None  # that a replica had to be held to, for its bursts
+
+
+def service_of(
+    replica: Replica, requirements: Requirements, demand: Demand, fleet: Fleet, max_batch: int | None = None
+) -> Service:
+    model = requirements.model_of(replica.profile, replica.counted_lengths)
+    if max_batch:
+        model = replace(model, profile=model.profile.model_copy(update={"max_batch": max_batch}))
+    if not fleet.session_affinity:
+        model = replace(model, lengths=model.lengths.without_history(requirements.prefix_tokens))
+    return Service(model, demand, fleet, replica.limit_rate)
+
+
+def size_for_the_peak(replica: Replica, requirements: Requirements, demand: Demand, fleet: Fleet) -> PeakSizing:
+    service = service_of(replica, requirements, demand, fleet)
+    sizing = service.size()
+    max_batch = None
+    limit = replica.burst_limit
+    if limit and sizing.replicas and demand.busiest_rate(60, fleet.window_s) / sizing.replicas > limit.rate:
+        max_batch = limit.max_batch
+        service = service_of(replica, requirements, demand, fleet, max_batch)
+        sizing = service.size()
+    if sizing.replicas is None:
+        return PeakSizing(None, sizing.attainment, max_batch)
+    needs = Provider(service, sizing.replicas, sizing.attainment).needs(demand.traffic.monthly_factors[-1])
+    fixed = FixedFleet(sizing.replicas, service.interval(sizing.replicas), needs)
+    return PeakSizing(fixed, sizing.attainment, max_batch)
+
+
+def _routing_only(fleet: Fleet) -> Fleet:
+    """Keeps the settings that act on a fixed fleet in which nothing fails."""
+    return Fleet.model_construct(
+        routing=fleet.routing,
+        session_affinity=fleet.session_affinity,
+        max_queue=fleet.max_queue,
+        timeout_s=fleet.timeout_s,
+        window_s=fleet.window_s,
+        failures=Failures.model_construct(retries=fleet.failures.retries),
+    )
+
+
+def sizing_step(case: Case, replica: Replica) -> partial[PeakSizing]:
+    return partial(size_for_the_peak, replica, case.requirements, case.demand, _routing_only(case.placement.fleet))

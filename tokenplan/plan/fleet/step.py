@@ -1,0 +1,148 @@
+"""The second half of a fleet's plan: from the fixed fleet to the chosen way of scaling, its spares and its failures."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from tokenplan.inputs.case import Case, Placement, Requirements
+from tokenplan.plan.capacity.value import Replica
+from tokenplan.plan.findings import FleetCannotBeHad, NoFleetMeetsSla, caveats
+from tokenplan.plan.fleet.option import Option, option_with_spares
+from tokenplan.plan.fleet.sizing import PeakSizing, service_of
+from tokenplan.plan.fleet.value import FleetPlan, Pool, ReplayedFleet
+from tokenplan.scenarios.records.projections import Availability, missed
+from tokenplan.scenarios.study.failures import NOTHING
+from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.simulator.fleet.provision import Provider
+from tokenplan.simulator.fleet.resilience import Resilience
+from tokenplan.simulator.fleet.sizing import Service
+from tokenplan.simulator.traffic.demand import Demand
+
+_NOTABLE_MISS = 3  # times a rule's tolerance
+_POOLING_MATTERS_BELOW = 0.9
+_CAUTIOUS_ABOVE = 1.2
+
+
+def _replay_warnings(replayed: ReplayedFleet | None) -> list[str]:
+    shares = replayed.worst_window if replayed else []
+    far_off = [share for share in shares if (share.miss_share or 0) > _NOTABLE_MISS * share.tolerance]
+    if not far_off:
+        return []
+    return [f"The replay's worst window, failures included, is far outside the SLA: {missed(far_off)}."]
+
+
+def _growth_warnings(fleet: Fleet, pool: Pool) -> list[str]:
+    most = max(month.replicas for month in pool.months)
+    if fleet.scaling == "autoscaled" and fleet.autoscaler.max and most > fleet.autoscaler.max:
+        return [f"With growth, autoscaler.max must rise from {fleet.autoscaler.max:,} to {most:,}."]
+    return []
+
+
+def _availability_warnings(availability: Availability | None, requirements: Requirements) -> list[str]:
+    if availability is None or availability.of_requests >= 1 - min(rule.tolerance for rule in requirements.rules):
+        return []
+    return [
+        f"At the stated failure rates only {availability.of_requests:.1%} of requests are answered, which is fewer "
+        "than the SLA's percentile; set fleet.availability to size for that."
+    ]
+
+
+def _replicas_if_pooled(service: Service, replicas: int, closed_rate: float | None) -> int | None:
+    """A router evens out what one replica alone had to take, so the confirmed arrival rate may be a cautious cap."""
+    if closed_rate is None or service.fleet.scaling != "fixed":
+        return None
+    if replicas > math.ceil(service.mean_load):
+        return replicas  # the cap is not what sized the fleet
+    return min(replace(service, limit_rate=closed_rate).size(replicas).replicas or replicas, replicas)
+
+
+def _pooling_warnings(pooled: int | None, replicas: int) -> list[str]:
+    if pooled is None or pooled > _POOLING_MATTERS_BELOW * replicas:
+        return []
+    return [
+        f"No replica is given more than its open-loop rate. Behind the router {pooled:,} may do instead of "
+        f"{replicas:,}, by simulation alone; search.arrival_rate: false plans on that."
+    ]
+
+
+def _caution_warnings(service: Service, replicas: int, rate_seen: float | None) -> list[str]:
+    """Near a rule's limit, a small error in the profile's tail buys many replicas."""
+    if not rate_seen:
+        return []
+    enough = math.ceil(service.demand.busiest_rate(60, service.fleet.window_s) / rate_seen)
+    if replicas <= _CAUTIOUS_ABOVE * enough:
+        return []
+    return [
+        f"The fleet may be too cautious: the simulation asks for {replicas:,} replicas, and {enough:,} would keep "
+        f"the busiest minute at the {rate_seen:.3g} requests/s at which one was seen to meet the SLA. "
+        "Your traffic may be burstier than that run's; measure to settle it."
+    ]
+
+
+def _plan_of(
+    options: list[Option], replica: Replica, requirements: Requirements, warnings: list[str], *, replay: bool
+) -> FleetPlan:
+    chosen = options[0]
+    scalings = [option.scaling_plan() for option in options]
+    attainment = chosen.provision.attainment
+    if chosen.problem:
+        return FleetPlan([*caveats(warnings), FleetCannotBeHad(chosen.problem)], attainment, scalings=scalings)
+
+    service = chosen.provider.service
+    [pool] = scalings[0].pools
+    replicas = pool.months[0].replicas
+    availability = chosen.resilience.availability(chosen.siting)
+    replayed = chosen.replay() if replay else None
+    incidents = chosen.incidents()
+    pooled = _replicas_if_pooled(service, replicas, replica.closed_rate)
+
+    warnings = warnings + _replay_warnings(replayed)
+    if None in incidents:
+        warnings.append("The fleet is too large to simulate its failures request by request.")
+    warnings += _growth_warnings(service.fleet, pool)
+    warnings += _availability_warnings(availability, requirements)
+    warnings += _pooling_warnings(pooled, replicas)
+    warnings += _caution_warnings(service, replicas, replica.rate_seen_within_sla)
+    return FleetPlan(
+        findings=caveats(warnings),
+        attainment=attainment,
+        pools=[pool],
+        scalings=scalings,
+        headroom=chosen.headroom(),
+        availability=availability,
+        incidents=[recovery for recovery in incidents if recovery],
+        day=chosen.day(),
+        replay=replayed,
+        replicas_if_pooled=pooled,
+    )
+
+
+def plan_fleet(
+    sizing: PeakSizing, replica: Replica, requirements: Requirements, demand: Demand, placement: Placement, replay: bool
+) -> FleetPlan:
+    fixed = sizing.fleet
+    if fixed is None:
+        reason = f"no number of simulated replicas meets {missed(sizing.attainment)}"
+        return FleetPlan([NoFleetMeetsSla(reason)], sizing.attainment)
+    warnings = []
+    if fixed.replicas_range.high is None:
+        warnings.append("At the slow end of its range, no fleet meets the SLA.")
+    fleet = placement.fleet
+    service = service_of(replica, requirements, demand, fleet, sizing.max_batch)
+    provider = Provider(service, fixed.replicas, sizing.attainment)
+
+    if placement.overflows:
+        # An API takes the peaks and the failures, so there are no spares, and the price decides the size.
+        siting = placement.siting(NOTHING, fleet.zones, 0, "fixed")
+        option = Option(Resilience(provider, provider.provide("fixed")), siting, None, fixed, replica.flat_out_rate)
+        return FleetPlan(caveats(warnings), attainment=[], pools=option.pools(), day=option.day())
+
+    options = [
+        option_with_spares(Resilience(provider, provider.provide(scaling)), placement, fixed, replica.flat_out_rate)
+        for scaling in dict.fromkeys([fleet.scaling, *fleet.compare])
+    ]
+    return _plan_of(options, replica, requirements, warnings, replay=replay)
+
+
+def fleet_step(case: Case, replica: Replica, sizing: PeakSizing, *, replay: bool) -> partial[FleetPlan]:
+    return partial(plan_fleet, sizing, replica, case.requirements, case.demand, case.placement, replay)

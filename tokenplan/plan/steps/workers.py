@@ -1,0 +1,89 @@
+"""Running independent tasks at once through joblib: in processes on this machine, or on a Dask cluster."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tokenplan.plan.effort import Effort
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.secrets import with_public_urls
+from tokenplan.version import __version__
+
+T = TypeVar("T")
+
+_CONNECT_S = 10
+_WORTH_PROCESSES_S = 6.0  # of work that is left; a process takes a second or two to load the kernel
+
+
+def _installed_version() -> str:
+    """Runs on a worker, which imports this module from its own installation to do so."""
+    return __version__
+
+
+@contextmanager
+def _dask(address: str) -> Iterator[None]:
+    from joblib import parallel_config
+
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--dask: needs Dask; install it with pip install 'tokenplan[dask]'") from None
+    shown = with_public_urls(address)
+    try:
+        client = Client(address, timeout=_CONNECT_S)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError):
+        raise InputError(f"--dask: no Dask scheduler answers at {shown}; write it like tcp://host:8786") from None
+    with client:
+        try:
+            versions = set(client.run(_installed_version).values())
+        except (ImportError, AttributeError):  # a worker could not even load that function
+            versions = {"none"}
+        if versions != {__version__}:
+            problem = f"every worker needs tokenplan {__version__}" if versions else "it has no workers"
+            raise InputError(f"--dask: cannot use the cluster at {shown}: {problem}")
+        with parallel_config(backend="dask"):
+            yield
+
+
+def check_workers(effort: Effort) -> None:
+    """Connects once, so that a wrong address stops a run before its load and not after."""
+    if effort.dask:
+        with _dask(effort.dask):
+            pass
+
+
+def _on_dask(tasks: Sequence[Callable[[], T]], address: str) -> Iterator[T]:
+    from joblib import Parallel, delayed
+
+    with _dask(address):
+        yield from Parallel(-1, batch_size=1)(delayed(task)() for task in tasks)
+
+
+def _in_processes(tasks: Sequence[Callable[[], T]], jobs: int | None) -> Iterator[T]:
+    from joblib import Parallel, cpu_count, delayed
+
+    processes = min(jobs or cpu_count(), len(tasks))
+    parallel = Parallel(processes, batch_size=1, max_nbytes=None, return_as="generator")
+    yield from parallel(delayed(task)() for task in tasks)
+
+
+def _here_while_quick(tasks: Sequence[Callable[[], T]]) -> Iterator[T]:
+    began_s = time.monotonic()
+    for done, task in enumerate(tasks, 1):
+        yield task()
+        left = tasks[done:]
+        if (time.monotonic() - began_s) / done * len(left) > _WORTH_PROCESSES_S:
+            yield from _in_processes(left, None)
+            return
+
+
+def run_all(tasks: Sequence[Callable[[], T]], effort: Effort) -> Iterator[T]:
+    """Yields the results in the order of the tasks, as they come."""
+    if not tasks:
+        return iter(())
+    if effort.dask:
+        return _on_dask(tasks, effort.dask)
+    if effort.jobs:
+        return _in_processes(tasks, effort.jobs)
+    return _here_while_quick(tasks)
