@@ -34,17 +34,51 @@ def _as_dict(document: object) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(document), type=dict[str, Any])
 
 
-def run(study: StrPath, out: StrPath, *, only: Iterable[str] | None = None) -> dict[str, Any]:
-    """`tokenplan run`: measure the study's candidates into the folder `out`, and return its plan.json."""
+def run(
+    study: StrPath | Mapping[str, Any],
+    out: StrPath,
+    *,
+    only: str | Iterable[str] | None = None,
+    jobs: int | None = None,
+    dask: str | None = None,
+    replay: bool = False,
+) -> dict[str, Any]:
+    """Measures, sizes and prices a study's candidates, as `tokenplan run` does, and returns its plan.json.
+
+    `study` is a YAML file, or a dict with the same keys, whose paths count from the current folder. The measurements
+    and the reports go to the folder `out`, and a second call resumes it. With `only`, no other candidate is measured.
+
+        result = tokenplan.run("study.yaml", "runs/today")
+        print(result["recommended"], result["verdict"])
+    """
     from tokenplan.loadgen.progress import Progress
     from tokenplan.pipeline import run_study
+    from tokenplan.plan.effort import Effort
 
-    return _as_dict(run_study(Path(study), Path(out), Progress(), None if only is None else one_or_more(only)))
+    source = study if isinstance(study, Mapping) else Path(study)
+    names = None if only is None else one_or_more(only)
+    effort = Effort(jobs=optional_whole("--jobs", jobs, bounds.JOBS), dask=dask, replay=replay)
+    return _as_dict(run_study(source, Path(out), Progress(), names, effort))
 
 
-def plan(study: StrPath, out: StrPath) -> dict[str, Any]:
-    """`tokenplan plan`: `run` without sending a request."""
-    return run(study, out, only=())
+def plan(
+    study: StrPath | Mapping[str, Any],
+    out: StrPath,
+    *,
+    jobs: int | None = None,
+    dask: str | None = None,
+    replay: bool = False,
+) -> dict[str, Any]:
+    """Does all that `run` does but send requests, as `tokenplan plan` does, and returns its plan.json.
+
+    It plans from the measurements that are in `out` already, and from the profiles and results that the study names.
+
+        study = yaml.safe_load(Path("study.yaml").read_text())
+        study["traffic"]["mean_rate"] = "80/s"
+        best = tokenplan.plan(study, "runs/today")["candidates"][0]
+        print(best["name"], best["replicas"], best["cost_per_month"])
+    """
+    return run(study, out, only=(), jobs=jobs, dask=dask, replay=replay)
 
 
 def simulate(
@@ -279,7 +313,7 @@ def compare(
 def frame(run: StrPath, table: Literal["stages", "requests"] = "stages") -> "pd.DataFrame":
     """Returns one of the two tables that `tokenplan export` writes of the folder `run`, as a pandas data frame.
 
-    A request that failed has no `e2e_ms`. docs/results.md describes the columns.
+    Its columns are those of stages.csv or requests.csv.
 
         requests = tokenplan.frame("runs/today", "requests")
         print(requests.groupby("stage")["ttft_ms"].quantile(0.99))

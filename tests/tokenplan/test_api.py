@@ -1,8 +1,10 @@
 """The Python API does what the commands do."""
 
 import inspect
+import json
 import pickle
 import pydoc
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,12 +12,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+import yaml
 
 import tokenplan
 from tests.conftest import ROOT
+from tests.mock_server import MockServer
+from tests.tokenplan.conftest import STUDY
 from tokenplan.cli.main import app
 
-COMMANDS = ("simulate", "fit", "trace", "cost", "compare")
+COMMANDS = ("run", "plan", "simulate", "fit", "trace", "cost", "compare")
 RUN = ROOT / "tests/formats/1/run"
 PROFILE = "step: {base: 50ms}\nmax_batch: 10\n"
 POINTS = """gpu,concurrency,input_tokens,output_tokens,first,tpot_mean_ms
@@ -56,6 +61,8 @@ folders = {{module.name for module in pkgutil.iter_modules(tokenplan.__path__)}}
 assert folders.intersection(tokenplan.__all__) == {{"plan"}}
 importlib.import_module("tokenplan.plan")
 from tokenplan import api, plan
+from tokenplan.plan.effort import Effort
+assert pickle.loads(pickle.dumps(Effort(jobs=2))) == Effort(jobs=2)
 assert tokenplan.plan is plan is api.plan is pickle.loads(pickle.dumps(plan))
 """)
 
@@ -98,6 +105,62 @@ def same(cli, capfd):
         return printed
 
     return check
+
+
+def study_of(candidate, **changes):
+    return STUDY | changes | {"candidates": {"a": candidate | {"price": {"rent": "2/h"}}}}
+
+
+def test_plan_takes_a_file_or_a_dict(cli, capfd):
+    study = study_of({"profile": "p.yaml"}, traffic={"mean_rate": "2/s"})
+    Path("study.yaml").write_text(yaml.safe_dump(study))
+    printed = cli("plan", "study.yaml", "-o", "out", "--jobs", 1, "--replay", "--json").json
+    assert printed["candidates"][0]["replay"]
+    for given in ("study.yaml", study):
+        result = tokenplan.plan(given, "out", jobs=1, replay=True)
+        assert result == json.loads(Path("out/plan.json").read_text())
+        assert result == printed
+    assert capfd.readouterr() == ("", "")
+
+
+def test_run_measures_a_dict_and_the_command_resumes_it(cli, capfd):
+    with MockServer() as server:
+        search = STUDY["search"] | {"max_concurrency": 1}
+        study = study_of({"url": server.url}, sla=["ttft p50 <= 5s"], search=search)
+        result = tokenplan.run(study, Path("out"), only="a")
+        assert capfd.readouterr() == ("", "")
+        assert (result["recommended"], result["verdict"]) == ("a", "pass")
+        assert len(tokenplan.frame("out", "requests")) == len(server.load) > 0
+
+        connections = server.connections
+        Path("study.yaml").write_text(yaml.safe_dump(study))
+        assert cli("run", "study.yaml", "-o", "out", "--json").json["candidates"] == result["candidates"]
+        assert server.connections == connections
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"traffic": {"meanrate": "2/s"}}, 'unknown key "meanrate"; did you mean "mean_rate"'),
+        ({"traffic": {"mean_rate": 2}}, 'traffic.mean_rate: "2" needs a unit'),
+        ({"fleet": {"zones": {1, 2}}}, "fleet.zones: expected text, a number"),
+    ],
+)
+def test_a_mistake_in_a_dict_names_its_key(changes, message):
+    with pytest.raises(tokenplan.InputError, match=message):
+        tokenplan.plan(study_of({"profile": "p.yaml"}, **changes), "out")
+    assert not Path("out").exists()
+
+
+def test_a_server_that_is_down_is_a_server_error(dead_url):
+    with pytest.raises(tokenplan.ServerError, match="cannot reach"):
+        tokenplan.run(study_of({"url": dead_url}), "out")
+
+
+def test_the_worked_example_runs(capfd):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert capfd.readouterr().out.count("replicas") == 2
 
 
 def test_simulate_takes_lists_and_numpys_numbers(same):
@@ -198,6 +261,7 @@ def test_a_mistake_raises_what_the_command_prints(cli, call, words):
         (lambda: tokenplan.simulate("p.yaml", rate="1/s", replicas=0), "--replicas: must be a whole number from 1 to"),
         (lambda: tokenplan.simulate("p.yaml", rate="1/s", requests=2.5), "--requests: must be a whole number"),
         (lambda: tokenplan.simulate("p.yaml", concurrency=[]), "--concurrency"),
+        (lambda: tokenplan.plan("study.yaml", "out", jobs=0), "--jobs"),
         (lambda: tokenplan.fit([], "f.yaml"), "name a run folder or a file"),
         (lambda: tokenplan.fit("points.csv", "f.yaml", where="gpu=100"), "--where: must be a dict"),
         (lambda: tokenplan.cost(tokens_per_second=1, hourly="3/h"), "--hourly: must be a number"),

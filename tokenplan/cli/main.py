@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tokenplan.cli import compare, cost, load_tests, profiles, results, study_commands, trace
+from tokenplan.cli import compare, cost, load_tests, profiles, results, studies, trace
 from tokenplan.scenarios.errors import Exit, TokenplanError
 from tokenplan.scenarios.secrets import redact, with_public_urls
 from tokenplan.version import __version__
@@ -22,12 +22,12 @@ app = typer.Typer(
     epilog="Exit status: 0 done, 1 missed or worse, 2 bad input, 3 unproven, 4 server unusable, 130 interrupted.",
 )
 for command in (
-    study_commands.init,
-    study_commands.check,
-    study_commands.run,
-    study_commands.plan,
-    study_commands.drill,
-    study_commands.report,
+    studies.init,
+    studies.check,
+    studies.run,
+    studies.plan,
+    studies.drill,
+    studies.report,
     compare.compare,
     load_tests.bench,
     load_tests.search,
@@ -38,11 +38,11 @@ for command in (
     results.export,
     cost.cost,
     profiles.emulate,
-    study_commands.demo,
+    studies.demo,
 ):
     app.command()(command)
 app.command("import")(results.import_)
-app.command("demo-offline")(study_commands.demo_offline)
+app.command("demo-offline")(studies.demo_offline)
 
 
 def _print_version(asked: bool) -> None:

@@ -8,10 +8,6 @@ from typing import TypeVar
 import msgspec
 from rich.console import Console
 
-from tokenplan.cli.progress import TerminalProgress as TerminalProgress
-from tokenplan.report.terminal import plan as terminal
-from tokenplan.schema.documents import Plan
-
 T = TypeVar("T")
 
 
@@ -35,8 +31,3 @@ def print_beside(text: str, as_json: bool) -> None:
 def name_reports(out: Path, as_json: bool) -> None:
     others = "report.xlsx, report.md, record.html and tables/"
     print_beside(f"Report: {out / 'report.html'}, with {others} beside it", as_json)
-
-
-def show_plan(plan: Plan, out: Path, as_json: bool) -> None:
-    show(plan, as_json, terminal.show_plan)
-    name_reports(out, as_json)

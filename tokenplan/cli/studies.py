@@ -2,21 +2,48 @@
 
 import shlex
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from tokenplan.cli.options import Json, OptionalOut, Out, StudyPath
+from tokenplan.cli.options import Json, OptionalOut, Out, StudyPath, Texts, whole
+from tokenplan.commands.flags import bounds
 from tokenplan.scenarios.errors import Exit, InputError
+
+if TYPE_CHECKING:
+    from tokenplan.loadgen.progress import Progress
+    from tokenplan.schema.documents import Plan
+
+Jobs = Annotated[int | None, whole(bounds.JOBS, "Plans to work on at once. Default: one a core.")]
+Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Work on them in this Dask cluster, like tcp://host:8786.")]
+Replay = Annotated[bool, Option("--replay", help="Also run each fleet through every request of the traffic's period.")]
+
+
+def _show_plan(result: "Plan", out: Path, as_json: bool) -> None:
+    from tokenplan.cli.output import name_reports, show
+    from tokenplan.report.terminal.plan import show_plan
+
+    show(result, as_json, show_plan)
+    name_reports(out, as_json)
+
+
+def _show_catalogue(as_json: bool) -> None:
+    from tokenplan.cli.output import print_json
+    from tokenplan.scenarios.examples import shipped
+
+    if as_json:
+        prices = {name: listed.block for name, listed in shipped.price_list().items()}
+        print_json({"format": 1, "examples": shipped.EXAMPLES, "prices": prices})
+    else:
+        print(shipped.catalogue())
 
 
 def init(
     path: Annotated[Path, Argument(metavar="[STUDY]", help="Where to write it.")] = Path("study.yaml"),
     example: Annotated[str | None, Option(metavar="NAME", help="A ready-made study that needs no endpoint.")] = None,
-    price: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A candidate at this listed price. Repeatable.")
-    ] = None,
+    price: Annotated[Texts, Option(metavar="NAME", help="A candidate at this listed price. Repeatable.")] = None,
     list_them: Annotated[bool, Option("--list", help="Show the examples and the prices, and write nothing.")] = False,
     as_json: Json = False,
 ) -> int:
@@ -26,30 +53,32 @@ def init(
     from tokenplan.simulator.cost.pricing import stale_price
 
     if list_them:
-        prices = {name: listed.block for name, listed in shipped.price_list().items()}
-        print_json({"format": 1, "examples": shipped.EXAMPLES, "prices": prices}) if as_json else print(
-            shipped.catalogue()
-        )
+        _show_catalogue(as_json)
         return Exit.DONE
     if example and price:
         raise InputError("give --example or --price, not both")
     if example:
         shipped.write_example(example, path)
+        next_step = f"Try: tokenplan plan {shlex.quote(str(path))} -o runs/example"
     else:
         shipped.write_starter(path, price or [])
-    warnings = [f"{name}: {text}" for name in price or () for text in stale_price(shipped.price_list()[name].price)]
+        next_step = f"Edit it, then: tokenplan check {shlex.quote(str(path))}"
+    warnings = []
+    for name in price or ():
+        warnings += [f"{name}: {text}" for text in stale_price(shipped.price_list()[name].price)]
     if as_json:
         print_json({"format": 1, "study": str(path), "warnings": warnings})
     else:
-        word = shlex.quote(str(path))
-        then = f"Try: tokenplan plan {word} -o runs/example" if example else f"Edit it, then: tokenplan check {word}"
-        print("\n".join([f"Wrote {path}. {then}", *(f"! {text}" for text in warnings)]))
+        print(f"Wrote {path}. {next_step}")
+        for warning in warnings:
+            print(f"! {warning}")
     return Exit.DONE
 
 
 def check(study: StudyPath, as_json: Json = False) -> int:
     """Validate a study, probe it, and estimate its size."""
-    from tokenplan.cli.output import TerminalProgress, show
+    from tokenplan.cli.output import show
+    from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.check import check_study
     from tokenplan.report.terminal.check import show_check
 
@@ -59,50 +88,46 @@ def check(study: StudyPath, as_json: Json = False) -> int:
     return result.exit_status
 
 
-Jobs = Annotated[
-    int | None, Option(min=1, max=1024, metavar="N", help="Plans to work on at once. Default: one a core.")
-]
-Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Work on them in this Dask cluster, like tcp://host:8786.")]
-Replay = Annotated[bool, Option("--replay", help="Also run each fleet through every request of the traffic's period.")]
-
-
-def _run(study: Path, out: Path, only: list[str] | None, as_json: bool, jobs: Jobs, dask: Dask, replay: bool) -> int:
-    from tokenplan.cli.output import TerminalProgress, show_plan
+def _run(
+    study: Path, out: Path, *, only: Texts, jobs: int | None, dask: str | None, replay: bool, as_json: bool
+) -> int:
+    """Measures the candidates in `only`: all of them if it is None, and none if it is empty."""
+    from tokenplan.cli.progress import TerminalProgress
     from tokenplan.pipeline import run_study
     from tokenplan.plan.effort import Effort
 
     with TerminalProgress() as progress:
-        result = run_study(study, out, progress, only, Effort(jobs, dask, replay))
-    show_plan(result, out, as_json)
+        result = run_study(study, out, progress, only, Effort(jobs=jobs, dask=dask, replay=replay))
+    _show_plan(result, out, as_json)
     return result.exit_status
 
 
 def run(
     study: StudyPath,
     out: Out,
-    only: Annotated[list[str] | None, Option(metavar="NAME", help="Measure only this candidate. Repeatable.")] = None,
+    only: Annotated[Texts, Option(metavar="NAME", help="Measure only this candidate. Repeatable.")] = None,
     jobs: Jobs = None,
     dask: Dask = None,
     replay: Replay = False,
     as_json: Json = False,
 ) -> int:
     """Measure, size, price and report. Resumes its folder."""
-    return _run(study, out, only or None, as_json, jobs, dask, replay)
+    return _run(study, out, only=only or None, jobs=jobs, dask=dask, replay=replay, as_json=as_json)
 
 
 def plan(
     study: StudyPath, out: Out, jobs: Jobs = None, dask: Dask = None, replay: Replay = False, as_json: Json = False
 ) -> int:
     """Size, price and report without sending a request."""
-    return _run(study, out, [], as_json, jobs, dask, replay)
+    return _run(study, out, only=[], jobs=jobs, dask=dask, replay=replay, as_json=as_json)
 
 
 def drill(
     study: StudyPath,
     out: Out,
-    only: Annotated[list[str] | None, Option(metavar="NAME", help="Drill only this candidate. Repeatable.")] = None,
+    only: Annotated[Texts, Option(metavar="NAME", help="Drill only this candidate. Repeatable.")] = None,
     drill: Annotated[
-        list[str] | None,
+        Texts,
         Option(
             metavar="NAME",
             help="burst, long-context, mix, overload, replica-loss, zone-loss, cold-start, upgrade or soak. "
@@ -113,7 +138,8 @@ def drill(
     as_json: Json = False,
 ) -> int:
     """Rehearse bursts, losses and upgrades under load."""
-    from tokenplan.cli.output import TerminalProgress, name_reports, show
+    from tokenplan.cli.output import name_reports, show
+    from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.drill import drill_study
     from tokenplan.report.terminal.drills import show_drills
 
@@ -126,29 +152,32 @@ def drill(
 
 def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")], as_json: Json = False) -> int:
     """Write a run's reports again from its plan.json."""
-    from tokenplan.cli.output import show_plan
     from tokenplan.commands.report import rebuild_reports
 
-    show_plan(rebuild_reports(folder), folder, as_json)
+    _show_plan(rebuild_reports(folder), folder, as_json)
     return Exit.DONE
 
 
-def _demo(name: str, out: Path | None, as_json: bool) -> int:
-    from tokenplan.cli.output import TerminalProgress, show_plan
-    from tokenplan.commands.demo import emulated_demo, real_demo
+def _run_demo(name: str, job: "Callable[[Path, Progress], Plan]", out: Path | None, as_json: bool) -> int:
+    from tokenplan.cli.progress import TerminalProgress
 
-    out = out or Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    if out is None:
+        out = Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     with TerminalProgress() as progress:
-        result = (real_demo if name == "demo" else emulated_demo)(out, progress)
-    show_plan(result, out, as_json)
+        result = job(out, progress)
+    _show_plan(result, out, as_json)
     return result.exit_status
 
 
 def demo(out: OptionalOut = None, as_json: Json = False) -> int:
     """The whole job on a small real model, on this CPU."""
-    return _demo("demo", out, as_json)
+    from tokenplan.commands.demo import real_demo
+
+    return _run_demo("demo", real_demo, out, as_json)
 
 
 def demo_offline(out: OptionalOut = None, as_json: Json = False) -> int:
     """The whole job on emulated GPUs, with no download."""
-    return _demo("demo-offline", out, as_json)
+    from tokenplan.commands.demo import emulated_demo
+
+    return _run_demo("demo-offline", emulated_demo, out, as_json)
