@@ -26,7 +26,8 @@ def save(path, slow=1.0, levels=(4,), failing=0, tokens=5, rounds=40, stage=None
         measurement = folder.measurement(facts.get("candidate", "a"), "")
         measurement.save_facts(replace(FACTS, **facts))
         for users in levels:
-            records, now_s = [], 0.0
+            records = []
+            now_s = 0.0
             for _ in range(rounds):
                 by = slow * rng.lognormal(0, 0.01)
                 outcomes = ["failed" if rng.random() < failing else "ok" for _ in range(users)]
@@ -34,7 +35,8 @@ def save(path, slow=1.0, levels=(4,), failing=0, tokens=5, rounds=40, stage=None
                 records += [record(*timing, outcome=outcome, asked_output_tokens=5) for outcome in outcomes]
                 now_s += records[-1].ended_s
             fields = {"purpose": "timed", "concurrency": users, "opens_s": 0, "closes_s": now_s, "duration_s": now_s}
-            (log := measurement.new_stage()).append(records)
+            log = measurement.new_stage()
+            log.append(records)
             log.describe(Stage(**fields | (stage or {})), len(records))
         (folder.path / "bench.json").write_text("{}")
     return path
@@ -88,7 +90,8 @@ def test_only_a_slowdown_beyond_the_tolerance_exits_1(compare, slow, flags, stat
 
 
 def test_repeats_tell_a_drifting_machine_from_a_slowdown(compare):
-    repeats("a", (0.9, 1.0, 1.12)), repeats("b", (1.15, 0.95, 1.2))
+    repeats("a", (0.9, 1.0, 1.12))
+    repeats("b", (1.15, 0.95, 1.2))
     assert compare("a/0", "b/0").status == 1
     result = compare("a", "b")
     assert (result.status, figure(result, "E2E typical")["judgement"]) == (3, "within noise")
@@ -185,7 +188,8 @@ def test_cost_is_judged_only_at_the_same_prices(compare):
 
         return change
 
-    planned("a", costing(1)), planned("b", costing(1.5))
+    planned("a", costing(1))
+    planned("b", costing(1.5))
     result = compare("a", "b", "--candidate", "launched")
     assert (result.status, figure(result, "cost per million output tokens")["change"]) == (1, pytest.approx(0.5))
     planned("c", costing(1.5), lambda study: study["candidates"]["launched"]["price"].update(rent="9/h"))
@@ -230,7 +234,9 @@ def test_a_new_gate_is_no_regression_and_no_miss_of_the_sla(compare):
     def gated(study):
         study["gates"] = {"region": ["eu-*"]}
 
-    planned("a"), planned("b", failing("pass"), gated), planned("c", failing("fail"), gated)
+    planned("a")
+    planned("b", failing("pass"), gated)
+    planned("c", failing("fail"), gated)
     result = compare("a", "b", "--candidate", "launched")
     assert (result.status, result.json["candidates"][0]["sla_verdicts"]) == (3, ["pass", "pass"])
     assert compare("a", "c", "--candidate", "launched").status == 1
@@ -311,6 +317,7 @@ def test_bad_input_names_its_cause(compare):
 
 def test_the_example_workflows_command_runs(cli):
     steps = yaml.safe_load((ROOT / "docs/compare-ci.yml").read_text())["jobs"]["compare"]["steps"]
-    repeats("runs/old", (1, 1, 1)), repeats("runs/new", (1, 1, 1))
+    repeats("runs/old", (1, 1, 1))
+    repeats("runs/new", (1, 1, 1))
     assert cli(*next(step["run"] for step in steps if step.get("name") == "Compare").split()[1:]).status == 0
     assert Path("compare.md").read_text().startswith("# No regression.")

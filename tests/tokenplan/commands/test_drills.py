@@ -48,7 +48,8 @@ def verdicts(result):
 
 
 def test_a_sound_server_passes_the_drills_of_load_as_predicted(drill):
-    result = drill(names := "burst long-context mix overload soak", emulated(replicas=1))
+    names = "burst long-context mix overload soak"
+    result = drill(names, emulated(replicas=1))
     assert verdicts(result) == dict.fromkeys(names.split(), ("pass", "pass")), result.err
     overload = result.json["drills"][3]
     # Half as much again for 1.5 s leaves 0.75 s of backlog, of which each second then clears 0.4 s.
@@ -60,7 +61,8 @@ def test_a_sound_server_passes_the_drills_of_load_as_predicted(drill):
 
 def test_a_sound_fleet_passes_the_drills_of_loss_and_change(drill):
     before = psutil.Process().children(recursive=True)
-    result = drill(names := "replica-loss zone-loss cold-start upgrade", emulated())
+    names = "replica-loss zone-loss cold-start upgrade"
+    result = drill(names, emulated())
     assert (result.status, verdicts(result)) == (0, dict.fromkeys(names.split(), ("pass", "pass"))), result.err
     assert psutil.Process().children(recursive=True) == before
     loss, zone, *_ = result.json["drills"]

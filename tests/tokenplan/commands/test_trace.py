@@ -58,7 +58,8 @@ def long_prompts_at_the_peak(path, rng):
 @pytest.mark.parametrize("make", [surges, clumps, long_prompts_at_the_peak])
 def test_the_block_needs_the_fleet_that_a_replay_needs(tmp_path, make):
     trace = make(tmp_path / "trace.csv", np.random.default_rng(0))
-    block, sla = write_block(trace, tmp_path / "block.yaml"), ["ttft p99 <= 2s", "tpot p99 <= 100ms"]
+    block = write_block(trace, tmp_path / "block.yaml")
+    sla = ["ttft p99 <= 2s", "tpot p99 <= 100ms"]
     for profile in map(Profile.model_validate, PROFILES.values()):
         planned = planned_fleet(block, profile, sla)
         replayed = replayed_fleet(trace, profile, sla, planned)
@@ -71,7 +72,8 @@ def test_a_log_and_its_block_have_the_figures_that_it_was_made_with(tmp_path, de
     path = saved(
         tmp_path / "day.csv", rng, arrivals(rng, 2 * 86400, 0.6, lambda t: np.where(t % 86400 < 21600, 1, 0.2))
     )
-    trace, frame = described(path, "-o", tmp_path / "page.html"), pd.read_csv(path)
+    trace = described(path, "-o", tmp_path / "page.html")
+    frame = pd.read_csv(path)
     assert (trace["requests"], trace["input_tokens"]["sum"]) == (len(frame), frame.input_tokens.sum())
     assert trace["daily_shape"] == pytest.approx([2.5] * 6 + [0.5] * 18, rel=0.08)
     seconds = np.bincount((frame.start_s - frame.start_s[0]).astype(int))[:-1]
@@ -117,7 +119,8 @@ def test_a_study_names_a_files_columns_and_warns_of_its_skipped_rows(tmp_path, c
     rows = [f"{1000 * n},100,{'' if n == 7 else 10}" for n in range(301)]
     (tmp_path / "log.csv").write_text("\n".join(["when,a,b", *rows]))
     (tmp_path / "p.yaml").write_text("step: {base: 5ms}")
-    (study := tmp_path / "study.yaml").write_text(
+    study = tmp_path / "study.yaml"
+    study.write_text(
         """model: m
 workload:
   trace: &log {file: log.csv, time_unit: ms, columns: {time: when, input_tokens: a, output_tokens: b}}
