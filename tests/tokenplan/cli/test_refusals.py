@@ -57,7 +57,7 @@ def test_secrets_reach_no_output_of_a_run(cli, study, monkeypatch):
             "out",
         )
     assert result.status == 0
-    saved = [path.read_text() for path in Path("out").rglob("*") if path.is_file() and path.suffix != ".xlsx"]
+    saved = [path.read_text(errors="replace") for path in Path("out").rglob("*") if path.is_file()]
     with zipfile.ZipFile("out/report.xlsx") as book:
         saved += [book.read(name).decode() for name in book.namelist()]
     assert not any(SECRET in text for text in [result.out, result.err, *saved])
