@@ -15,7 +15,7 @@ from scipy.special import bdtrc
 
 from tokenplan.loadgen.results.recorded import OK, Floats, Recorded, defined, percentile
 from tokenplan.loadgen.results.verdict import RISK, sample_of
-from tokenplan.scenarios.records.rehearsals import Account, Stretch
+from tokenplan.scenarios.records.rehearsals import DrillAccount, Stretch
 from tokenplan.scenarios.sla import Rule, Verdict
 
 Mask = NDArray[np.bool_]
@@ -187,7 +187,7 @@ class Course:
         edges_s = np.linspace(0, over_s, points + 1).tolist()
         return [self.stretch(from_s, to_s) for from_s, to_s in pairwise(edges_s)]
 
-    def account(self, terms: Terms) -> Account:
+    def account(self, terms: Terms) -> DrillAccount:
         begins_s = terms.begins_s
         ends_s = terms.ends_s
         over_s = terms.over_s
@@ -207,7 +207,7 @@ class Course:
             if at_the_end.verdict != "fail":
                 recovery_s = self._recovery_s(terms.counted_from_s)
             ruling = self._judge_disturbance(terms, disturbed, recovery_s)
-        return Account(
+        return DrillAccount(
             verdict=ruling.verdict,
             reason=ruling.reason,
             lost=int((~self.ok).sum()),

@@ -37,7 +37,7 @@ class Stretch(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens_per_s: float | None
 
 
-class Account(msgspec.Struct, frozen=True, kw_only=True):
+class DrillAccount(msgspec.Struct, frozen=True, kw_only=True):
     """The course of a drill as it was measured, or as the simulator has it."""
 
     verdict: Verdict
@@ -68,6 +68,6 @@ class Rehearsal(msgspec.Struct, frozen=True, kw_only=True):
     replacement_s: float | None = None  # from the order to start a replica until its first token
     own_balancer: bool  # tokenplan spread the load and checked the replicas' health
     launched: bool
-    measured: Account | None
-    predicted: Account | None
+    measured: DrillAccount | None
+    predicted: DrillAccount | None
     warnings: list[str] = []

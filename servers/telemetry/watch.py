@@ -22,7 +22,7 @@ _late: set[str] = set()
 
 
 @dataclass(frozen=True)
-class Observed:
+class WatchedStage:
     telemetry: Telemetry | None
     # These three cover the whole stage, and not only its window.
     peak_running: int | None = None
@@ -117,7 +117,7 @@ class Watch:
             notes.append(_no_telemetry_note(sampler, str(error)))
             return None
 
-    def observed(self, epoch_s: float, opens_s: float, closes_s: float) -> Observed:
+    def observed(self, epoch_s: float, opens_s: float, closes_s: float) -> WatchedStage:
         """Returns what was seen. The load began at `epoch_s` on the monotonic clock; the window counts from there."""
 
         def moment_s(time_s: float) -> float:
@@ -136,5 +136,5 @@ class Watch:
             notes=tuple(notes),
         )
         if engine is None:
-            return Observed(None if telemetry == Telemetry() else telemetry)
-        return Observed(telemetry, engine.peak_running, _token_totals(counted), engine.hit_share())
+            return WatchedStage(None if telemetry == Telemetry() else telemetry)
+        return WatchedStage(telemetry, engine.peak_running, _token_totals(counted), engine.hit_share())

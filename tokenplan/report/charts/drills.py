@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from tokenplan.report.charts.plotting import Figure, TitledFigure, axis_from_zero, figure_of, uprights
-from tokenplan.scenarios.records.rehearsals import Account, Rehearsal, Stretch
+from tokenplan.scenarios.records.rehearsals import DrillAccount, Rehearsal, Stretch
 
 ValueOfStretch = Callable[[Stretch], float | None]
 
 
-def _timeline(name: str, account: Account, value_of: ValueOfStretch, line: Figure) -> Figure:
+def _timeline(name: str, account: DrillAccount, value_of: ValueOfStretch, line: Figure) -> Figure:
     return {
         "name": name,
         "x": [round((stretch.from_s + stretch.to_s) / 2, 2) for stretch in account.timeline],

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
-from tokenplan.scenarios.records.rehearsals import Account, Rehearsal, Stretch
+from tokenplan.scenarios.records.rehearsals import DrillAccount, Rehearsal, Stretch
 from tokenplan.schema.documents import Plan
 
 _MEASURES: dict[str, Callable[[Stretch], str]] = {
@@ -21,11 +21,11 @@ def rehearsals_in(plan: Plan) -> list[Rehearsal]:
     return [rehearsal for candidate in plan.candidates for rehearsal in candidate.drills]
 
 
-def _lost(account: Account | None) -> str:
+def _lost(account: DrillAccount | None) -> str:
     return UNKNOWN if account is None else count(account.lost)
 
 
-def _recovery(account: Account | None) -> str:
+def _recovery(account: DrillAccount | None) -> str:
     if account is None:
         return UNKNOWN
     return "never" if account.recovery_s is None else f"{account.recovery_s:,.1f}"
@@ -75,7 +75,7 @@ def verdict(rehearsal: Rehearsal) -> str:
     return f"{rehearsal.verdict}: {wording.sentence(rehearsal.reason, capital=False)}"
 
 
-def _by_stretch(account: Account | None, measure: Callable[[Stretch], str]) -> list[str]:
+def _by_stretch(account: DrillAccount | None, measure: Callable[[Stretch], str]) -> list[str]:
     if account is None:
         return [UNKNOWN, UNKNOWN, UNKNOWN]
     return [measure(account.before), measure(account.during), measure(account.after)]
