@@ -4,6 +4,7 @@
 count. The profile, the prices and the point table are made up.
 """
 
+import compileall
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from benchmarks.week import PROFILE
 
 _RELEASE = "cd025ffa310b815bf6173b5968e43d9e328f8fcc"
 _OUR_TREE = Path(__file__).resolve().parent.parent
+_PACKAGES = ("loadgen", "scenarios", "servers", "simulator", "tokenplan")
 _MOST_MB = 1000
 _KERNEL_REQUESTS = 10_000_000
 _PRICE = "rent: 1.60/h per device"
@@ -163,6 +165,8 @@ def main(rows: Sequence[str] = ()) -> None:
             print(f"not measured: {reason}")
             return
         for checkout in (released, ours):
+            for package in _PACKAGES:
+                compileall.compile_dir(checkout.tree / package, quiet=1)  # as installing it would
             _simulate(checkout, 1)  # compiles the kernel
         print(f"{'CPU-seconds':38}{'release':>8}{'ours':>8}{'ratio':>8}{'target':>8}{'peak MB':>9}", flush=True)
         for name, job in ROWS.items():

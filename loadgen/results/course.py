@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
-from scipy.special import bdtrc
 
 from tokenplan.loadgen.results.recorded import OK, Floats, Recorded, defined, percentile
 from tokenplan.loadgen.results.verdict import RISK, sample_of
@@ -117,7 +117,7 @@ class Course:
         broken = []
         for rule, missed, count in zip(self.rules, misses, samples, strict=True):
             if missed > rule.tolerance * count:
-                chance = float(bdtrc(missed - 1, count, rule.tolerance))
+                chance = float(scipy.special.bdtrc(missed - 1, count, rule.tolerance))
                 broken.append((chance, f'{missed:,} of {count:,} missed "{rule}"'))
         if broken:
             least_chance, reason = min(broken)

@@ -22,8 +22,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
-from scipy.special import betaincinv, nctdtrit, ndtri
 
 from tokenplan.loadgen.results.recorded import FAILED, OK, UNFINISHED, Floats, Recorded, Rows, defined, percentile
 from tokenplan.scenarios.records.stages import STEADY, WATCHED, RuleResult
@@ -152,9 +152,11 @@ def _drift_s(rows: Rows, rule: Rule, round_size: int, *, watched: bool) -> float
     if spread_s < 1e-9:
         return 0
     spells = _independent_spells(means_s, spread_s)
-    score = float(ndtri(1 - rule.tolerance))
+    score = float(scipy.special.ndtri(1 - rule.tolerance))
     confidence = 1 - (_WATCHED_DRIFT_RISK if watched else RISK)
-    tolerance_factor = float(nctdtrit(spells - 1, score * math.sqrt(spells), confidence)) / math.sqrt(spells)
+    tolerance_factor = float(scipy.special.nctdtrit(spells - 1, score * math.sqrt(spells), confidence)) / math.sqrt(
+        spells
+    )
     return (tolerance_factor - score) * spread_s
 
 
@@ -177,8 +179,10 @@ def decide(misses: float, samples: float, tolerance: float, *, watched: bool) ->
         passes = _ratio_is_decisive(misses, samples, tolerance, below)
         fails = _ratio_is_decisive(misses, samples, tolerance, above)
     else:
-        passes = misses < samples and float(betaincinv(misses + 1, samples - misses, 1 - RISK)) <= tolerance
-        fails = misses > 0 and float(betaincinv(misses, samples - misses + 1, RISK)) > tolerance
+        passes = (
+            misses < samples and float(scipy.special.betaincinv(misses + 1, samples - misses, 1 - RISK)) <= tolerance
+        )
+        fails = misses > 0 and float(scipy.special.betaincinv(misses, samples - misses + 1, RISK)) > tolerance
     if passes:
         return "pass"
     return "fail" if fails else "unproven"

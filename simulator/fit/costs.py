@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy  # which loads scipy.optimize on first use
 
 from tokenplan.scenarios.profile import COSTS, Engine, Step, Sweep
 from tokenplan.simulator.fit.observation import Guess, Observation
@@ -125,7 +125,7 @@ class CostSolver:
         values = np.clip(start, 0.01, _HIGHEST - 0.01)
         for loss in losses:
             options: dict[str, Any] = {"loss": loss, "max_nfev": steps, "ftol": 2e-3, "xtol": 1e-3, "x_scale": _SPREADS}
-            result = least_squares(residuals, values, slopes, bounds=(0, _HIGHEST), **options)
+            result = scipy.optimize.least_squares(residuals, values, slopes, bounds=(0, _HIGHEST), **options)
             values = result.x
         values = np.where(values < _NEGLIGIBLE, 0, values)
         open_terms = _open_terms(values, np.asarray(result.jac))

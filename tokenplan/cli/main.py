@@ -1,5 +1,6 @@
 """The `tokenplan` command. Commands import what they need when they run, so that --help is instant."""
 
+import gc
 import json
 import signal
 import sys
@@ -88,4 +89,9 @@ def main() -> None:
             signal.signal(stop_signal, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    sys.exit(execute(sys.argv[1:]))
+    # Most objects come from imports and live to the end. Collecting them, then and at exit, costs a short command
+    # a fifth of its time.
+    gc.set_threshold(50_000)
+    status = execute(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
