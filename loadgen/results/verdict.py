@@ -154,9 +154,8 @@ def _drift_s(rows: Rows, rule: Rule, round_size: int, *, watched: bool) -> float
     spells = _independent_spells(means_s, spread_s)
     score = float(scipy.special.ndtri(1 - rule.tolerance))
     confidence = 1 - (_WATCHED_DRIFT_RISK if watched else RISK)
-    tolerance_factor = float(scipy.special.nctdtrit(spells - 1, score * math.sqrt(spells), confidence)) / math.sqrt(
-        spells
-    )
+    quantile = float(scipy.special.nctdtrit(spells - 1, score * math.sqrt(spells), confidence))
+    tolerance_factor = quantile / math.sqrt(spells)
     return (tolerance_factor - score) * spread_s
 
 

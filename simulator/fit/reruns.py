@@ -18,70 +18,7 @@ from tokenplan.simulator.kernel.arrays import Floats, Integers
 from tokenplan.simulator.kernel.cluster import Cluster
 from tokenplan.simulator.kernel.state import SETUP, Records
 
-# The fields of an engine that the kernel's setup holds as they are. Any other change needs a new cluster.
-_TUNABLE = (
-    *(cost.removesuffix("_s") + "_ps" for cost in COSTS),
-    "half_at_tokens",
-    "ingress_ns",
-    "max_batch",
-    "token_budget",
-    "kv_tokens",
-)
-_tunables_of = attrgetter(*_TUNABLE)
-
-
-def _place_in_setup(name: str) -> int:
-    """The setup is a row of 64-bit scalars, and then tables: the noise, which no run changes, and the unused gaps."""
-    assert SETUP.fields
-    return int(SETUP.fields[name][1]) // 8
-
-
-_TUNABLE_PLACES = np.array([_place_in_setup(name) for name in _TUNABLE])
-
-
-class _RewindingCluster(Cluster):
-    """One replica with a whole load on offer, which can be put back to before it served any of it."""
-
-    def __init__(self, engine: Engine, starts_s: Floats, lengths: Lengths, is_closed_loop: bool) -> None:
-        super().__init__(engine, 1)
-        self._lengths = lengths
-        self._is_closed_loop = is_closed_loop
-        self._least_noise = int(self._setup["noise"].min())
-        self.offer(None if is_closed_loop else starts_s, lengths)
-
-        state = self._state
-        self._scalars = state.setup.view(np.int64)[: _place_in_setup("noise")]
-        changing = [self._scalars, state.engines.view(np.int64), state.loads, state.stale_ns]
-        if is_closed_loop:
-            self.start_users(starts_s)
-            changing.append(self._due_ns)
-        self._at_start = [(buffer, buffer.copy()) for buffer in changing]
-
-    def can_become(self, engine: Engine) -> bool:
-        return (
-            engine.engines == self.engine.engines
-            and engine.tokens_per_1000_steps == self.engine.tokens_per_1000_steps
-            and engine.step_noise == self.engine.step_noise
-            and engine.prefix_hits == self.engine.prefix_hits
-        )
-
-    def _rewind(self, engine: Engine) -> None:
-        for buffer, at_start in self._at_start:
-            buffer[:] = at_start
-        self._taken = 0
-        self.engine = engine
-        self._scalars[_TUNABLE_PLACES] = _tunables_of(engine)
-        least_step_ns = (engine.base_ps + engine.per_decode_sequence_ps) // 1000 * self._least_noise // NOISE_UNIT
-        self._setup["least_token_ns"] = least_step_ns // engine.most_tokens_a_step
-        self._check(self._lengths)
-
-    def serve(self, engine: Engine) -> Records:
-        """Returns the requests in the order in which they ended. The next run overwrites them."""
-        self._rewind(engine)
-        if self._is_closed_loop:
-            self.run_users()
-        self.drain()
-        return self.take()
+from tokenplan.simulator.kernel.rewinding import RewindingCluster
 
 
 @dataclass(slots=True)
@@ -113,7 +50,7 @@ class Rerun:
         self._starts_s = starts_s
         self._is_closed_loop = is_closed_loop
         self._rows = rows
-        self._cluster: _RewindingCluster | None = None
+        self._cluster: RewindingCluster | None = None
         output_tokens = lengths.output_tokens if rows is None else lengths.output_tokens[rows]
         self.has_tpot = output_tokens > 1
         self._later_tokens = np.maximum(output_tokens - 1, 1).astype(np.float64)
@@ -121,7 +58,7 @@ class Rerun:
     def on(self, engine: Engine) -> TokenTimes:
         """Serves the load on an empty replica, and returns the times in order of arrival."""
         if self._cluster is None or not self._cluster.can_become(engine):
-            self._cluster = _RewindingCluster(engine, self._starts_s, self.lengths, self._is_closed_loop)
+            self._cluster = RewindingCluster(engine, self._starts_s, self.lengths, self._is_closed_loop)
         ended = self._cluster.serve(engine)
         places = ended["number"].argsort(kind="stable")
         if self._rows is not None:

@@ -54,6 +54,12 @@ def _noise(cv: float) -> Integers:
     return np.array(noise_factors(cv))
 
 
+def least_token_ns(engine: Engine, least_noise: int) -> int:
+    """Returns the time in which no sequence can gain more than a token."""
+    least_step_ns = (engine.base_ps + engine.per_decode_sequence_ps) // 1000 * least_noise // NOISE_UNIT
+    return least_step_ns // engine.most_tokens_a_step
+
+
 def _new_setup(engine: Engine, router: Router, seed: int, stall_s: float) -> Records:
     setups = np.zeros(1, SETUP)
     setup = setups[0]
@@ -61,8 +67,7 @@ def _new_setup(engine: Engine, router: Router, seed: int, stall_s: float) -> Rec
         if name in (SETUP.fields or ()):
             setup[name] = value
     noise = _noise(engine.step_noise)
-    least_step_ns = (engine.base_ps + engine.per_decode_sequence_ps) // 1000 * int(noise.min()) // NOISE_UNIT
-    setup["least_token_ns"] = least_step_ns // engine.most_tokens_a_step
+    setup["least_token_ns"] = least_token_ns(engine, int(noise.min()))
     setup["kv_reserve"] = engine.most_tokens_a_step
     setup["is_noisy"] = engine.step_noise > 0
     setup["noise"] = noise

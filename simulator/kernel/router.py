@@ -6,7 +6,6 @@ Engines run lazily. One is brought up to the present only when the router must k
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tokenplan.simulator.kernel.compiling import inlined
 from tokenplan.simulator.kernel.engine import advance, enqueue, finish, next_change_ns, outstanding
@@ -57,6 +56,13 @@ def _roll(setup: Record, sides: int) -> int:
 
 
 @inlined
+def _lowest_bit(word: int) -> int:
+    """Returns the place of the lowest bit that is set, which is the exponent of that bit alone as a float."""
+    place: Any = (np.float64(word & -word).view(np.int64) >> 52 & 0x7FF) - 1023
+    return int(place)
+
+
+@inlined
 def _refresh_loads(state: State, now_ns: int) -> None:
     """Catches up every routed replica whose load may have changed."""
     end = state.setup[0].routed_below
@@ -66,7 +72,7 @@ def _refresh_loads(state: State, now_ns: int) -> None:
         for bit in range(min(_WORD, end - first)):
             stale |= np.int64(state.stale_ns[np.uint64(first + bit)] <= now_ns) << bit
         while stale:
-            replica = first + trailing_zeros(stale)  # type: ignore[call-arg]
+            replica = first + _lowest_bit(stale)
             stale &= stale - 1
             if state.places[replica] != UNROUTED:
                 catch_up(state, replica, now_ns)
