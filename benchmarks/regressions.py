@@ -134,7 +134,7 @@ def hold(profile: Profile, lengths: Lengths, load: Load, rules: list[Rule], rng:
         looked_at = len(records)
         if load.enough(collector.recorded(stage)):
             break
-    return Recorded.of(stage, [records], rules)
+    return Recorded.from_records(stage, [records], rules)
 
 
 def run_of(setup: Setup, slowdown: float, rng: np.random.Generator) -> Run:

@@ -93,7 +93,7 @@ def planned_fleet(block: Path, profile: Profile, sla: list[str]) -> int | None:
     """Returns the replicas as `plan` sizes them, but without its cap on the mean load, which a replay lacks too."""
     document = Document(block)
     model = Model(profile, document.parse_part(Workload, "workload").lengths, list(map(parse_rule, sla)), 0)
-    return Service(model, Demand.of(document.parse_part(Traffic, "traffic")), Fleet(), 1e9).size().replicas
+    return Service(model, Demand.from_traffic(document.parse_part(Traffic, "traffic")), Fleet(), 1e9).size().replicas
 
 
 def write_block(trace: Path, block: Path) -> Path:

@@ -254,7 +254,7 @@ class Holding:
 
     def hold(self) -> Recorded:
         self.log.describe(self._stage(0))
-        watch = Watch(self._rig.sources or Sources.of(None, [self._rig.target.endpoint]))
+        watch = Watch(self._rig.sources or Sources.for_endpoints(None, [self._rig.target.endpoint]))
         invalid = None
         try:
             try:

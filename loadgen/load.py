@@ -145,7 +145,7 @@ def _from_workload(rig: Rig, load: Load, workers: int, rng: np.random.Generator)
 
 
 def _from_lengths(lengths: Lengths, workers: int) -> _Repertoire:
-    population = Population.of(lengths)
+    population = Population.from_lengths(lengths)
     rows = np.arange(max(len(lengths), workers)) % len(lengths)
     return _Repertoire(population, population.parts[0].scripts(rows, 0, 0), [Kind()])
 

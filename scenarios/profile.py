@@ -238,7 +238,7 @@ class Profile(Settings):
         seen = math.ceil(self.fit.max_concurrency / self.engines)
         return self.model_copy(update={"max_batch": min(self.max_batch or seen, seen)})
 
-    def of_one(self, replicas: int) -> "Profile":
+    def per_replica(self, replicas: int) -> "Profile":
         """Returns one replica's profile, if this one was fitted to so many replicas together."""
         if replicas <= 1:
             return self

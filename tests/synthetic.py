@@ -35,7 +35,7 @@ def lengths_of(input_tokens, output_tokens):
 
 
 def demand(**traffic):
-    return Demand.of(Traffic.model_validate(traffic))
+    return Demand.from_traffic(Traffic.model_validate(traffic))
 
 
 def slots(count, rule):
@@ -60,7 +60,7 @@ def record(start_s=0.0, ttft_s=0.1, gap_s=0.01, tokens=5, **more):
 
 def recorded(records, opens_s=0.0, closes_s=1e6, rules=(), **more):
     fields = {"purpose": "timed", "concurrency": 1, "opens_s": opens_s, "closes_s": closes_s, "duration_s": closes_s}
-    return Recorded.of(Stage(**fields | more), [records], rules)
+    return Recorded.from_records(Stage(**fields | more), [records], rules)
 
 
 def closed_stage(profile, lengths, users, requests, seed=0, **more):

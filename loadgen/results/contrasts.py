@@ -161,7 +161,7 @@ def _typical(runs: Sequence[Recorded], a_runs: int, metric: Metric) -> _TypicalL
         known = values_s > 0
         logs.append(np.log(1000 * values_s[known]))
         covariates.append(_covariates(run, reach_s, neighbours=fewest >= _LEAST_FOR_NEIGHBOURS)[known])
-        blocks.append(Blocks.of(run, int(known.sum())))
+        blocks.append(Blocks.from_stage(run, int(known.sum())))
     means, noise = adjusted_means(logs, covariates, blocks, a_runs)
     return _TypicalLatency(means, noise, min(map(len, blocks)))
 
@@ -184,7 +184,7 @@ def throughput_noise(recorded: Recorded) -> Noise | None:
     By Little's law, a closed loop gives its users' tokens over their time.
     """
     ok = recorded.successful
-    blocks = Blocks.of(recorded, len(ok))
+    blocks = Blocks.from_stage(recorded, len(ok))
     if len(blocks) < _LEAST_BLOCKS:
         return None
     tokens, seconds = blocks.without_each(np.column_stack([ok["output"], ok["ended_s"]])).T
@@ -230,7 +230,7 @@ def _pooled_percentiles_s(runs: Sequence[Recorded], rule: Rule) -> Callable[[flo
     """Returns a function from a rank to the rule's metric at that rank, over all these runs."""
     if rule.metric == "itl":
         pools = [run.gaps_of(run.kind_of(rule.scope)) for run in runs]
-        return Gaps.of(np.zeros(0, np.int64), *pools).percentile_s
+        return Gaps.pooled(np.zeros(0, np.int64), *pools).percentile_s
     rows = np.concatenate([run.judged_of(run.kind_of(rule.scope)) for run in runs])
     return partial(percentile, defined(rows[f"{rule.metric}_s"][rows["outcome"] == OK]))
 
@@ -285,7 +285,7 @@ def _failure_samples(run: Recorded) -> float:
     share = _failed_share(run)
     if not share:
         return requests
-    blocks = Blocks.of(run, requests)
+    blocks = Blocks.from_stage(run, requests)
     if share == 1 or len(blocks) < _LEAST_BLOCKS:
         return requests / run.round_size
     failed = (run.judged["outcome"] == FAILED).astype(np.float64)

@@ -61,7 +61,7 @@ class Course:
     samples: NDArray[np.int64]
 
     @classmethod
-    def of(cls, recorded: Recorded, rules: Sequence[Rule], long_kind: int) -> "Course":
+    def from_stage(cls, recorded: Recorded, rules: Sequence[Rule], long_kind: int) -> "Course":
         rows = recorded.rows
         is_long = rows["kind"] == long_kind
         taken_whole = rows["input"] >= _CUT_BELOW * rows["asked_input"]

@@ -156,8 +156,8 @@ class StageLog:
     def read(self, rules: Sequence[Rule]) -> Recorded:
         stage, count = self.described()
         if count is None:
-            return Recorded.of(self._as_killed(stage), self.batches(torn=True), rules)
-        recorded = Recorded.of(stage, self.batches(), rules)
+            return Recorded.from_records(self._as_killed(stage), self.batches(torn=True), rules)
+        recorded = Recorded.from_records(stage, self.batches(), rules)
         if len(recorded.rows) != count:
             raise InputError(f"{self.path}: damaged: it holds {len(recorded.rows):,} of its {count:,} records")
         return recorded

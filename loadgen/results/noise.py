@@ -48,7 +48,7 @@ class Blocks:
     overlap: float  # how much the jackknife understates, since a request shares steps with the round before and after
 
     @classmethod
-    def of(cls, recorded: Recorded, requests: int) -> "Blocks":
+    def from_stage(cls, recorded: Recorded, requests: int) -> "Blocks":
         rounds = requests / recorded.round_size
         least_rounds_a_block = 1 if recorded.stage.concurrency else _OPEN_LOOP_ROUNDS
         count = int(np.clip(rounds // least_rounds_a_block, 1, _MOST_BLOCKS))

@@ -76,7 +76,7 @@ class Gaps:
     sum_us: int
 
     @classmethod
-    def of(cls, gaps_us: NDArray[np.int64], *earlier: "Gaps") -> "Gaps":
+    def pooled(cls, gaps_us: NDArray[np.int64], *earlier: "Gaps") -> "Gaps":
         """Pools these gaps with earlier ones."""
         values = np.concatenate([gaps_us, *(gaps.largest_us for gaps in earlier)])
         counts = np.concatenate([np.ones(len(gaps_us), np.int64), *(gaps.counts for gaps in earlier)])
@@ -176,7 +176,7 @@ class RowCollector:
         for kind in {record.kind for record in judged}:
             gaps_by_record = (_pooled_gaps_us(record, stage) for record in judged if record.kind == kind)
             gaps_us = np.fromiter(itertools.chain.from_iterable(gaps_by_record), np.int64)
-            self._gaps[kind] = Gaps.of(gaps_us, self._gaps.get(kind, Gaps.of(_NO_GAPS)))
+            self._gaps[kind] = Gaps.pooled(gaps_us, self._gaps.get(kind, Gaps.pooled(_NO_GAPS)))
 
     def add(self, records: Sequence[RequestRecord]) -> None:
         end = self._count + len(records)
@@ -218,7 +218,9 @@ class Recorded:
     gaps_by_kind: dict[int, Gaps]  # of the successful requests in the window
 
     @classmethod
-    def of(cls, stage: Stage, batches: Iterable[Sequence[RequestRecord]], rules: Sequence[Rule]) -> "Recorded":
+    def from_records(
+        cls, stage: Stage, batches: Iterable[Sequence[RequestRecord]], rules: Sequence[Rule]
+    ) -> "Recorded":
         collector = RowCollector(rules, stage)
         for batch in batches:
             collector.add(batch)
@@ -242,7 +244,7 @@ class Recorded:
 
     def gaps_of(self, kind: int | None) -> Gaps:
         pools = [gaps for its_kind, gaps in self.gaps_by_kind.items() if kind is None or its_kind == kind]
-        return Gaps.of(_NO_GAPS, *pools)
+        return Gaps.pooled(_NO_GAPS, *pools)
 
     @property
     def window_s(self) -> float:

@@ -75,7 +75,7 @@ class Length(Settings):
         return self
 
     @classmethod
-    def of(cls, values: Integers) -> "Length":
+    def describing(cls, values: Integers) -> "Length":
         """Describes these values. It has their mean, unless that owes much to fewer than one in a thousand."""
         counts_up_to = np.cumsum(np.bincount(values))
         percentiles = {}

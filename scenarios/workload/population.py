@@ -61,7 +61,7 @@ class Population:
     names: tuple[str, ...] = ()  # of a mix's classes
 
     @classmethod
-    def of(cls, lengths: Lengths) -> "Population":
+    def from_lengths(cls, lengths: Lengths) -> "Population":
         return cls([Conversations(lengths.input_tokens[:, None], lengths.output_tokens[:, None])], [1])
 
     @cached_property

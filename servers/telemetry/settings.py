@@ -138,7 +138,7 @@ class Sources:
     urls: tuple[str, ...] = ()  # to tell whether the server is on this host
 
     @classmethod
-    def of(
+    def for_endpoints(
         cls,
         settings: TelemetrySettings | None,
         endpoints: Sequence[Endpoint],

@@ -31,7 +31,7 @@ from tokenplan.simulator.cost.bridge import LEVELS, bridge_of
 from tokenplan.simulator.cost.inputs import values_of
 from tokenplan.simulator.cost.lines import Usage
 from tokenplan.simulator.cost.pricing import plain_lines, price_month, total_of
-from tokenplan.simulator.cost.risk import FLEET, LUCK, Outlook, Uncertain
+from tokenplan.simulator.cost.risk import FLEET, SIZING_ERROR, Outlook, Uncertain
 from tokenplan.simulator.cost.supply import FORECAST, Flow, Supply, months_in
 from tokenplan.simulator.kernel.arrays import Floats
 
@@ -266,7 +266,7 @@ class Books:
         def usage_once_signed(demand: Floats, sizing_error: Floats) -> Usage:
             return self.usage(demand, sizing_error, self.planned)
 
-        ranges = [*self.terms.ranges, Uncertain(FLEET, {LUCK: self.sizing_error_factors()})]
+        ranges = [*self.terms.ranges, Uncertain(FLEET, {SIZING_ERROR: self.sizing_error_factors()})]
         outlook = Outlook(self.prices, usage_once_signed, self.traffic.growth or 0, self.flow.months, ranges)
         costs, costs_per_m = outlook.draws(self.terms.seed, self.terms.own_seed)
         return Uncertainty(costs, _spread(costs), _spread(costs_per_m), outlook.drivers())

@@ -16,7 +16,7 @@ from tokenplan.simulator.kernel.arrays import Floats
 DRAWS = 1000
 DEMAND = "demand"
 GROWTH = "growth"
-LUCK = "luck"  # multiplies the replicas that a demand needs
+SIZING_ERROR = "sizing error"  # multiplies the replicas that a demand needs
 FLEET = "the fit's error and the traffic's randomness"
 _P90 = NormalDist().inv_cdf(0.9)
 _WIDEST = 2.5  # standard deviations
@@ -24,7 +24,7 @@ _LEAST_DEMAND = 1e-5  # times the forecast
 _MOST_DEMAND = 10_000
 _MOST_DRIVERS = 8
 
-Usages = Callable[[Floats, Floats], Usage]  # from the demand by draw and month, and the luck of each draw
+Usages = Callable[[Floats, Floats], Usage]  # from the demand by draw and month, and the sizing error of each draw
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def _bounded(key: str, values: Floats, middle: float) -> Floats:
     """Keeps a normal distribution's tails to the values that the input can have."""
     if key == GROWTH:
         return np.maximum(values, -0.99)
-    if key in (DEMAND, LUCK):
+    if key in (DEMAND, SIZING_ERROR):
         return np.maximum(values, middle / 100)
     if key.endswith((".life", ".over", ".pue")):
         return np.maximum(values, 1)
@@ -67,7 +67,7 @@ class Outlook:
 
     def _inputs_at(self, scores: Floats) -> dict[str, Floats]:
         """Returns each input as a column. `scores` has a row for each draw, and a column for each range."""
-        middles = {**self.prices, DEMAND: 1.0, GROWTH: self.growth, LUCK: 1.0}
+        middles = {**self.prices, DEMAND: 1.0, GROWTH: self.growth, SIZING_ERROR: 1.0}
         values: dict[str, Floats] = {key: np.full((len(scores), 1), middle) for key, middle in middles.items()}
         for number, uncertain in enumerate(self.ranges):
             score = scores[:, [number]]
@@ -81,8 +81,8 @@ class Outlook:
         """Returns each draw's mean monthly cost, and its cost per million output tokens."""
         inputs = self._inputs_at(scores)
         demand = inputs.pop(DEMAND) * (1 + inputs.pop(GROWTH)) ** np.arange(self.months)
-        luck = inputs.pop(LUCK)
-        usage = self.usages(np.clip(demand, _LEAST_DEMAND, _MOST_DEMAND), luck)
+        sizing_error = inputs.pop(SIZING_ERROR)
+        usage = self.usages(np.clip(demand, _LEAST_DEMAND, _MOST_DEMAND), sizing_error)
         costs = np.broadcast_to(cost_of(inputs, usage), demand.shape)
         return costs.mean(axis=1), costs.sum(axis=1) / usage.output_tokens.sum(axis=1) * 1e6
 

@@ -36,7 +36,7 @@ class Spill:
     concurrency: int  # of one replica
 
     @classmethod
-    def of(cls, period: Curve, limit_rate: float, concurrency: int) -> "Spill":
+    def over_period(cls, period: Curve, limit_rate: float, concurrency: int) -> "Spill":
         requests = np.diff(period.totals)
         levels = (period.rates / period.rates.max() * (_LEVELS - 1)).astype(int)
         requests_by_level = np.bincount(levels, requests)

@@ -138,8 +138,8 @@ class Supply:
     def peak(self) -> Layout:
         return self.siting.layout(int(self.sizes.replicas(FORECAST)[0, 0, -1]))
 
-    def held(self, demand: Floats, luck: Floats | float = 1) -> Held:
-        return Held(self.sizes.replicas(demand, luck), self.sizes, self.siting)
+    def held(self, demand: Floats, sizing_error: Floats | float = 1) -> Held:
+        return Held(self.sizes.replicas(demand, sizing_error), self.sizes, self.siting)
 
     @property
     def _spot_waste(self) -> float:
@@ -216,15 +216,15 @@ class Supply:
             nodes_given_back=held.given_back(committed),
         )
 
-    def _fleet(self, demand: Floats, luck: Floats | float, planned: Usage | None) -> _MonthlyFleet:
+    def _fleet(self, demand: Floats, sizing_error: Floats | float, planned: Usage | None) -> _MonthlyFleet:
         """This goes a few draws at a time, since a fleet that scales has about a hundred cells in each month."""
-        lucks = np.broadcast_to(luck, demand.shape)
+        sizing_errors = np.broadcast_to(sizing_error, demand.shape)
         draws, months = demand.shape
         draws_at_once = max(_CELLS_AT_ONCE // (months * len(self.sizes.shares)), 1)
         parts = []
         for first in range(0, draws, draws_at_once):
             rows = slice(first, first + draws_at_once)
-            parts.append(self._summed_up(self.held(demand[rows], lucks[rows]), planned))
+            parts.append(self._summed_up(self.held(demand[rows], sizing_errors[rows]), planned))
         return _MonthlyFleet(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _rented(self, usage: Usage, fleet: _MonthlyFleet) -> Usage:
@@ -281,12 +281,12 @@ class Supply:
         ]
         return np.asarray(np.sum(weighted_shares, axis=0)[places.reshape(demand.shape)])
 
-    def usage(self, demand: Floats, luck: Floats | float = 1, planned: Usage | None = None) -> Usage:
+    def usage(self, demand: Floats, sizing_error: Floats | float = 1, planned: Usage | None = None) -> Usage:
         """With `planned`, its commitments and first purchase stand, whatever the demand turns out to be."""
-        fleet = self._fleet(demand, luck, planned)
+        fleet = self._fleet(demand, sizing_error, planned)
         peak = self.peak()
-        api_share = self.api_share(fleet.replicas / luck, demand)
-        busy_replicas = self.flow.mean_rate * demand * (1 - api_share) * luck / self.limit_rate
+        api_share = self.api_share(fleet.replicas / sizing_error, demand)
+        busy_replicas = self.flow.mean_rate * demand * (1 - api_share) * sizing_error / self.limit_rate
         usage = replace(
             self.flow.usage(demand),
             api_share=api_share,

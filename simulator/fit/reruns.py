@@ -7,17 +7,13 @@ has no timeout and no queue limit, so no request fails.
 """
 
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 
-from tokenplan.scenarios.profile import COSTS, NOISE_UNIT, Engine
+from tokenplan.scenarios.profile import Engine
 from tokenplan.scenarios.sla import Metric
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.simulator.kernel.arrays import Floats, Integers
-from tokenplan.simulator.kernel.cluster import Cluster
-from tokenplan.simulator.kernel.state import SETUP, Records
-
 from tokenplan.simulator.kernel.rewinding import RewindingCluster
 
 

@@ -51,7 +51,7 @@ def _tokens_per_step(stages: Sequence[Recorded]) -> float | None:
 def _step_noise(stages: Sequence[Recorded]) -> float | None:
     """This reads only the gaps of one request at a time, where no other's prompt lengthens a step."""
     alone = [recorded for recorded in stages if recorded.stage.concurrency == 1 and recorded.stage.lengths is None]
-    gaps = Gaps.of(np.zeros(0, np.int64), *(recorded.gaps_of(None) for recorded in alone))
+    gaps = Gaps.pooled(np.zeros(0, np.int64), *(recorded.gaps_of(None) for recorded in alone))
     if len(gaps) < _LEAST_GAPS or not gaps.percentile_s(16):
         return None
     # P16 and P84 lie a standard deviation either side of the median, and a few stalls do not move them.

@@ -64,12 +64,12 @@ class Sizes:
         factors, needs = np.array(sorted({0.0: 0.0, **self.needs}.items())).T
         return np.asarray(np.interp(demand, factors, needs) * np.maximum(demand / factors[-1], 1))
 
-    def replicas(self, demand: Floats, luck: Floats | float = 1) -> Integers:
-        """Returns the replicas held, with a last axis for the cells. `luck` multiplies those that a demand needs."""
-        top = whole(self.fixed_need(demand) * luck)
+    def replicas(self, demand: Floats, sizing_error: Floats | float = 1) -> Integers:
+        """Returns the replicas held, with a last axis for the cells. `sizing_error` multiplies a demand's need."""
+        top = whole(self.fixed_need(demand) * sizing_error)
         if self.peak is not None and self.peak > self.least:
             top = whole(top * self.peak / whole(np.array(self.needs[1])))
-        cells = whole(self.loads * (demand * luck)[..., None])
+        cells = whole(self.loads * (demand * sizing_error)[..., None])
         return np.asarray(np.clip(cells, self.least, np.maximum(top, self.least)[..., None]), np.int64)
 
     def busier(self, times: float) -> "Sizes":

@@ -1,14 +1,12 @@
 """A cluster that serves one load again and again, on engines with other costs, without being set up afresh."""
 
-from dataclasses import dataclass
 from operator import attrgetter
 
 import numpy as np
 
-from tokenplan.scenarios.profile import COSTS, NOISE_UNIT, Engine
-from tokenplan.scenarios.sla import Metric
+from tokenplan.scenarios.profile import COSTS, Engine
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.simulator.kernel.arrays import Floats, Integers
+from tokenplan.simulator.kernel.arrays import Floats
 from tokenplan.simulator.kernel.cluster import Cluster, least_token_ns
 from tokenplan.simulator.kernel.state import SETUP, Records
 
@@ -75,5 +73,3 @@ class RewindingCluster(Cluster):
             self.run_users()
         self.drain()
         return self.take()
-
-

@@ -71,7 +71,7 @@ class Demand:
     mean_rate: float  # bursts included
 
     @classmethod
-    def of(cls, traffic: Traffic) -> "Demand":
+    def from_traffic(cls, traffic: Traffic) -> "Demand":
         series = traffic.series
         shape = _named_shape(traffic) if series is None else Curve(series.edges_s, series.rates, series.mix)
         multiplier = traffic.bursts.mean_multiplier if traffic.bursts else 1

@@ -48,7 +48,7 @@ def like_series(curve: Curve, step_s: float) -> Traffic:
     shape = rate_levels(curve, step_s)
     without_bursts = _traffic(curve.mean_rate, shape)
     level_s = shape.step_s if shape else curve.duration_s
-    peak_ratio = curve.rates.max() / Demand.of(without_bursts).shape.rates.max()
+    peak_ratio = curve.rates.max() / Demand.from_traffic(without_bursts).shape.rates.max()
     length_s = max(step_s, 1)
     if peak_ratio < 1.02 or length_s >= level_s:
         return without_bursts
@@ -140,7 +140,7 @@ class _BurstSearch:
     def ratios(self, traffic: Traffic) -> Floats:
         """Returns the traffic's crowding over the log's, at each scale."""
         if traffic not in self._ratios:
-            windows = Demand.of(traffic).busiest_windows(self.window_s)
+            windows = Demand.from_traffic(traffic).busiest_windows(self.window_s)
             by_window = [_generated_crowding(window, traffic.gap_cv, self.pool_work) for window in windows]
             self._ratios[traffic] = np.max(by_window, axis=0) / self.logged_crowding
         return self._ratios[traffic]

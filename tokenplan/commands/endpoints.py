@@ -154,7 +154,7 @@ def _ramp_slices(rig: Rig, ramp: Stage, duration_s: float) -> Iterator[StageSumm
             rate=level if ramp.rate else None,
             concurrency=None if ramp.rate else int(level),
         )
-        yield summarize(Recorded.of(stage, log.batches(), rig.rules), rig.rules, rig.target.evidence)
+        yield summarize(Recorded.from_records(stage, log.batches(), rig.rules), rig.rules, rig.target.evidence)
 
 
 def _hold(rig: Rig, history: History, asked: Load) -> list[StageSummary]:

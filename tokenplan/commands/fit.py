@@ -190,7 +190,7 @@ def fit_files(
         inputs.origin["engine"] = engine_version
 
     profile = fit_profile(inputs.replays, inputs.points, inputs.known, inputs.origin)
-    profile = _with_searched_tail(profile, inputs.stages).of_one(inputs.replicas)
+    profile = _with_searched_tail(profile, inputs.stages).per_replica(inputs.replicas)
     write_file(out, profile.to_yaml())
     fit = profile.fit
     assert fit

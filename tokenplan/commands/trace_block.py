@@ -34,8 +34,8 @@ def _length_line(key: str, length: Length) -> str:
 def _workload_block(lengths: Lengths) -> tuple[list[str], Lengths]:
     """Returns the block's lines, and the lengths that a study with them would use."""
     correlation = round(rank_correlation(lengths.input_tokens, lengths.output_tokens) or 0, 2)
-    inputs = Length.of(lengths.input_tokens)
-    outputs = Length.of(lengths.output_tokens)
+    inputs = Length.describing(lengths.input_tokens)
+    outputs = Length.describing(lengths.output_tokens)
     lines = ["workload:", _length_line("input_tokens", inputs), _length_line("output_tokens", outputs)]
     if correlation:
         lines.append(f"  correlation: {correlation:g}")

@@ -132,13 +132,13 @@ class StudyFile:
 
 
 def _demands(document: Document, study: Study) -> dict[str | None, Demand]:
-    demands: dict[str | None, Demand] = {None: Demand.of(study.traffic)}
+    demands: dict[str | None, Demand] = {None: Demand.from_traffic(study.traffic)}
     for name, scenario in study.scenarios.items():
         demand = demands[None]
         if scenario.traffic:
             of_the_shape = ("peak_to_mean", "weekend") if "shape" in scenario.traffic else ()
             inherited = {key: value for key, value in document.data["traffic"].items() if key not in of_the_shape}
-            demand = Demand.of(document.parse(Traffic, ("scenarios", name, "traffic"), inherited))
+            demand = Demand.from_traffic(document.parse(Traffic, ("scenarios", name, "traffic"), inherited))
         demands[name] = demand.times(scenario.demand)
     return demands
 

@@ -191,7 +191,7 @@ def rehearse(subject: DrillSubject, drills: Drills, drill: Drill) -> Rehearsal:
     if director.problem or recorded.stage.cut_short:
         return unfinished
 
-    course = Course.of(recorded, rules, len(rig.kinds))
+    course = Course.from_stage(recorded, rules, len(rig.kinds))
     terms = dataclasses.replace(script.terms(director, course), recover_within_s=drills.recover_within_s)
     measured = course.account(terms)
     prediction = None

@@ -175,7 +175,7 @@ def _common_ancestor(replicas: Sequence[Running]) -> int | None:
 def sources_of(file: StudyFile, name: str, served: Served) -> Sources:
     """Returns where the telemetry of a candidate's servers comes from."""
     launch_settings = file.launches.get(name)
-    return Sources.of(
+    return Sources.for_endpoints(
         file.telemetry.get(name),
         served.endpoints,
         platform=launch_settings.stated_platform if launch_settings else None,

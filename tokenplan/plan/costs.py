@@ -135,7 +135,7 @@ class _Pricer:
         """Tries fleets up to the one that needs no help, with an API taking their peaks and their failures."""
         [pool] = pools
         unaided = self.books_for(pools)
-        spill = Spill.of(self.demand.period, pool.limit_rate, concurrency)
+        spill = Spill.over_period(self.demand.period, pool.limit_rate, concurrency)
         needs = pool.sizes.needs
 
         def books_with(replicas: int) -> Books:

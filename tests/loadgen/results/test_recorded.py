@@ -13,7 +13,7 @@ def test_pooled_gaps_agree_with_numpy_and_misses_are_exact():
     gaps_us = np.random.default_rng(0).lognormal(10, 1, (300, 200)).astype(int)
     batches = [[record(gaps_us=tuple(row.tolist()))] for row in gaps_us]
     rules = [parse_rule("itl p99 <= 200ms")]
-    summary = summarize(Recorded.of(recorded([]).stage, batches, rules), rules, "measured")
+    summary = summarize(Recorded.from_records(recorded([]).stage, batches, rules), rules, "measured")
     exact_us = np.quantile(gaps_us, 0.99, method="inverted_cdf")
     assert exact_us <= summary.itl_ms.p99 * 1000 + 1e-6 <= exact_us * 1.0002
     assert summary.itl_ms.mean == pytest.approx(gaps_us.mean() / 1000)
@@ -23,7 +23,7 @@ def test_pooled_gaps_agree_with_numpy_and_misses_are_exact():
 def test_what_is_kept_does_not_grow_with_the_answers_length():
     def kept_bytes(tokens):
         tracemalloc.start()
-        stage = Recorded.of(recorded([]).stage, ([record(tokens=tokens)] * 10 for _ in range(200)), [])
+        stage = Recorded.from_records(recorded([]).stage, ([record(tokens=tokens)] * 10 for _ in range(200)), [])
         size = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
         return size / len(stage.rows)

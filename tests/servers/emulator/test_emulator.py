@@ -89,7 +89,7 @@ def test_a_bad_request_is_refused_with_the_cause(client, body, status, cause):
 
 
 def test_the_counters_rise_by_what_was_served(client, endpoint):
-    watch = Watch(Sources.of(None, [endpoint]))
+    watch = Watch(Sources.for_endpoints(None, [endpoint]))
     with ThreadPoolExecutor(6) as pool:
         answers = list(pool.map(lambda tokens: ask(client, tokens), range(10, 16)))
     watch.close()

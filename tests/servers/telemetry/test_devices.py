@@ -31,7 +31,7 @@ def install(monkeypatch):
 
 
 def sources(platform="cuda", devices=1, pid=None, **block):
-    return Sources.of(TelemetrySettings(**block), NEVER_CALLED, platform, devices, pid)
+    return Sources.for_endpoints(TelemetrySettings(**block), NEVER_CALLED, platform, devices, pid)
 
 
 def read(sources):

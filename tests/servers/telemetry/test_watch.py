@@ -60,7 +60,7 @@ def serve(monkeypatch):
 
 
 def sources(servers, **block):
-    return Sources.of(TelemetrySettings(**block), [server.endpoint for server in servers])
+    return Sources.for_endpoints(TelemetrySettings(**block), [server.endpoint for server in servers])
 
 
 def stage(sources, load=lambda: None, grace_s=30):
@@ -120,7 +120,7 @@ def test_a_pages_own_login_is_sent_and_never_shown(serve):
     server = serve({})
     url = server.url.replace("//", "//me:hunter2@") + "/stats?token=hunter2"
     block = TelemetrySettings(metrics=url, devices=url)
-    with_login = Sources.of(block, [server.endpoint])
+    with_login = Sources.for_endpoints(block, [server.endpoint])
     telemetry = stage(with_login).telemetry
     assert server.asked[0]["Authorization"] == "Basic bWU6aHVudGVyMg=="
     assert f"{server.url}/stats: it did not answer" in telemetry.notes[0]
@@ -168,7 +168,9 @@ def test_a_remote_server_or_a_tunnel_is_not_on_this_host(serve, monkeypatch):
 
 def test_an_exporter_gives_a_description_and_idle_power_but_no_stale_figures(serve, shared):
     server = serve({"/gpus": (shared / "data/metrics/dcgm/dcgm-gb200.txt").read_text()})
-    two = Sources.of(TelemetrySettings(devices=server.url + "/gpus", device_ids="1,3"), [server.endpoint], devices=2)
+    two = Sources.for_endpoints(
+        TelemetrySettings(devices=server.url + "/gpus", device_ids="1,3"), [server.endpoint], devices=2
+    )
     assert describe_devices(two) == {"devices": "2 × NVIDIA GB200", "driver": "580.105.05"}
     assert idle_power_w(two, over_s=0) == pytest.approx(171.187 + 180.378)
     asked = len(server.asked)
@@ -195,7 +197,7 @@ def test_a_wrong_block_is_refused_with_the_cause(tmp_path, block, message):
     path = tmp_path / "block.yaml"
     path.write_text(block)
     with pytest.raises(InputError, match=message):
-        Sources.of(Document(path).parse(TelemetrySettings), [Endpoint(base_url="http://server.invalid/v1")])
+        Sources.for_endpoints(Document(path).parse(TelemetrySettings), [Endpoint(base_url="http://server.invalid/v1")])
 
 
 @pytest.mark.parametrize(
@@ -204,4 +206,7 @@ def test_a_wrong_block_is_refused_with_the_cause(tmp_path, block, message):
 )
 def test_a_launched_engines_platform_picks_the_library(platform, block, source):
     settings = None if block is None else TelemetrySettings(**block)
-    assert Sources.of(settings, [Endpoint(base_url="http://server.invalid/v1")], platform, 1, 1).devices == source
+    assert (
+        Sources.for_endpoints(settings, [Endpoint(base_url="http://server.invalid/v1")], platform, 1, 1).devices
+        == source
+    )

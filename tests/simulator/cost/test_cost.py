@@ -133,7 +133,7 @@ def test_the_overflow_is_what_a_plain_loss_system_turns_away():
             turned_away += 1
         else:
             ends_s.append(arrival_s + tokens / 1000)
-    share = Spill.of(Curve.flat(11, 60), 4 / stay_s, 4).share(np.array(3.0), np.array(1.0))
+    share = Spill.over_period(Curve.flat(11, 60), 4 / stay_s, 4).share(np.array(3.0), np.array(1.0))
     assert share == pytest.approx(turned_away / 40_000, rel=0.04)
 
 

@@ -81,7 +81,7 @@ def test_a_log_and_its_block_have_the_figures_that_it_was_made_with(tmp_path, de
     spearman = stats.spearmanr(frame.input_tokens, frame.output_tokens).statistic
     assert trace["length_correlation"] == pytest.approx(spearman)
     block = yaml.safe_load(trace["study_block"])
-    lengths, demand = Workload(**block["workload"]).lengths, Demand.of(Traffic(**block["traffic"]))
+    lengths, demand = Workload(**block["workload"]).lengths, Demand.from_traffic(Traffic(**block["traffic"]))
     assert stats.spearmanr(lengths.input_tokens, lengths.output_tokens).statistic == pytest.approx(spearman, abs=0.01)
     for column in ("input_tokens", "output_tokens"):
         assert getattr(lengths, column).mean() == pytest.approx(frame[column].mean(), rel=0.005)
@@ -110,7 +110,7 @@ def test_the_public_traces_read_to_their_known_values(shared, described):
     assert (azure["busiest_minute_to_mean"], azure["gap_cv"]) == pytest.approx((1.53, 1.09), abs=0.005)
     assert mooncake["prefix_reuse"] == pytest.approx(0.366, abs=0.0005)
     assert (rates["busiest_minute_to_mean"], rates["gap_cv"], rates["input_tokens"]) == (None, None, None)
-    demand = Demand.of(Traffic(**yaml.safe_load(rates["study_block"])["traffic"]))
+    demand = Demand.from_traffic(Traffic(**yaml.safe_load(rates["study_block"])["traffic"]))
     for peak in (rates["burstiness"][0]["busiest_to_mean"], demand.busiest_rate(600, 3600) / demand.mean_rate):
         assert peak == pytest.approx(3.30, abs=0.02)
 

@@ -119,10 +119,10 @@ def test_inputs_that_differ_in_any_way_have_different_keys():
         *(np.zeros(4), np.zeros((2, 2)), np.zeros(4, np.int64), np.arange(4.0), np.arange(8.0)[::2]),
         *(Fleet(), Fleet(zones=1), Fleet(zones=2)),  # a stated default silences a warning
     ]
-    assert len({Keys().of(partial(print, value)) for value in inputs}) == len(inputs)
-    assert Keys().of(partial(print, Pair(np.ones(3)))) == Keys().of(partial(print, Pair(np.ones(3))))
+    assert len({Keys().key_of(partial(print, value)) for value in inputs}) == len(inputs)
+    assert Keys().key_of(partial(print, Pair(np.ones(3)))) == Keys().key_of(partial(print, Pair(np.ones(3))))
     with pytest.raises(TypeError, match="cannot take a function"):
-        Keys().of(partial(print, lambda: 1))
+        Keys().key_of(partial(print, lambda: 1))
 
 
 def test_a_stored_profile_keeps_the_digits_that_its_file_would_round():

@@ -1,6 +1,7 @@
 """Plans with scaling, failures, growth and scenarios. A slot serves five requests a second."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -110,7 +111,9 @@ def test_processes_and_a_dask_cluster_give_the_same_plan(plan):
 
     scenarios = {"half": {"demand": 0.5}}
     alone = plan("--jobs", 1, scenarios=scenarios).json
+    shutil.rmtree("out/plan-cache")
     assert plan("--jobs", 2, scenarios=scenarios).json == alone
+    shutil.rmtree("out/plan-cache")
     private = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=1, threads_per_worker=2, **private) as cluster:
         assert plan("--dask", cluster.scheduler_address, scenarios=scenarios).json == alone

@@ -102,7 +102,7 @@ class SimulatedLoadFlags:
         return offer
 
     def _traffic_offer(self, traffic: Path, lengths: Lengths, seed: int, notes: list[str]) -> Offer:
-        demand = Demand.of(Document(traffic).parse_part(Traffic, "traffic"))
+        demand = Demand.from_traffic(Document(traffic).parse_part(Traffic, "traffic"))
         span_s = demand.period.duration_s if self.duration is None else duration_s("--duration", self.duration)
         _check_size(demand.mean_rate * span_s, span_s)
         if demand.traffic.series:

@@ -162,7 +162,7 @@ def capacity_from_stages(
     if replicas > 1:
         findings = [Concluded(limit.verdict, f"across {replicas} replicas, {limit.reason}"), *warnings]
     of_all_replicas = with_tail_gap(measured.profile, history.operating, rules)
-    profile = of_all_replicas.of_one(replicas)
+    profile = of_all_replicas.per_replica(replicas)
     levels = _levels_per_replica(_levels(history, of_all_replicas, rules), replicas, batch.planned)
     batch = _batch_per_replica(batch, replicas)
     rate = history.rate_limit

@@ -68,6 +68,6 @@ class Keys:
             self._known[id(value)] = value, digest.digest()
         return self._known[id(value)][1]
 
-    def of(self, step: partial[Any]) -> str:
+    def key_of(self, step: partial[Any]) -> str:
         inputs = self._digest((step.func.__module__, step.func.__name__, step.args, step.keywords))
         return f"{step.func.__name__}-{hashlib.sha256(code_digest() + inputs).hexdigest()[:32]}"
