@@ -30,7 +30,8 @@ class Replications:
 
     play: Callable[[int], Play]  # given the number of one
     window: Slots  # the part of each that is judged
-    requests: float  # expected in that window
+    requests: float  # expected in the window that they stand for
+    simulated_share: float = 1  # of those requests; the others are taken to miss nothing
 
 
 def _is_decided(excess: Floats) -> bool:
@@ -47,15 +48,15 @@ def pooled_attainment(
     most = least * _CLOSE_CALL_TIMES if careful else least
     allowed = model.tolerances * model.samples_a_request() * replications.requests  # misses in one replication
     misses = np.zeros((0, len(model.rules)), np.int64)  # by replication and rule
-    samples = np.zeros_like(misses)
+    samples = np.zeros(misses.shape)
     for done in range(1, most + 1):
         hopeless = _CLEAR_MISS * (allowed * max(done, least / 10) + 10) - misses.sum(axis=0)
         tally = model.tally(replications.play(done - 1), replications.window, hopeless)
         misses = np.vstack([misses, tally.misses.T])
-        samples = np.vstack([samples, tally.samples.T])
+        samples = np.vstack([samples, tally.samples.T / replications.simulated_share])
         excess = misses - model.tolerances * samples
         if (misses[-1] > hopeless).any() and (excess.sum(axis=0) > 0).any():
             break
         if done >= least and _is_decided(excess):
             break
-    return model.shares(misses.sum(axis=0), samples.sum(axis=0))
+    return model.shares(misses.sum(axis=0), samples.sum(axis=0).astype(np.int64))

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from tokenplan.scenarios.units import HOUR_S
-from tokenplan.simulator.fleet.pooling import holds
 from tokenplan.simulator.fleet.sizing import Service
+from tokenplan.simulator.fleet.trial import WindowTrial, first_that_holds
 from tokenplan.simulator.kernel.arrays import Floats
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.runtime.policies import SYNC_S, Schedule
 from tokenplan.simulator.runtime.timeline import Tenure, Timeline
 from tokenplan.simulator.traffic.curve import Curve
@@ -23,11 +22,11 @@ def _capacity(service: Service, replicas: int, guess_each: float) -> float:
     window = Curve.flat(replicas, service.windows[0].duration_s).with_bursts(service.demand.traffic.bursts)
     top_each = service.limit_rate * replicas / window.mean_rate
 
-    def works(steps: int) -> bool:
-        return holds(service.attainment(window.times(top_each * _STEP**steps), replicas, careful=False))
+    def trials_at(steps: int) -> list[WindowTrial]:
+        return [service.trial(window.times(top_each * _STEP**steps), replicas, careful=False)]
 
     guessed_steps = round(math.log(max(guess_each / top_each, 1e-9), _STEP))
-    steps = smallest(works, 0, _MOST_STEPS, guessed_steps)
+    steps = first_that_holds(trials_at, 0, _MOST_STEPS, guessed_steps)
     return 0 if steps is None else replicas * top_each * _STEP**steps
 
 

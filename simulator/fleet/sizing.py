@@ -14,10 +14,11 @@ import numpy as np
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.records.projections import MissShare, Range
 from tokenplan.scenarios.study.fleet import Fleet
-from tokenplan.simulator.fleet.pooling import MOST_REPLICATIONS, POOLED_REQUESTS, Replications, holds, pooled_attainment
+from tokenplan.simulator.fleet.pooling import MOST_REPLICATIONS, POOLED_REQUESTS
+from tokenplan.simulator.fleet.trial import WindowTrial, first_that_holds
 from tokenplan.simulator.kernel.simulation import open_loop
 from tokenplan.simulator.replica.bisection import smallest
-from tokenplan.simulator.replica.tally import Model, Slots
+from tokenplan.simulator.replica.tally import Model, Play
 from tokenplan.simulator.runtime.operation import Operation, router_of
 from tokenplan.simulator.runtime.policies import Fixed, Policy
 from tokenplan.simulator.traffic.curve import Curve
@@ -28,7 +29,6 @@ _ROUGH_SHARE = 0.25  # of the requests
 _MOST_REPLICAS = 64
 _MOST_REQUESTS = 1_000_000
 _REFUSED_REQUESTS = 20_000_000
-_LEAD_IN_S = 120.0
 _MOST_OVER_FLOOR = 1024
 _STAY_REPLICAS = 8
 _STAY_REQUESTS = 20_000
@@ -100,50 +100,51 @@ class Service:
         affordable = int(_MOST_REQUESTS * self._effort / max(requests_each, 1))
         return min(replicas, _MOST_REPLICAS, max(affordable, 1))
 
-    def _replications(self, window: Curve, replicas: int) -> Replications:
+    def trial(self, window: Curve, replicas: int, *, careful: bool = True) -> WindowTrial:
         simulated = self.simulated(window, replicas)
+
+        def play(curve: Curve, replication: int) -> Play:
+            return self.operation(curve, Fixed(simulated), replication).play
+
         part = window.times(simulated / replicas)
-        curve = part.padded(_LEAD_IN_S, _LEAD_IN_S)
-        return Replications(
-            play=lambda number: self.operation(curve, Fixed(simulated), number).play,
-            window=Slots(_LEAD_IN_S, part.duration_s),
-            requests=part.requests,
-        )
+        return WindowTrial(self.model, part, play, POOLED_REQUESTS * self._effort, careful and not self.rough)
 
     def attainment(self, window: Curve, replicas: int, *, careful: bool = True) -> list[MissShare]:
-        return pooled_attainment(
-            self.model,
-            self._replications(window, replicas),
-            careful=careful and not self.rough,
-            pooled_requests=POOLED_REQUESTS * self._effort,
-        )
+        return self.trial(window, replicas, careful=careful).attainment
 
     def size(self, guess: int | None = None) -> Sizing:
-        tried: dict[int, list[MissShare]] = {}
+        @cache
+        def trials_at(replicas: int) -> list[WindowTrial]:
+            return [self.trial(window, replicas) for window in self.windows]
 
-        def works(replicas: int) -> bool:
-            tried[replicas] = worst_of([self.attainment(window, replicas) for window in self.windows])
-            return holds(tried[replicas])
+        most = self.floor * _MOST_OVER_FLOOR
+        replicas = first_that_holds(trials_at, self.floor, most, guess)
+        if replicas is None:
+            return Sizing(None, self.floor, worst_of([trial.whole_attainment for trial in trials_at(most)]))
+        return Sizing(replicas, self.floor, worst_of([trial.attainment for trial in trials_at(replicas)]))
 
-        replicas = smallest(works, self.floor, self.floor * _MOST_OVER_FLOOR, guess)
-        return Sizing(replicas, self.floor, tried[replicas or max(tried)])
-
-    def _works_in_draw(self, draw: int, replicas: int) -> bool:
+    def _works_in_draw(self, draw: int, replicas: int, *, peaks_only: bool) -> bool:
         """Judges the draw's own traffic: each window once, or as often as a percentile needs."""
         if replicas < self.floor:
             return False
         model = self.model
         for window in self.windows:
-            replications = self._replications(window, replicas)
+            trial = self.trial(window, replicas)
+            replications = trial.peak if peaks_only and trial.peak else trial.whole
             requests = replications.requests
             hopeless = 1.2 * model.tolerances * model.samples_a_request() * max(requests, _DRAW_REQUESTS) + 10
-            excesses = []
+            excess = np.zeros(len(model.rules))
             for repeat in range(min(math.ceil(_DRAW_REQUESTS / max(requests, 1)), MOST_REPLICATIONS)):
                 play = replications.play(_DRAW_SEEDS + draw + _DRAWS * repeat)
-                excesses.append(model.tally(play, replications.window, hopeless).excess)
-            if (np.sum(excesses, axis=0) > 0).any():
+                tally = model.tally(play, replications.window, hopeless)
+                excess += tally.misses[:, 0] - model.tolerances * tally.samples[:, 0] / replications.simulated_share
+            if (excess > 0).any():
                 return False
         return True
+
+    def _is_decided_at_peaks(self, draw: int, replicas: int) -> bool:
+        drawn = self._slowed(self._slowdown(draw))
+        return all(drawn.trial(window, replicas, careful=False).is_decided_at_peak for window in drawn.windows)
 
     def _slowdown(self, draw: int) -> float:
         """Returns how many times slower a replica is in a draw. The draws are quantiles of a log-normal."""
@@ -161,14 +162,25 @@ class Service:
         """Returns the least and the most replicas that the draws need. The most is None if one has no fleet.
 
         Each draw has its own speed, as far off as the fit's error suggests, and its own traffic in the peak.
+        The draws are judged on their peaks alone, unless the calm turns out to matter at either end of the range.
         """
+        has_peaks = any(self.trial(window, replicas).peak for window in self.windows)
+        if has_peaks:
+            at_peaks = self._range(replicas, peaks_only=True)
+            low = int(at_peaks.low)
+            high = at_peaks.high
+            if high and self._is_decided_at_peaks(_DRAWS, int(high)) and self._is_decided_at_peaks(1, low):
+                return at_peaks
+        return self._range(replicas, peaks_only=False)
+
+    def _range(self, replicas: int, *, peaks_only: bool) -> Range:
         low = replicas
         high: int | None = replicas
         # The extremes go first, so that most of the others only have to be seen to lie between them.
         for draw in sorted(range(1, _DRAWS + 1), key=lambda draw: -abs(2 * draw - _DRAWS - 1)):
             slowdown = self._slowdown(draw)
             drawn = self._slowed(slowdown)
-            works = cache(partial(drawn._works_in_draw, draw))
+            works = cache(partial(drawn._works_in_draw, draw, peaks_only=peaks_only))
             if low > 1 and works(low - 1):
                 low = smallest(works, 1, low - 1, low - 1) or 1
             elif high is not None:
