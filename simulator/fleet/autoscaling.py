@@ -6,7 +6,7 @@ hours, and any window among those that misses the SLA joins the search.
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -221,6 +221,23 @@ class _TargetSearch:
                 break
         return worst_of(attainments)
 
+    def _holds(self, strains: list[_Strain], steps: int) -> bool:
+        return holds(self.attainment(steps, strains))
+
+    def fewest_steps(self, strains: list[_Strain], low: int, high: int, guess: int) -> int | None:
+        """Returns the fewest steps from `low` to `high` at which every strain meets the SLA."""
+        steps = min(max(guess, low), high)
+        if self._holds(strains, steps):
+            return smallest(partial(self._holds, strains), low, high, steps)
+        # A strain that misses is searched on alone. The others are tried only at the steps that it leads to.
+        while not self._holds(strains, steps):
+            missing = next(strain for strain in strains if not self._holds([strain], steps))
+            enough = smallest(partial(self._holds, [missing]), steps, high, steps)
+            if enough is None:
+                return None
+            steps = enough
+        return steps
+
     def price(self, aim: _Aim) -> _Priced:
         """Simulates what the fleet holds over the period."""
         period = self.service.demand.period
@@ -251,19 +268,16 @@ def autoscale(service: Service, fixed: int, fixed_attainment: list[MissShare]) -
     search = _TargetSearch(service, fixed, fixed_attainment)
     strains = search.strains()
     if search.bounded.target:
-        fewest_steps = most_steps = search.steps_to(search.bounded.target)
+        low = high = search.steps_to(search.bounded.target)
     else:
-        fewest_steps = 0
-        most_steps = _MOST_STEPS
-
-    def works(steps: int) -> bool:
-        return holds(search.attainment(steps, strains))
+        low = 0
+        high = _MOST_STEPS
 
     def outcome(steps: int, tenure: Tenure | None) -> Autoscaled:
         aim = search.aim(steps)
         return Autoscaled(aim.settings, aim.rate_each, search.attainment(steps, strains), tenure)
 
-    steps = smallest(works, fewest_steps, most_steps, search.steps_like_fixed())
+    steps = search.fewest_steps(strains, low, high, search.steps_like_fixed())
     rounds = 0
     while steps is not None:
         priced = search.price(search.aim(steps))
@@ -271,7 +285,7 @@ def autoscale(service: Service, fixed: int, fixed_attainment: list[MissShare]) -
             return outcome(steps, priced.tenure)
         rounds += 1
         strains.insert(0, priced.worst_miss)
-        if works(steps):  # that window missed by chance
+        if holds(search.attainment(steps, strains)):  # that window missed by chance
             return outcome(steps, priced.tenure)
-        steps = smallest(works, steps, most_steps, steps)
-    return outcome(most_steps, None)
+        steps = search.fewest_steps(strains, steps, high, steps)
+    return outcome(high, None)
