@@ -33,6 +33,7 @@ _MOST_ROUNDS = 4
 # Above either of these, a part of the fleet is simulated.
 _MOST_REPLICAS = 256
 _MOST_RATE = 800
+_PRICED_REPLICAS = 64  # on average, in such a part when it is only priced
 _TAIL_S = 120.0
 
 
@@ -118,6 +119,14 @@ class _TargetSearch:
         affordable = min(_MOST_REPLICAS / replicas, _MOST_RATE / max(curve.mean_rate, 1))
         return float(min(1, max(affordable, 1 / replicas)))
 
+    def priced_share(self, curve: Curve, rate_each: float) -> float:
+        """Returns a smaller share, where a part is simulated anyway. It rounds up more, so it prices a little high."""
+        share = self.share(curve, rate_each)
+        if share == 1:
+            return share
+        mean_replicas = np.clip(curve.mean_rate / rate_each, self.bounded.min, self.bounded.max)
+        return float(min(share, _PRICED_REPLICAS / mean_replicas))
+
     @property
     def window_s(self) -> float:
         return self.service.windows[0].duration_s
@@ -159,10 +168,9 @@ class _TargetSearch:
         peak_each = float(self.service.demand.shape.rates.max()) / self.fixed_replicas
         return round(math.log(peak_each / self.rate_each(0), _STEP))
 
-    def operation(self, aim: _Aim, curve: Curve, replication: int) -> Operation:
+    def operation(self, aim: _Aim, curve: Curve, share: float, replication: int) -> Operation:
         """A part of the fleet has its minimum rounded down, so that it is no safer than the whole."""
         settings = aim.settings
-        share = self.share(curve, aim.rate_each)
         bounds = {
             "min": max(int(round(share * settings.min, 9)), 1),
             "max": math.ceil(round(share * (settings.max or 0), 9)),
@@ -203,10 +211,11 @@ class _TargetSearch:
         if self._stays_fixed(aim, strain):
             return self.fixed_attainment
         curve = self._traffic_of(strain)
+        share = self.share(curve, aim.rate_each)
         replications = Replications(
-            play=lambda number: self.operation(aim, curve, number).play,
+            play=lambda number: self.operation(aim, curve, share, number).play,
             window=Slots(self.lead_in_s, self.window_s),
-            requests=curve.part(self.lead_in_s, self.window_s).requests * self.share(curve, aim.rate_each),
+            requests=curve.part(self.lead_in_s, self.window_s).requests * share,
         )
         return pooled_attainment(self.service.model, replications, careful=False)
 
@@ -251,11 +260,12 @@ class _TargetSearch:
         worst_miss = None
         for number, stretch in enumerate(stretches):
             curve = period.part(stretch.start_s - self.lead_in_s, self.lead_in_s + stretch.length_s)
-            run = self.operation(aim, curve, _PRICING_SEEDS + number)
+            share = self.priced_share(curve, aim.rate_each)
+            run = self.operation(aim, curve, share, _PRICING_SEEDS + number)
             slot_s = min(self.window_s, stretch.length_s)
             tally = self.service.model.tally(run.play, Slots(self.lead_in_s, slot_s, int(stretch.length_s // slot_s)))
             held = run.control.timeline.tenure(self.lead_in_s, curve.duration_s)
-            total.add(held, self.share(curve, aim.rate_each), stretch)
+            total.add(held, share, stretch)
             surprise = _surprise(tally)
             if surprise.max() > most_surprise:
                 most_surprise = surprise.max()
