@@ -1,11 +1,11 @@
 """From a traffic forecast to the request rate over its period, and the windows in it that size a fleet."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
 
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.units import DAY_S, HOUR_S
@@ -14,6 +14,7 @@ from tokenplan.simulator.kernel.arrays import Floats
 from tokenplan.simulator.traffic.curve import Curve
 
 _MOST_EXPONENT = 200.0
+_EXPONENT_WITHIN = 1e-11
 _STEP_S = 120.0
 _MEAN_WITHIN = 0.005
 _LONGEST_REPEATED_S = 35 * DAY_S
@@ -40,6 +41,19 @@ def _smooth(day: Floats, weekend: float | None) -> Curve:
     return Curve(edges_s, np.interp(edges_s[1:] - _STEP_S / 2, times_s, rates, period=edges_s[-1]))
 
 
+def _exponent_for(peak_to_mean: Callable[[float], float], asked: float) -> float:
+    """Bisects by hand, since every plan comes here and scipy.optimize is slow to import."""
+    low = 0.0
+    high = _MOST_EXPONENT
+    while high - low > _EXPONENT_WITHIN:
+        middle = (low + high) / 2
+        if peak_to_mean(middle) < asked:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
 def _named_shape(traffic: Traffic) -> Curve:
     """Returns the shape that the traffic names, raised to the power that gives its `peak_to_mean`."""
     assert isinstance(traffic.shape, str)
@@ -56,9 +70,7 @@ def _named_shape(traffic: Traffic) -> Curve:
     most = peak_to_mean(_MOST_EXPONENT)
     if not least - 1e-9 <= asked <= most:
         raise InputError(f"traffic.peak_to_mean: this shape can peak from {least:.2f} to {most:.1f}, not {asked:g}")
-    exponent: float = 0
-    if asked > least:
-        exponent = brentq(lambda trial: peak_to_mean(trial) - asked, 0, _MOST_EXPONENT)
+    exponent = _exponent_for(peak_to_mean, asked)
     return _smooth(day**exponent, traffic.weekend)
 
 
