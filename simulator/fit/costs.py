@@ -4,7 +4,7 @@ Each cost is counted in a unit of its own: what it would be if it alone explaine
 those units settles whatever the data leave open, and keeps the rarer terms at zero unless the data call for them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -98,6 +98,28 @@ def _open_terms(values: Floats, jacobian: Floats) -> tuple[str, ...]:
     return tuple(open_terms)
 
 
+class _Slopes:
+    """The residuals' slopes, which take a simulation for each term and so most of a fit's time.
+
+    The differences are wide, since a small change of cost also reshuffles which requests share a step. So the slopes
+    stand for a region as wide, and are taken again only once a value has left it.
+    """
+
+    def __init__(self, residuals: Callable[[Floats], Floats]) -> None:
+        self._residuals = residuals
+        self._taken_at = np.full(len(_PRIORS), np.nan)
+        self._slopes: Floats = np.zeros(0)
+
+    def __call__(self, values: Floats) -> Floats:
+        moves = 0.02 + 0.04 * values
+        if not np.all(np.abs(values - self._taken_at) <= moves):
+            here = self._residuals(values)
+            moved = np.array([self._residuals(values + move) for move in np.diag(moves)])
+            self._slopes = ((moved - here) / moves[:, None]).T
+            self._taken_at = values.copy()
+        return self._slopes.copy()  # the solver scales it in place
+
+
 class CostSolver:
     """Fits the costs to one set of observations. The guess that it is given says all but the costs."""
 
@@ -121,7 +143,7 @@ class CostSolver:
 
     def _descend(self, guess: Guess, start: Floats, losses: Sequence[str], steps: int) -> Solution:
         residuals = partial(self._residuals, guess)
-        slopes = partial(self._slopes, guess)
+        slopes = _Slopes(residuals)
         values = np.clip(start, 0.01, _HIGHEST - 0.01)
         for loss in losses:
             options: dict[str, Any] = {"loss": loss, "max_nfev": steps, "ftol": 2e-3, "xtol": 1e-3, "x_scale": _SPREADS}
@@ -145,10 +167,3 @@ class CostSolver:
             residuals = [observation.residuals(guess) for observation in self._observations]
             self._simulated[key] = residuals
         return residuals
-
-    def _slopes(self, guess: Guess, values: Floats) -> Floats:
-        """The differences are wide, since a small change of cost also reshuffles which requests share a step."""
-        here = self._residuals(guess, values)
-        moves = 0.02 + 0.04 * values
-        moved = np.array([self._residuals(guess, values + move) for move in np.diag(moves)])
-        return np.asarray(((moved - here) / moves[:, None]).T)
