@@ -23,8 +23,6 @@ def without_the_day(text):
     """A plan as it would be on any day, from any version."""
     plan = json.loads(re.sub(r"[\d,]+ days ago", "N days ago", text))
     del plan["planned_on"], plan["tokenplan"]
-    for ranking in (plan, *plan["scenarios"]):
-        del ranking["by_headroom"]  # the frozen plans are older than this key
     return plan
 
 
