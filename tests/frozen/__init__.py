@@ -37,8 +37,10 @@ def planned(name, scratch):
         if name in EXAMPLES:
             execute(["init", "--example", name])
         flags = ["--replay"] if name == "replayed" else []
-        execute(["plan", study, "-o", "run", *flags])
-        return without_the_day(Path("run/plan.json").read_text())
+        status = execute(["plan", study, "-o", "run", *flags])
+        plan = without_the_day(Path("run/plan.json").read_text())
+    assert status == plan["exit_status"]
+    return plan
 
 
 def frozen(name):

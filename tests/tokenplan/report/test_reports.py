@@ -14,7 +14,6 @@ import yaml
 
 import tokenplan
 from tests.tokenplan.conftest import STUDY
-from tokenplan.scenarios.examples.shipped import EXAMPLES
 
 pytestmark = pytest.mark.slow
 
@@ -212,14 +211,6 @@ def test_report_writes_the_same_files_again_from_the_plan_alone(run, cli):
         Path("copy", name).read_bytes() == (run[1] / name).read_bytes()
         for name in ("report.html", "report.md", "tables/months.csv")
     )
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_a_shipped_study_plans_with_no_endpoint(cli, name):
-    assert cli("init", "--example", name).status == 0
-    result = cli("plan", "study.yaml", "-o", "out", "--json")
-    assert (result.status, result.json["candidates"][0]["evidence"]) == (0, "imported")
-    assert name != "own-or-rent" or result.json["winners_by_utilization"][-1]["above"] == "owned"
 
 
 def test_listed_prices_carry_their_date_and_source_into_a_valid_study(cli):
