@@ -26,10 +26,11 @@ test: $(READY)  ## The quick tests
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-slow: $(READY)  ## Whole jobs, drills, reports and the guides, on the emulator and in real time
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
+	$(BIN)/python -m pytest -n 3 --dist worksteal -m slow
 
 test-engines: $(READY)  ## The job against real Ollama and llama.cpp, and the vLLM in TOKENPLAN_TEST_VLLM or on the PATH
-	$(BIN)/python -m pytest -m engines
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'engines and not alone'
+	$(BIN)/python -m pytest -m 'engines and alone'
 
 lint: $(READY)  ## Style and import rules
 	$(BIN)/ruff check .

@@ -115,6 +115,7 @@ def test_vllms_batch_limit_is_searched_under_a_real_trace_and_parity_catches_ano
     assert estimate == pytest.approx(read_startup(next(Path("out").glob("*/vllm*/engine.log"))).kv_tokens, rel=0.01)
 
 
+@pytest.mark.alone
 def test_killing_one_of_two_real_replicas_under_load(cli, study, gguf):
     drills = {"before": "10s", "length": "10s", "after": "10s", "load": "60%"}
     path = study({"a": {"launch": llamacpp(gguf)}}, model=MODEL, workload=SHORT, drills=drills, **LOOSE)

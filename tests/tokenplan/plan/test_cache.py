@@ -15,9 +15,15 @@ from tokenplan.scenarios.profile import Profile, load_profile
 from tokenplan.scenarios.study.fleet import Fleet
 
 CACHE = Path("out/plan-cache")
+STEADY = {"traffic": {"mean_rate": "70/s"}}  # which is quick to size
 FLEET_AND_COSTS = ["plan_fleet", "price_fleet"]
 FROM_SIZING_ON = [*FLEET_AND_COSTS, "size_for_the_peak"]
 EVERY_STEP = ["capacity_from_profile", *FROM_SIZING_ON]
+
+
+@pytest.fixture(autouse=True)
+def _shared_steps():
+    """Each of these tests has the cache in its own run folder."""
 
 
 @pytest.fixture
@@ -27,7 +33,7 @@ def plan(cli, study):
 
     def run(candidates=None, rent="2/h", **changes):
         before = {path.name: path.stat().st_ino for path in CACHE.glob("*")}
-        path = study(candidates or {"a": {"profile": "p.yaml", "price": {"rent": rent}}}, **changes)
+        path = study(candidates or {"a": {"profile": "p.yaml", "price": {"rent": rent}}}, **STEADY | changes)
         result = cli("plan", path, "-o", "out", "--json")
         assert result.status == 0, result.err
         written = [path.name for path in CACHE.glob("*") if before.get(path.name) != path.stat().st_ino]
@@ -42,7 +48,7 @@ def plan(cli, study):
         ({"name": "Another name"}, []),
         ({"rent": "3/h"}, ["price_fleet"]),
         ({"fleet": {"survive": "2 replicas", "window": "5min"}}, FLEET_AND_COSTS),
-        ({"traffic": {"mean_rate": "30/s"}}, FROM_SIZING_ON),
+        ({"traffic": {"mean_rate": "80/s"}}, FROM_SIZING_ON),
         ({"fleet": {"survive": "1 replica", "window": "5min", "routing": "random"}}, FROM_SIZING_ON),
         ({"sla": ["ttft p99 <= 700ms"]}, EVERY_STEP),
     ],

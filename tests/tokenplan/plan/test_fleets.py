@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.tokenplan.plan.test_plan import Page, slots
+from tokenplan.plan.steps import runner
 
 STEADY = {"mean_rate": "38/s", "gap_cv": 0}
 MONTH = 2 * 730
@@ -106,9 +107,10 @@ def test_scenarios_change_what_they_name_and_nothing_else(plan):
     assert 'stricter, a: In simulation, even one request at a time fails "e2e p99 <= 100ms"' in text
 
 
-def test_processes_and_a_dask_cluster_give_the_same_plan(plan):
+def test_processes_and_a_dask_cluster_give_the_same_plan(plan, monkeypatch):
     from distributed import LocalCluster
 
+    monkeypatch.setattr(runner, "CACHE_FOLDER", "plan-cache")  # so that each way does the work itself
     scenarios = {"half": {"demand": 0.5}}
     alone = plan("--jobs", 1, scenarios=scenarios).json
     shutil.rmtree("out/plan-cache")
