@@ -162,6 +162,7 @@ class Price(Settings):
     managed: Rented | None = None
     own: Ownership | None = None
     per_million: TokenPrices | None = None
+    cache_lifetime_s: Annotated[Duration, Field(le=31 * units.DAY_S)] = Field(300, alias="cache_lifetime")
     devices_per_node: Count | None = None
     billing_increment_s: Annotated[Duration, Field(le=31 * units.DAY_S)] | None = Field(None, alias="billing_increment")
     minimum: Monthly | None = None
@@ -191,6 +192,8 @@ class Price(Settings):
             raise refuse("needs rent too, for the other nodes", "spot" if self.spot else "committed")
         if self.per_million:
             self._refuse_any(_PER_NODE, "belongs to a node, and a per-token API has none")
+        if "cache_lifetime_s" in self.model_fields_set and not self.has_cached_price:
+            raise refuse("applies to a per_million price with a price for cached tokens", "cache_lifetime")
         if self.own:
             self._refuse_any(_OF_A_BILL, "belongs to a provider's bill, and owned nodes have none")
         return self
@@ -199,6 +202,10 @@ class Price(Settings):
         for field in fields:
             if getattr(self, field) is not None:
                 raise refuse(problem, field.removesuffix("_s"))
+
+    @property
+    def has_cached_price(self) -> bool:
+        return self.per_million is not None and self.per_million.cached is not None
 
     @property
     def rents(self) -> dict[str, Rent]:

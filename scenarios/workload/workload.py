@@ -23,6 +23,7 @@ from tokenplan.scenarios.files.settings import (
 from tokenplan.scenarios.sla import CLASS_NAME, Rule
 from tokenplan.scenarios.tables.cells import MAX_TOKENS
 from tokenplan.scenarios.tables.table_file import TableFile
+from tokenplan.scenarios.traces.reuse import Reuse, read_reuse
 from tokenplan.scenarios.traces.trace import Lengths, read_lengths
 from tokenplan.scenarios.workload import signature
 from tokenplan.scenarios.workload.lengths import Integers, Length, paired
@@ -72,6 +73,13 @@ class RequestClass(Settings):
     @cached_property
     def _trace_notes(self) -> list[str]:
         return []
+
+    @cached_property
+    def reuse(self) -> Reuse | None:
+        """What its trace's prompts have in common. A stated prefix or turns take the place of that."""
+        if self.trace is None or self.shared_prefix or self.turns > 1:
+            return None
+        return read_reuse(self.trace)
 
     @cached_property
     def _own_prompts(self) -> OwnPrompts | None:
@@ -256,6 +264,16 @@ class Workload(RequestClass):
     @property
     def lengths(self) -> Lengths:
         return self.population.lengths
+
+    def reused_tokens(self, lifetime_s: float) -> float:
+        """Returns the tokens of a mean prompt that a cache with this lifetime would find, by its traces' block ids."""
+        lengths = self.lengths
+        reused = 0.0
+        for kind, part in enumerate(self.classes):
+            if part.reuse:
+                prompts = lengths.input_tokens if lengths.kinds is None else lengths.input_tokens[lengths.kinds == kind]
+                reused += part.reuse.share_within(lifetime_s) * float(prompts.sum())
+        return reused / len(lengths)
 
     def settling_s(self, e2e_s: float, *, thinks: bool) -> float:
         """Returns how long a conversation of the slowest class takes, if a mean request takes `e2e_s`."""

@@ -18,6 +18,7 @@ from tokenplan.scenarios.tables.builder import shown
 from tokenplan.scenarios.tables.cells import Floats
 from tokenplan.scenarios.tables.reader import Table
 from tokenplan.scenarios.tables.table_file import TableFile, setting
+from tokenplan.scenarios.traces.reuse import block_ids
 from tokenplan.scenarios.traces.series import Series, binned, read_traffic, silence
 from tokenplan.scenarios.traces.trace import Log
 from tokenplan.scenarios.units import DAY_S, HOUR_S, write_duration
@@ -135,20 +136,14 @@ def _prefix_reuse(table: Table) -> float | None:
     """Returns the share of prompt blocks whose id had come before, and drops their column from the table."""
     if "blocks" not in table.cells:
         return None
-    distinct_in_chunks = []
-    total = 0
-    for chunk in table.cells["blocks"].chunks:
-        ids = pc.ascii_trim(pc.split_pattern(chunk, ",").flatten(), '[] "')
-        ids = ids.filter(pc.not_equal(ids, ""))
-        distinct_in_chunks.append(ids.unique())
-        total += len(ids)
-    rows = len(table.cells.pop("blocks"))
-    if rows < len(table.lines):
-        table.doubts.append(f"Prefix reuse is of the first {rows:,} rows.")
-    if not total:
+    cells = table.cells.pop("blocks")
+    if len(cells) < len(table.lines):
+        table.doubts.append(f"Prefix reuse is of the first {len(cells):,} rows.")
+    ids = block_ids(cells).ids
+    if not len(ids):
         return None
-    distinct = len(pa.chunked_array(distinct_in_chunks, pa.string()).unique())
-    return 1 - distinct / total
+    distinct = int(ids.max()) + 1
+    return 1 - distinct / len(ids)
 
 
 def _add_log_figures(summary: TraceSummary, log: Log, source: TableFile) -> None:

@@ -109,6 +109,7 @@ class Case:
     demand: Demand
     placement: Placement
     terms: PriceTerms
+    reused_tokens: float  # of a mean prompt, those that an API's cache would find by a trace's block ids
 
     @property
     def peak_rate(self) -> float:
@@ -131,6 +132,7 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
     study = file.study
     candidate = study.candidates[name]
     workload = study.workload
+    price = candidate.price
     return Case(
         name=name,
         scenario=scenario,
@@ -159,4 +161,5 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
             seed=study.seed,
             own_seed=zlib.crc32(name.encode()),
         ),
+        reused_tokens=workload.reused_tokens(price.cache_lifetime_s) if price.has_cached_price else 0,
     )

@@ -196,6 +196,8 @@ def costs_step(case: Case, capacity: Capacity, plan: FleetPlan | None) -> partia
     if capacity.tokens is None:
         return partial(no_costs)
     if plan is None or capacity.replica is None:
-        return partial(price_api, capacity.tokens, case.demand, case.terms)
+        # A load test sends made-up prompts, so no capacity knows of a trace's own reuse.
+        tokens = replace(capacity.tokens, cached=capacity.tokens.cached + case.reused_tokens)
+        return partial(price_api, tokens, case.demand, case.terms)
     overflow_above = capacity.replica.concurrency if case.placement.overflows else None
     return partial(price_fleet, plan, capacity.tokens, case.demand, case.placement.fleet, case.terms, overflow_above)

@@ -85,6 +85,10 @@ def _of_cached_prompts(projection: Projection) -> list[Assumption]:
     was_reported = projection.evidence.is_api and stages and stages[-1].prefix_hit_share is not None
     kind = projection.evidence.provenance.kind if was_reported else None
     share = f"{usage['cached_tokens'] / usage['input_tokens']:.0%}"
+    if projection.case.reused_tokens:
+        lifetime = write_duration(projection.case.terms.price.cache_lifetime_s)
+        share += f", if the API keeps a prompt for {lifetime} after its last use and they recur at the trace's own pace"
+        kind = None
     return [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
 
 
