@@ -3,12 +3,12 @@
 import math
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from statistics import NormalDist
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import yaml
 from pydantic import Field, model_validator
@@ -26,6 +26,7 @@ POOR_ABOVE = {"ttft": 0.3, "tpot": 0.15, "e2e": 0.15}
 _TAIL_POOR_TIMES = 2
 _LENGTHS_DIFFER_ABOVE = 1.25
 _LIGHT_LOAD = 8  # requests at once
+_TAIL_NAME = re.compile(r"([a-z2]+)_p(\d+(?:\.\d+)?)(?:_(.+))?")
 
 Cost = Annotated[Duration, Field(le=60)]
 
@@ -60,6 +61,24 @@ class Sweep(Settings):
     one_waits: bool = False  # the engine was started with one slot fewer than there were users
 
 
+def tail_name(rule: Rule) -> str:
+    """Returns the key in a fit's `tail_gap` for what was measured at this rule's percentile, like ttft_p99."""
+    name = f"{rule.metric}_p{rule.percentile:g}"
+    return f"{name}_{rule.scope}" if rule.scope else name
+
+
+def percentiles_bearing_on(rule: Rule, measured: Collection[float]) -> list[float]:
+    """Returns the measured percentiles up to the first that reaches the rule's. A higher rule never has fewer."""
+    reach = min((percentile for percentile in measured if percentile >= rule.percentile), default=100)
+    return sorted({percentile for percentile in measured if percentile <= reach})
+
+
+class _TailGap(NamedTuple):
+    percentile: float
+    scope: str | None
+    gap_s: float
+
+
 class Fit(Settings):
     """Where a fitted profile came from, and how well it predicts."""
 
@@ -79,6 +98,26 @@ class Fit(Settings):
     inferred: tuple[str, ...] = ()
     undetermined: tuple[str, ...] = ()
     sweep: Sweep | None = None
+
+    def _tail_gaps(self, metric: str) -> list[_TailGap]:
+        gaps = []
+        for name, gap_s in self.tail_gap.items():
+            parts = _TAIL_NAME.fullmatch(name)
+            if parts and parts[1] == metric:
+                gaps.append(_TailGap(float(parts[2]), parts[3], gap_s))
+        return gaps
+
+    def tail_gap_s(self, rule: Rule) -> float:
+        """Returns how far a real latency lies above the kernel's. It never falls as the rule's percentile rises.
+
+        The gaps of the rule's own class count, or else those of all requests, or else those of any class.
+        """
+        on_the_metric = self._tail_gaps(rule.metric)
+        of_its_class = [gap for gap in on_the_metric if gap.scope == rule.scope]
+        of_all_requests = [gap for gap in on_the_metric if gap.scope is None]
+        gaps = of_its_class or of_all_requests or on_the_metric
+        percentiles = percentiles_bearing_on(rule, [gap.percentile for gap in gaps])
+        return max((gap.gap_s for gap in gaps if gap.percentile in percentiles), default=0)
 
     def _errors(self, metric: str) -> dict[float, float]:
         """Returns a metric's held-out errors by percentile, with a mean at the 50th."""

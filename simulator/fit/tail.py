@@ -1,15 +1,17 @@
 """How far a stage's real tail lay above the kernel's, which lacks a real server's stalls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tokenplan.loadgen.results.recorded import Recorded, percentile
 from tokenplan.loadgen.results.verdict import observed_s
-from tokenplan.scenarios.profile import Profile
+from tokenplan.scenarios.profile import Profile, percentiles_bearing_on, tail_name
 from tokenplan.scenarios.sla import Rule
 from tokenplan.simulator.fit.replays import Replay
-from tokenplan.simulator.replica.tally import tail_name
 
 _HALVINGS = 16
+# The same for every SLA, so that a stricter rule gets all the gaps that a looser one does.
+_PERCENTILES = (50, 75, 90, 95, 98, 99, 99.5, 99.9, 99.95, 99.99)
 
 
 def _simulated_itl_s(replay: Replay, profile: Profile, rule: Rule, kind: int | None) -> float:
@@ -37,8 +39,13 @@ def _tail_gaps_s(profile: Profile, operating: Recorded, rules: Sequence[Rule]) -
     replay = Replay.of_stage(operating)
     if replay is None:
         return {}
+    to_measure = [
+        replace(rule, percentile=percentile)
+        for rule in rules
+        for percentile in percentiles_bearing_on(rule, _PERCENTILES)
+    ]
     gaps_s = {}
-    for rule in rules:
+    for rule in to_measure:
         simulated_s = simulated_percentile_s(replay, profile, rule, operating.kind_of(rule.scope))
         if not simulated_s:
             continue

@@ -21,12 +21,6 @@ _COUNTS = 7
 _SENT, _REFUSED, _TIMED_OUT, _LOST, _RETRIED, _GOOD, _TOKENS = range(_COUNTS)
 
 
-def tail_name(rule: Rule) -> str:
-    """Returns the rule's key in a fit's `tail_gap`, like ttft_p99."""
-    name = f"{rule.metric}_p{rule.percentile:g}"
-    return f"{name}_{rule.scope}" if rule.scope else name
-
-
 @dataclass(frozen=True)
 class Slots:
     """Equal stretches of time, one after another."""
@@ -192,8 +186,10 @@ class Model:
 
     def tightened_rules(self) -> list[Rule]:
         """Returns the rules, each with its limit lowered by the measured tail that the kernel lacks."""
-        gaps_s = self.profile.fit.tail_gap if self.profile.fit else {}
-        return [replace(rule, limit_s=rule.limit_s - gaps_s.get(tail_name(rule), 0)) for rule in self.rules]
+        fit = self.profile.fit
+        if fit is None:
+            return list(self.rules)
+        return [replace(rule, limit_s=rule.limit_s - fit.tail_gap_s(rule)) for rule in self.rules]
 
     def tally(self, play: Play, slots: Slots = ALL_TIME, give_up_above: Floats | None = None) -> Tally:
         """Plays a run and counts it by the tightened rules. It stops once a rule's misses pass `give_up_above`."""

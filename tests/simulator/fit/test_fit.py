@@ -90,6 +90,22 @@ def test_a_tail_that_the_kernel_lacks_is_kept():
     assert profile.fit.tail_gap["ttft_p99"] == pytest.approx(0.5, abs=0.03)
 
 
+def test_a_measured_gap_does_not_fall_as_the_percentile_rises():
+    """One short prompt in twenty stalls for 0.5 s. The slowest hundredth are long prompts, which the kernel knows."""
+    truth = fit_stages([closed_stage(Profile(step=STEP), LENGTHS, 1, 100)], FACTS)
+    records = []
+    for n in range(400):
+        prompt = 20_000 if n % 100 == 50 else 300
+        ttft_s = 0.012 + 50e-6 * prompt + (0.5 if n % 20 == 7 else 0)
+        records.append(record(start_s=2 * n, ttft_s=ttft_s, input_tokens=prompt, asked_input_tokens=prompt))
+    exact = Profile(step=STEP).model_copy(update={"fit": truth.fit})
+    gaps_s = []
+    for percentile in (90, 97, 99, 99.5):
+        rule = parse_rule(f"ttft p{percentile} <= 5s")
+        gaps_s.append(with_tail_gap(exact, recorded(records), [rule]).fit.tail_gap_s(rule))
+    assert gaps_s == pytest.approx([0, 0.5, 0.5, 0.5], abs=0.01)
+
+
 def test_a_stage_of_failures_fits_nothing():
     stage = recorded([record(start_s=n, outcome="failed" if n % 2 else "ok") for n in range(100)])
     assert fit_stages([stage], FACTS) is None

@@ -13,7 +13,7 @@ from tokenplan.inputs.case import Deployment, Requirements
 from tokenplan.inputs.imports import Imports
 from tokenplan.loadgen.importers.checks import Checked
 from tokenplan.loadgen.importers.deployment import stated
-from tokenplan.loadgen.importers.judging import judge, stage_of
+from tokenplan.loadgen.importers.judging import stage_of
 from tokenplan.plan.capacity.nearby import NearbyPoints
 from tokenplan.plan.capacity.profile import SimulatedLimit, load_point, simulated_limit
 from tokenplan.plan.capacity.value import (
@@ -27,14 +27,14 @@ from tokenplan.plan.capacity.value import (
 )
 from tokenplan.plan.evidence import ImportedPoints
 from tokenplan.plan.findings import Finding, HoldsInSimulation, MissesInSimulation, Unsupported, caveats
-from tokenplan.scenarios.profile import Profile, Sweep
+from tokenplan.scenarios.profile import Profile, Sweep, percentiles_bearing_on, tail_name
 from tokenplan.scenarios.sla import Rule
 from tokenplan.simulator.fit.imports import point_of
 from tokenplan.simulator.fit.observation import Guess
 from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.levels import Level, simulate_level
-from tokenplan.simulator.replica.tally import Model, tail_name
+from tokenplan.simulator.replica.tally import Model
 
 _STEADY_REQUESTS = 20_000
 
@@ -67,27 +67,39 @@ def _no_faster_than_seen(profile: Profile, near: NearbyPoints) -> Profile:
     return profile.slowed(max(ratio or 1, 1))
 
 
+def _gap_at_s(profile: Profile, steady: list[Checked], figure: str, limit_s: float) -> float | None:
+    """Compares the figure at the busiest point that kept it within the limit, or at the lightest if none did."""
+    stating = [point for point in steady if figure in point.result.latencies_ms]
+    if not stating:
+        return None
+    stating.sort(key=lambda point: point.throughput or 0)
+    within = [point for point in stating if point.result.latencies_ms[figure] <= 1000 * limit_s]
+    point = within[-1] if within else stating[0]
+    ratio = _simulated_over_measured(profile, point, figure)
+    if not ratio:
+        return None
+    return float(f"{max(1 - ratio, 0) * point.result.latencies_ms[figure] / 1000:.6g}")
+
+
 def _tail_gap_s(profile: Profile, near: NearbyPoints, rule: Rule) -> float | None:
     # A closed loop's tail is its opening burst, which real traffic lacks.
     steady = [point for point in near.points if point.saturated is False and point.result.rate and point.valid]
-    within = [point for point in steady if judge(point, rule).holds]
-    if not within:
-        return None
-    busiest = max(within, key=lambda point: point.throughput or 0)
-    figure = f"{rule.metric}_p{rule.percentile:g}"
-    ratio = _simulated_over_measured(profile, busiest, figure)
-    if not ratio:
-        return None
-    return float(f"{max(1 - ratio, 0) * busiest.result.latencies_ms[figure] / 1000:.6g}")
+    # The slowest single request is no percentile.
+    stated_ranks = {rank for point in steady for rank in point.result.percentiles_ms(rule.metric) if 50 <= rank < 100}
+    gaps_s = [
+        _gap_at_s(profile, steady, f"{rule.metric}_p{rank:g}", rule.limit_s)
+        for rank in percentiles_bearing_on(rule, stated_ranks)
+    ]
+    return max((gap_s for gap_s in gaps_s if gap_s is not None), default=None)
 
 
 def _held_to_the_points(fitted: Profile, near: NearbyPoints) -> Profile:
     profile = _no_faster_than_seen(fitted, near)
-    gaps_s = {}
+    gaps_s: dict[str, float] = {}
     for rule in near.rules:
         gap_s = _tail_gap_s(profile, near, rule)
         if gap_s is not None:
-            gaps_s[tail_name(rule)] = gap_s
+            gaps_s[tail_name(rule)] = max(gap_s, gaps_s.get(tail_name(rule), 0))
     assert profile.fit
     return profile.model_copy(update={"fit": profile.fit.model_copy(update={"tail_gap": gaps_s})})
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenplan.inputs.case import Requirements
 from tokenplan.loadgen.importers.checks import Checked
@@ -14,9 +14,15 @@ _NOTABLE = 1.05
 _BELOW_A_MISS = 0.9
 
 
+def _at_least_ms(point: Checked, rule: Rule) -> float:
+    """Returns the rule's percentile, or else a lower one, which it cannot be below."""
+    stated_ms = point.result.percentiles_ms(rule.metric)
+    lower_ms = [value_ms for rank, value_ms in stated_ms.items() if rank <= rule.percentile]
+    return judge(point, rule).observed_ms or max(lower_ms, default=0)
+
+
 def _misses(point: Checked, rule: Rule) -> bool:
-    judged = judge(point, rule)
-    return judged.verdict == "fail" or (judged.observed_ms or 0) > 1000 * rule.limit_s
+    return judge(point, rule).verdict == "fail" or _at_least_ms(point, rule) > 1000 * rule.limit_s
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,10 @@ class NearbyPoints:
         distances = [point.result.distance(*lengths) if point.throughput else math.inf for point in points]
         reach = _AS_NEAR * min(distances)
         near = [point for point, distance in zip(points, distances, strict=True) if distance <= reach < math.inf]
-        return cls(near, *lengths, requirements.rules)
+        rules = requirements.rules
+        if len(requirements.kinds) == 1:  # its one class is all the requests, as in an imported run
+            rules = tuple(replace(rule, scope=None) for rule in rules)
+        return cls(near, *lengths, rules)
 
     def scaled_rate(self, point: Checked) -> float:
         """Returns the study's requests a second at no more tokens a second, in or out, than the point served."""
@@ -93,7 +102,7 @@ class NearbyPoints:
         for rule in self.rules:
             if rule.metric not in ("tpot", "itl"):
                 continue
-            best_ms = min((judge(point, rule).observed_ms or 0 for point in self._at_the_same_lengths), default=0)
+            best_ms = min((_at_least_ms(point, rule) for point in self._at_the_same_lengths), default=0)
             if best_ms > 1000 * rule.limit_s:
                 notes.append(
                     f"Every imported point at the study's lengths missed {rule}; the best was {best_ms:,.0f} ms."

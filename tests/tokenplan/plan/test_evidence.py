@@ -1,0 +1,78 @@
+"""The same evidence gives one answer, which is only as sure as that evidence."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.tokenplan.plan.test_imports import WORKLOAD, sweep
+from tokenplan.scenarios.profile import Fit, load_profile
+from tokenplan.scenarios.sla import parse_rule
+
+FIT = {"evidence": "measured", "max_concurrency": 64, "mean_input_tokens": 100, "mean_output_tokens": 11}
+CHECKED = {"held_out_error": {"ttft_p50": 0.01, "tpot_p50": 0.01}}
+STEP = {"base": "20ms", "per_prefill_token": "500us", "per_decode_sequence": "200us"}
+ONE_CLASS = {"mix": {"chat": WORKLOAD}}
+
+
+def profile(name, fit=None, **keys):
+    Path(name).write_text(yaml.safe_dump({"step": STEP, "max_batch": 64} | keys | ({"fit": FIT | fit} if fit else {})))
+    return {"profile": name}
+
+
+@pytest.fixture
+def plan(cli, study):
+    def run(candidates, **changes):
+        flat = {"workload": WORKLOAD, "traffic": {"mean_rate": "40/s"}, "fleet": {"window": "1min"}}
+        document = cli("plan", study(candidates, model="m", **flat | changes), "-o", "out", "--json").json
+        return document | {"by_name": {candidate["name"]: candidate for candidate in document["candidates"]}}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("rule", "gap_ms"),
+    [
+        ("ttft p50 <= 1s", 10),
+        ("ttft p90 <= 1s", 300),
+        ("ttft p99.5 <= 1s", 300),
+        ("ttft p99.99 <= 1s", 300),
+        ("ttft p99 <= 1s for chat", 300),
+        ("ttft p95 <= 1s for long_docs", 700),
+        ("e2e p99 <= 1s", 80),
+        ("tpot p99 <= 1s", 0),
+    ],
+)
+def test_each_rule_has_the_gap_of_its_metric(rule, gap_ms):
+    gaps = {"ttft_p50": "10ms", "ttft_p99": "300ms", "ttft_p99.9": "200ms"}
+    gaps |= {"ttft_p99_long_docs": "700ms", "e2e_p95_chat": "80ms"}
+    assert Fit(**FIT, tail_gap=gaps).tail_gap_s(parse_rule(rule)) == pytest.approx(gap_ms / 1000)
+
+
+@pytest.mark.parametrize(("rule", "workload"), [("ttft p99.5 <= {}", WORKLOAD), ("ttft p99 <= {} for chat", ONE_CLASS)])
+def test_a_tail_is_the_same_as_a_lower_limit(plan, rule, workload):
+    def replicas(fit, limit):
+        candidates = {"a": profile("p.yaml", CHECKED | fit)}
+        return plan(candidates, workload=workload, sla=[rule.format(limit)])["by_name"]["a"]["replicas"]
+
+    with_a_tail = replicas({"tail_gap": {"ttft_p99": "330ms"}}, "500ms")
+    assert with_a_tail == replicas({}, "170ms") > replicas({}, "500ms")
+
+
+def test_imports_keep_their_tail_under_every_rule(plan):
+    """The kernel gives the points a P99 of about 0.1 s, where 0.4 s was measured."""
+    sweep("a", p99_ttft_ms=400)
+    cases = [("p99 <= 1s", WORKLOAD), ("p99.5 <= 1s", WORKLOAD), ("p99 <= 1s for chat", ONE_CLASS)]
+    gaps_s = []
+    for text, workload in cases:
+        planned = plan({"a": {"results": "a/3.json"}}, workload=workload, sla=[f"ttft {text}"])["by_name"]["a"]
+        gaps_s.append(load_profile(Path("out", planned["profile"])).fit.tail_gap_s(parse_rule(f"ttft {text}")))
+    assert gaps_s[0] == gaps_s[1] == gaps_s[2] > 0.1
+
+
+def test_a_load_that_missed_a_rule_missed_every_stricter_one(plan):
+    sweep("a")
+    Path("a/3.json").write_text(Path("a/3.json").read_text().replace('"p99_tpot_ms": 11', '"p99_tpot_ms": 51'))
+    for percentile in (99, 99.5):
+        planned = plan({"a": {"results": "a/?.json"}}, sla=[f"tpot p{percentile} <= 50ms"])["by_name"]["a"]
+        assert planned["requests_per_s"] == pytest.approx(0.9 * 3)
