@@ -24,6 +24,8 @@ MAX_ENGINES = 64
 # Errors of the median above which a profile is too poor to plan on. TTFT is small, and so noisier.
 POOR_ABOVE = {"ttft": 0.3, "tpot": 0.15, "e2e": 0.15}
 _TAIL_POOR_TIMES = 2
+_UNCHECKED_ERROR = 0.3  # assumed of a fit that was never checked: twice what is too poor to plan on
+_MOST_SPEED_ERROR = 0.5
 _LENGTHS_DIFFER_ABOVE = 1.25
 _LIGHT_LOAD = 8  # requests at once
 _TAIL_NAME = re.compile(r"([a-z2]+)_p(\d+(?:\.\d+)?)(?:_(.+))?")
@@ -77,6 +79,13 @@ class _TailGap(NamedTuple):
     percentile: float
     scope: str | None
     gap_s: float
+
+
+class SpeedError(NamedTuple):
+    """How far off a replica's speed is taken to be, on average."""
+
+    share: float
+    assumed_because: str | None = None  # None where it was measured on held-out data
 
 
 class Fit(Settings):
@@ -161,6 +170,11 @@ class Fit(Settings):
         """The larger typical error of the latencies that set a replica's throughput."""
         errors = [self.typical_error("tpot"), self.typical_error("e2e")]
         return max((error for error in errors if error is not None), default=None)
+
+    def error_to_plan_on(self) -> SpeedError:
+        if self.speed_error is None:
+            return SpeedError(_UNCHECKED_ERROR, "the profile's speed was never checked against data")
+        return SpeedError(min(self.speed_error, _MOST_SPEED_ERROR))
 
     @property
     def flaw(self) -> str | None:

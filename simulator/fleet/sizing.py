@@ -35,7 +35,6 @@ _STAY_REQUESTS = 20_000
 _DRAWS = 9  # the least and the most of nine draws enclose 80% of all
 _DRAW_REQUESTS = 2000
 _DRAW_SEEDS = 10**6
-_MOST_SPEED_ERROR = 0.5
 
 
 def worst_of(attainments: list[list[MissShare]]) -> list[MissShare]:
@@ -148,10 +147,10 @@ class Service:
 
     def _slowdown(self, draw: int) -> float:
         """Returns how many times slower a replica is in a draw. The draws are quantiles of a log-normal."""
-        fit = self.model.profile.fit
-        error = fit.speed_error if fit else None
-        # The error is a mean of absolute values.
-        sigma = min(error or 0, _MOST_SPEED_ERROR) * math.sqrt(math.pi / 2)
+        error = self.model.speed_error
+        if error is None:
+            return 1
+        sigma = error.share * math.sqrt(math.pi / 2)  # the error is a mean of absolute values
         return math.exp(sigma * NormalDist().inv_cdf(draw / (_DRAWS + 1)))
 
     def _slowed(self, factor: float) -> "Service":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenplan.scenarios.profile import Profile
+from tokenplan.scenarios.profile import Profile, SpeedError
 from tokenplan.scenarios.records.projections import MissShare, Outcomes
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.traces.trace import Lengths
@@ -160,6 +160,12 @@ class Model:
     @property
     def tolerances(self) -> Floats:
         return np.array([rule.tolerance for rule in self.rules])
+
+    @property
+    def speed_error(self) -> SpeedError | None:
+        """None for a hand-written profile, which is taken as stated, like a price with no range."""
+        fit = self.profile.fit
+        return fit.error_to_plan_on() if fit else None
 
     def judged_by(self, rule: Rule, run: Simulated) -> Simulated:
         return run if rule.scope is None else run.of_kind(self.kinds.index(rule.scope))

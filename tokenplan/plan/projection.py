@@ -10,6 +10,7 @@ from tokenplan.plan.findings import Finding, caveats
 from tokenplan.plan.fleet.premises import premises
 from tokenplan.plan.fleet.value import FleetPlan
 from tokenplan.plan.metered import Metered
+from tokenplan.scenarios.profile import SpeedError
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Projection:
     @property
     def name(self) -> str:
         return self.case.name
+
+    @property
+    def speed_error(self) -> SpeedError | None:
+        """The error behind the fleet's range. None where there is no replica, or its profile is hand-written."""
+        replica = self.capacity.replica
+        if replica is None:
+            return None
+        return self.case.requirements.model_of(replica.profile, replica.counted_lengths).speed_error
 
     @property
     def findings(self) -> list[Finding]:

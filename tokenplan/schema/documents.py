@@ -190,6 +190,7 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     cost_by_demand: list[tuple[float, float]] = []  # mean requests a second, and the cost per million output tokens
     profile: str | None = None
     held_out_error: dict[str, float] = {}
+    assumed_speed_error: float | None = None  # behind the ranges, where the held-out error cannot stand for it
     warnings: list[str] = []
     levels: list[LoadPoint] = []
     stages: list[StageSummary] = []

@@ -1,5 +1,6 @@
 """The same evidence gives one answer, which is only as sure as that evidence."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -76,3 +77,29 @@ def test_a_load_that_missed_a_rule_missed_every_stricter_one(plan):
     for percentile in (99, 99.5):
         planned = plan({"a": {"results": "a/?.json"}}, sla=[f"tpot p{percentile} <= 50ms"])["by_name"]["a"]
         assert planned["requests_per_s"] == pytest.approx(0.9 * 3)
+
+
+def speed_assumption(candidate):
+    [assumption] = [one for one in candidate["assumptions"] if one["name"] == "error in a replica's speed"]
+    return assumption
+
+
+def test_an_unknown_error_is_a_wide_one(plan):
+    """A replica serves four requests a second, so the fleet is the load over its speed."""
+    slots = {"step": {"base": "100ms"}, "max_batch": 4}
+    candidates = {
+        "unchecked": profile("u.yaml", {"mean_output_tokens": 10}, **slots),
+        "written": profile("w.yaml", **slots),
+    }
+    changes = {"workload": WORKLOAD | {"output_tokens": 10}, "traffic": {"mean_rate": "38/s"}}
+    by_name = plan(candidates, sla=["ttft p99 <= 1min"], **changes)["by_name"]
+    unchecked = by_name["unchecked"]
+    written = by_name["written"]
+    factor = math.exp(1.2816 * 0.3 * math.sqrt(math.pi / 2))
+    assert unchecked["replicas"] == written["replicas"] == 10
+    assert unchecked["replicas_range"] == {"low": math.ceil(9.5 / factor), "high": math.ceil(9.5 * factor)}
+    assert unchecked["mean_cost_spread"]["p90"] > 1.4 * unchecked["mean_cost_per_month"]
+    assert (unchecked["assumed_speed_error"], speed_assumption(unchecked)["evidence"]) == (0.3, "assumed")
+    assert "an assumed error of 30%" in Path("out/report.html").read_text()
+    assert written["replicas_range"] == {"low": 10, "high": 10}
+    assert "hand-written" in speed_assumption(written)["value"]

@@ -56,6 +56,16 @@ def study_assumptions(file: StudyFile) -> list[Assumption]:
     ]
 
 
+def _of_the_speed(projection: Projection) -> Assumption:
+    name = "error in a replica's speed"
+    error = projection.speed_error
+    if error is None:
+        return Assumption(name, "unknown, and left out of the ranges: the profile is hand-written", "assumed")
+    if error.assumed_because:
+        return Assumption(name, f"{error.share:.0%}, since {error.assumed_because}", "assumed")
+    return Assumption(name, f"{error.share:.1%} on held-out data", projection.evidence.provenance.kind or "assumed")
+
+
 def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
     fleet = projection.case.placement.fleet
     rate = f"{replica.limit_rate:.3g} requests/s"
@@ -71,6 +81,7 @@ def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
         Assumption("one replica within the SLA", rate, projection.evidence.provenance.kind or "assumed"),
         Assumption("replicas for the traffic", f"{fleet.scaling} fleet", "simulated"),
         *(times | measured).values(),
+        _of_the_speed(projection),
     ]
 
 

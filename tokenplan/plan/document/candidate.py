@@ -68,9 +68,11 @@ def _fleet(file: StudyFile, review: Review) -> Entries:
     if replica is None or plan is None:
         return {}
     settings = projection.case.placement.fleet
+    error = projection.speed_error
     entries: Entries = {
         "requests_per_s": None if review.is_ruled_out else replica.limit_rate,
         "held_out_error": replica.profile.fit.held_out_error if replica.profile.fit else {},
+        "assumed_speed_error": error.share if error and error.assumed_because else None,
         "cold_start_s": settings.cold_start_s,
         "detection_s": settings.failures.detection_s,
         "assumptions": projection.metered.measurements,

@@ -92,6 +92,9 @@ def _size_range(plan: CandidatePlan) -> str | None:
         replica_range = wording.between(f"{replicas.low:,.0f}", f"{replicas.high:,.0f}")
         cost_range = wording.between(rough(cost.low), rough(cost.high))
         needs = f"{replica_range} serving replicas and {cost_range} a month"
+    if plan.assumed_speed_error:
+        error = f"an assumed error of {plan.assumed_speed_error:.0%} in a replica's speed"
+        return f"From P10 to P90 of {error} and the traffic's randomness, it takes {needs}."
     if not plan.held_out_error:
         return f"From P10 to P90 of the traffic's randomness alone, it takes {needs}; the profile's error is unknown."
     return f"From P10 to P90 of the fit's error and the traffic's randomness, it takes {needs}."
