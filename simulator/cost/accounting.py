@@ -226,7 +226,7 @@ class Books:
         """Prices the first month's peak fleet and commitments, held for the whole horizon, at each utilization."""
         assert self.supply
         level_demand = np.ones(self.forecast.shape)
-        signed = self.usage(level_demand)
+        signed = self.supply.at_utilization(planned_share).usage(level_demand)
         shares = {percent / 100 for percent in range(5, 101, 5)} | {planned_share}
         curve = []
         for share in sorted(shares):

@@ -112,7 +112,7 @@ class Held:
         return np.asarray(dropped.sum(axis=-1))
 
 
-class _MonthlyFleet(NamedTuple):
+class MonthlyFleet(NamedTuple):
     """A fleet by draw and month, with its cells summed up. The names are those of `Usage`."""
 
     replicas: Floats
@@ -133,7 +133,6 @@ class Supply:
     limit_rate: float
     cold_start_s: float = 0
     spill: Spill | None = None
-    live_shares: tuple[Floats, Floats] = (np.ones(1), np.ones(1))  # of the replicas, and the chance of each
 
     def peak(self) -> Layout:
         return self.siting.layout(int(self.sizes.replicas(FORECAST)[0, 0, -1]))
@@ -197,7 +196,7 @@ class Supply:
                 committed[:, months] = self._best_commitments(nodes[:, months])[:, None]
         return committed
 
-    def _summed_up(self, held: Held, planned: Usage | None) -> _MonthlyFleet:
+    def _summed_up(self, held: Held, planned: Usage | None) -> MonthlyFleet:
         peak_nodes = held.nodes[..., -1].copy()  # a view would keep all the cells in memory
         if planned is None or self.price.committed is None:
             committed = self._commitments(held.nodes)
@@ -206,7 +205,7 @@ class Supply:
         if self.price.committed and self.price.rent is None:
             committed = np.maximum(committed, peak_nodes)
         above = held.nodes - committed[..., None]
-        return _MonthlyFleet(
+        return MonthlyFleet(
             replicas=held.replicas,
             paid_replicas=held.paid_replicas,
             peak_nodes=peak_nodes,
@@ -216,7 +215,7 @@ class Supply:
             nodes_given_back=held.given_back(committed),
         )
 
-    def _fleet(self, demand: Floats, sizing_error: Floats | float, planned: Usage | None) -> _MonthlyFleet:
+    def _fleet(self, demand: Floats, sizing_error: Floats | float, planned: Usage | None) -> MonthlyFleet:
         """This goes a few draws at a time, since a fleet that scales has about a hundred cells in each month."""
         sizing_errors = np.broadcast_to(sizing_error, demand.shape)
         draws, months = demand.shape
@@ -225,9 +224,9 @@ class Supply:
         for first in range(0, draws, draws_at_once):
             rows = slice(first, first + draws_at_once)
             parts.append(self._summed_up(self.held(demand[rows], sizing_errors[rows]), planned))
-        return _MonthlyFleet(*map(np.concatenate, zip(*parts, strict=True)))
+        return MonthlyFleet(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _rented(self, usage: Usage, fleet: _MonthlyFleet) -> Usage:
+    def _rented(self, usage: Usage, fleet: MonthlyFleet) -> Usage:
         committed = fleet.committed_nodes
         term = months_in(self.price.committed.term_s) if self.price.committed else 1
         months_into_term = np.arange(committed.shape[1]) % term
@@ -267,34 +266,23 @@ class Supply:
             lives_left[:, month] = bought[:, : month + 1] @ life_left_by_age[-(month + 1) :]
         return replace(usage, nodes=nodes, nodes_bought=bought, nodes_sold=sold, node_lives_left=lives_left)
 
-    def api_share(self, replicas: Floats, demand: Floats) -> Floats:
-        """Returns the share of the requests that overflows, averaged over how many of the replicas are live."""
-        if self.spill is None:
-            return np.zeros(demand.shape)
-        # Each distinct pair is worked out once, with demand rounded to 0.1%. NumPy sorts pairs fastest as complex.
-        pairs, places = np.unique(replicas + 1j * np.round(np.log(demand), 3), return_inverse=True)
-        distinct_replicas = pairs.real
-        distinct_demand = np.exp(pairs.imag)
-        weighted_shares = [
-            chance * self.spill.share(distinct_replicas * live_share, distinct_demand)
-            for live_share, chance in zip(*self.live_shares, strict=True)
-        ]
-        return np.asarray(np.sum(weighted_shares, axis=0)[places.reshape(demand.shape)])
+    def serving(self, replicas: Floats, demand: Floats, sizing_error: Floats | float = 1) -> Usage:
+        """Returns the requests, the share of them that overflows from so many replicas, and the work of the rest."""
+        api_share = self.spill.mean_share(replicas, demand * sizing_error) if self.spill else np.zeros(demand.shape)
+        busy_replicas = self.flow.mean_rate * demand * (1 - api_share) * sizing_error / self.limit_rate
+        layout = self.siting.layout(1)
+        return replace(
+            self.flow.usage(demand),
+            api_share=api_share,
+            replicas=replicas,
+            busy_nodes=busy_replicas * layout.devices_per_replica / layout.devices_per_node,
+        )
 
     def usage(self, demand: Floats, sizing_error: Floats | float = 1, planned: Usage | None = None) -> Usage:
         """With `planned`, its commitments and first purchase stand, whatever the demand turns out to be."""
         fleet = self._fleet(demand, sizing_error, planned)
-        peak = self.peak()
-        api_share = self.api_share(fleet.replicas / sizing_error, demand)
-        busy_replicas = self.flow.mean_rate * demand * (1 - api_share) * sizing_error / self.limit_rate
-        usage = replace(
-            self.flow.usage(demand),
-            api_share=api_share,
-            replicas=fleet.replicas,
-            peak_nodes=fleet.peak_nodes,
-            running_nodes=fleet.running_nodes,
-            busy_nodes=busy_replicas * peak.devices_per_replica / peak.devices_per_node,
-        )
+        usage = self.serving(fleet.replicas, demand, sizing_error)
+        usage = replace(usage, peak_nodes=fleet.peak_nodes, running_nodes=fleet.running_nodes)
         usage = self._owned(usage, planned) if self.price.own else self._rented(usage, fleet)
         most_nodes = np.maximum(usage.peak_nodes, usage.nodes)
         return replace(usage, paid_replicas=np.round(fleet.paid_replicas * most_nodes / usage.peak_nodes))

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
-
 from tokenplan.inputs.case import Case
 from tokenplan.plan.capacity.value import Capacity, MeanTokens
 from tokenplan.plan.findings import Caveat, Finding, FleetCannotBeHad
@@ -15,13 +13,10 @@ from tokenplan.scenarios.records.projections import Headroom, PeriodReplay, Rang
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.cost.accounting import Account, Books, PriceTerms
-from tokenplan.simulator.cost.spill import Spill
+from tokenplan.simulator.cost.overflow import OverflowingSupply
+from tokenplan.simulator.cost.spill import Spill, live_replicas
 from tokenplan.simulator.cost.supply import Flow, Supply
-from tokenplan.simulator.fleet.availability import live_chances
-from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.traffic.demand import Demand
-
-_OVERFLOW_SIZES = 40
 
 
 @dataclass(frozen=True)
@@ -132,26 +127,14 @@ class _Pricer:
         )
 
     def cheapest_with_overflow(self, pools: list[Pool], concurrency: int) -> Books:
-        """Tries fleets up to the one that needs no help, with an API taking their peaks and their failures."""
+        """Returns the books of the fleet that costs least at each demand, with an API taking its peaks and failures."""
         [pool] = pools
         unaided = self.books_for(pools)
-        spill = Spill.over_period(self.demand.period, pool.limit_rate, concurrency)
-        needs = pool.sizes.needs
-
-        def books_with(replicas: int) -> Books:
-            assert unaided.supply
-            chances = live_chances(self.fleet, pool.siting.layout(replicas))
-            likely = np.flatnonzero(chances > 1e-7)
-            supply = replace(
-                unaided.supply,
-                sizes=Sizes.fixed({factor: need * (replicas - 0.5) / needs[1] for factor, need in needs.items()}),
-                spill=spill,
-                live_shares=(likely / replicas, chances[likely] / chances[likely].sum()),
-            )
-            return replace(unaided, supply=supply)
-
-        counts = sorted({round(count) for count in np.linspace(1, pool.months[0].replicas, _OVERFLOW_SIZES)})
-        return min(map(books_with, counts), key=lambda books: books.mean_cost)
+        assert unaided.supply
+        live = live_replicas(self.fleet, pool.siting)
+        spill = Spill.over_period(self.demand.period, pool.limit_rate, concurrency, live)
+        supply = OverflowingSupply.in_place_of(unaided.supply, spill, unaided.prices, unaided.forecast)
+        return replace(unaided, supply=supply)
 
     def fleet_costs(self, books: Books, plan: FleetPlan) -> FleetCosts:
         supply = books.supply

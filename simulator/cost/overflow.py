@@ -1,0 +1,191 @@
+"""A fleet whose peaks and failures go to a per-token API, so that its price decides its size.
+
+A size is counted in steps, and a step is one more full node in each zone. Each further step takes less of the API's
+bill than the last, so the size that costs least is the first at which one more step saves nothing.
+
+Nodes on demand take each month's own best size. Those that are owned or committed to cannot be given back, so they
+are sized over their life or term. That rests on a demand that only rises or only falls, as compound growth does.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tokenplan.simulator.cost.lines import Prices, Usage, cost_of
+from tokenplan.simulator.cost.spill import Spill, coarsened
+from tokenplan.simulator.cost.supply import Held, MonthlyFleet, Supply, months_in
+from tokenplan.simulator.fleet.sizes import Sizes
+from tokenplan.simulator.kernel.arrays import Floats, Integers
+from tokenplan.simulator.runtime.layout import Layout
+
+_LEAST_SAVING = 1e-12  # of the cost; less is a float's error
+_AMPLE_TIMES = 4  # the peak's load
+_AMPLE_STEPS = 16  # on top of that
+_FEW_DEMANDS = 8
+_STRIDE = 4
+
+
+def _cheapest(cost: Callable[[Integers, Integers], Floats], low: Integers, high: Integers) -> Integers:
+    """Bisects for each case's cheapest size, from `low` to `high`. `cost` takes some cases' numbers and their sizes."""
+    low = low.copy()
+    high = high.copy()
+    while np.any(low < high):
+        cases = np.flatnonzero(low < high)
+        middle = (low[cases] + high[cases]) // 2
+        saves = cost(cases, middle + 1) < cost(cases, middle) * (1 - _LEAST_SAVING)
+        low[cases] = np.where(saves, middle + 1, low[cases])
+        high[cases] = np.where(saves, high[cases], middle)
+    return low
+
+
+def _parts_of(supply: Supply) -> dict[str, Any]:
+    return {part.name: getattr(supply, part.name) for part in fields(Supply)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OverflowingSupply(Supply):
+    prices: Prices  # those that decide the size, even in a draw that has others
+    forecast: Floats  # one row, with a multiple of the demand for each month of the horizon
+
+    @classmethod
+    def in_place_of(cls, unaided: Supply, spill: Spill, prices: Prices, forecast: Floats) -> "OverflowingSupply":
+        return cls(**_parts_of(replace(unaided, spill=spill)), prices=prices, forecast=forecast)
+
+    @cached_property
+    def _step(self) -> Layout:
+        return self.siting.layout(1)
+
+    def _cost(self, steps: Integers, demand: Floats, committed_steps: Integers | int) -> Floats:
+        """Returns the cost of each month, with so many steps held throughout it."""
+        nodes = steps * self._step.nodes
+        committed_nodes = committed_steps * self._step.nodes
+        usage = replace(
+            self.serving(np.asarray(steps * self._step.paid_replicas, np.float64), demand),
+            nodes=nodes,
+            peak_nodes=nodes,
+            running_nodes=nodes,
+            committed_nodes=committed_nodes,
+            uncommitted_nodes=nodes - committed_nodes,
+            spot_waste=self._spot_waste,
+        )
+        return np.asarray(cost_of(self.prices, usage))
+
+    @property
+    def _only_committed(self) -> bool:
+        return self.price.committed is not None and self.price.rent is None
+
+    def _cheapest_throughout(self, demand: Floats, low: Integers, high: Integers, *, committed: bool) -> Integers:
+        """Returns the one size that costs least over each row's months, with all its nodes committed to or none."""
+
+        def cost(rows: Integers, steps: Integers) -> Floats:
+            column = steps[:, None]
+            return np.asarray(self._cost(column, demand[rows], column if committed else 0).sum(axis=1))
+
+        return _cheapest(cost, low, high)
+
+    def _best_in_order(self, demands: Floats, *, committed: bool) -> Integers:
+        """Returns the best size for each of these rising demands. It never falls, so a few of them bound the rest."""
+        assert self.spill
+        if len(demands) <= _FEW_DEMANDS:
+            peak_steps = demands * self.spill.loads.max() / self._step.paid_replicas
+            low = np.ones(len(demands), np.int64)
+            high = (_AMPLE_TIMES * peak_steps + _AMPLE_STEPS).astype(np.int64)
+        else:
+            some = np.append(demands[:-1:_STRIDE], demands[-1])
+            best = self._best_in_order(some, committed=committed)
+            low = best[np.searchsorted(some, demands, "right") - 1]
+            high = best[np.searchsorted(some, demands, "left")]
+        return self._cheapest_throughout(demands[:, None], low, high, committed=committed)
+
+    def _each_month_alone(self, demand: Floats, *, committed: bool) -> Integers:
+        distinct, places = np.unique(demand, return_inverse=True)
+        return self._best_in_order(distinct, committed=committed)[places.reshape(demand.shape)]
+
+    def _best_base(self, alone: Integers, demand: Floats) -> Integers:
+        """Returns the size to commit to for these months, where a month that wants more rents the rest on demand."""
+
+        def cost(rows: Integers, steps: Integers) -> Floats:
+            column = steps[:, None]
+            return np.asarray(self._cost(np.maximum(alone[rows], column), demand[rows], column).sum(axis=1))
+
+        return _cheapest(cost, alone.min(axis=1), self._each_month_alone(demand.max(axis=1), committed=True))
+
+    def _planned_afresh(self, demand: Floats) -> Integers:
+        """Returns the sizes of a fleet that has yet to buy or sign for its nodes."""
+        alone = self._each_month_alone(demand, committed=self._only_committed)
+        own = self.price.own
+        committed = self.price.committed
+        if own:
+            term = months_in(own.life_s)
+        elif committed:
+            term = months_in(committed.term_s)
+        else:
+            return alone
+        if committed and self.price.rent and committed.nodes:
+            return np.maximum(alone, committed.nodes // self._step.nodes)
+
+        steps = alone.copy()
+        for first in range(0, demand.shape[1], term):
+            months = slice(first, first + term)
+            # What follows the horizon has no say in a term that begins within it.
+            judged = slice(first, min(first + term, self.flow.months)) if first < self.flow.months else months
+            if self.price.rent:
+                base = self._best_base(alone[:, judged], demand[:, judged])
+                steps[:, months] = np.maximum(alone[:, months], base[:, None])
+            else:
+                # Under a rising demand each month adds what it wants. Under a falling one, a single size must do.
+                at_start = alone[:, first]
+                at_end = alone[:, judged][:, -1]
+                kept = self._cheapest_throughout(demand[:, judged], at_end, at_start, committed=self._only_committed)
+                falls = at_end < at_start
+                steps[falls, months] = kept[falls, None]
+        return steps
+
+    def _signed_steps(self, planned: Usage) -> Integers:
+        """Returns the steps by month that a plan has committed to, or bought at the start and taken delivery of."""
+        nodes = planned.committed_nodes
+        if self.price.own:
+            nodes = np.minimum(planned.peak_nodes, planned.nodes[0, 0])
+            nodes[:, months_in(self.price.own.life_s) :] = 0
+        return np.asarray(nodes // self._step.nodes, np.int64)
+
+    def _steps(self, demand: Floats, planned: Usage | None) -> Integers:
+        """With `planned`, what it has signed for is paid for anyway, and so it all serves."""
+        months = demand.shape[1]
+        if planned and self.price.rent:
+            steps = self._each_month_alone(coarsened(demand), committed=False)
+        else:
+            # A demand for the first months alone goes on as the forecast does.
+            later = demand[:, -1:] * self.forecast[:, months:] / self.forecast[:, :months][:, -1:]
+            steps = self._planned_afresh(coarsened(np.hstack([demand, later])))[:, :months]
+        return np.maximum(steps, self._signed_steps(planned)[:, :months]) if planned else steps
+
+    def _holding(self, steps: Integers) -> Held:
+        return Held(steps[..., None] * self._step.paid_replicas, self.sizes, self.siting)
+
+    def held(self, demand: Floats, sizing_error: Floats | float = 1) -> Held:
+        return self._holding(self._steps(demand * sizing_error, None))
+
+    def _fleet(self, demand: Floats, sizing_error: Floats | float, planned: Usage | None) -> MonthlyFleet:
+        return self._summed_up(self._holding(self._steps(demand * sizing_error, planned)), planned)
+
+    @cached_property
+    def _first_replicas(self) -> int:
+        return int(self.held(self.forecast).replicas[0, 0])
+
+    def peak(self) -> Layout:
+        return self.siting.layout(self._first_replicas)
+
+    def best_commitment(self, nodes: Floats) -> int:
+        """The fleet's sizes follow a stated commitment, so the best one is found from the sizes without it."""
+        assert self.price.committed
+        committed = self.price.committed.model_copy(update={"nodes": None})
+        unsigned = replace(self, price=self.price.model_copy(update={"committed": committed}))
+        return super().best_commitment(unsigned.held(self.forecast[:, : len(nodes)]).nodes[0])
+
+    def at_utilization(self, share: float) -> Supply:
+        fixed = replace(Supply(**_parts_of(self)), sizes=Sizes.fixed({1: self._first_replicas}))
+        return fixed.at_utilization(share)
