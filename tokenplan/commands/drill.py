@@ -80,7 +80,7 @@ class _Driller:
         """A drill that does not pass may leave its mark, so the next gets fresh servers."""
         file = self._file
         case = case_of(file, name)
-        model = case.requirements.model_of(replica.profile)
+        model = case.requirements.on_one_replica.model_of(replica.profile)
         allowance = Allowance(file.study.candidates[name].limits)
         home = file.drill_folder(self._folder, name)
         home.create()

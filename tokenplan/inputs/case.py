@@ -6,7 +6,7 @@ go to other processes, so they hold no address or key.
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,12 @@ class Requirements:
     has_tokenizer: bool
     rules: tuple[Rule, ...]
     seed: int
+    session_affinity: bool = False  # a conversation's turns all reach one replica
+
+    @property
+    def on_one_replica(self) -> "Requirements":
+        """The same requests as in a load test, where every turn finds its history."""
+        return replace(self, session_affinity=True)
 
     @property
     def mean_lengths(self) -> tuple[float, float]:
@@ -56,8 +62,16 @@ class Requirements:
         )
 
     def model_of(self, profile: Profile, counted_lengths: Lengths | None = None) -> Model:
+        """Returns one replica of the fleet. With no affinity, its cache holds no conversation's history."""
         lengths = self.lengths if counted_lengths is None else counted_lengths
+        if not self.session_affinity:
+            lengths = lengths.without_history(self.prefix_tokens)
         return Model(profile.as_measured(), lengths, self.rules, self.seed, self.kinds)
+
+    def loses_cache_hits(self, profile: Profile, counted_lengths: Lengths | None = None) -> bool:
+        """Returns whether a replica would have hits on history that the router denies it."""
+        lengths = self.lengths if counted_lengths is None else counted_lengths
+        return bool(profile.prefix_hits) and not self.session_affinity and lengths.has_history(self.prefix_tokens)
 
 
 @dataclass(frozen=True)
@@ -144,6 +158,7 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
             has_tokenizer=bool(workload.tokenizer),
             rules=study.sla_of(scenario),
             seed=study.seed,
+            session_affinity=study.fleet_of(name, scenario).session_affinity,
         ),
         deployment=Deployment(study.model_of(name), candidate.engine, candidate.devices_per_replica),
         demand=file.demands[scenario],

@@ -46,7 +46,7 @@ def guess_rate_step(requirements: Requirements, history: History, facts: Facts) 
         return STEPS // 2
     profile = fit_profile(replays, [], known_from(history.stages, facts, Known()), origin_of(facts), checked=False)
     profile = with_tail_gap(profile, history.operating, requirements.rules)
-    model = requirements.model_of(profile, requirements.counted_lengths(history.stages))
+    model = requirements.on_one_replica.model_of(profile, requirements.counted_lengths(history.stages))
     return provable_rate_step(model, history.closed_rate / STEPS, STEPS - 1)
 
 

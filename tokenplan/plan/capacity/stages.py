@@ -14,6 +14,7 @@ from tokenplan.loadgen.results.limit import Levels
 from tokenplan.loadgen.results.rate_limit import RateLimit
 from tokenplan.loadgen.results.summary import LENGTH_TOLERANCE
 from tokenplan.loadgen.search.history import History
+from tokenplan.plan.capacity.affinity import as_routed
 from tokenplan.plan.capacity.mismatches import other_engine
 from tokenplan.plan.capacity.value import (
     BatchLimit,
@@ -187,7 +188,7 @@ def capacity_from_stages(
             counted_lengths=counted_lengths,
             closed_rate=closed_rate if limit_rate < closed_rate else None,
         )
-    return Capacity(
+    as_tested = Capacity(
         findings,
         replica=replica,
         tokens=mean_tokens(requirements, counted_lengths) if replica else None,
@@ -197,3 +198,4 @@ def capacity_from_stages(
         fitted_profile=profile,
         power=_power(serving, facts),
     )
+    return as_routed(as_tested, requirements)

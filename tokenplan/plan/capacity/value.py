@@ -34,6 +34,7 @@ class Replica:
     closed_rate: float | None = None  # of users who wait for their answers, where that is above `limit_rate`
     burst_limit: BurstLimit | None = None
     rate_seen_within_sla: float | None = None  # by another tool, under open-loop load
+    rate_with_affinity: float | None = None  # as measured, where `limit_rate` is cut from that by simulation
 
 
 @dataclass(frozen=True)

@@ -72,13 +72,17 @@ def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
     if projection.evidence.is_simulated:
         # A level found by simulating a profile is no better than the profile, and is never a measurement.
         rate += " (simulated from the profile)"
+    kind = projection.evidence.provenance.kind or "assumed"
+    if replica.rate_with_affinity:
+        rate += f" with no session affinity (the load test's {replica.rate_with_affinity:.3g} had it)"
+        kind = "simulated"
     times = {
         COLD_START: Assumption(COLD_START, write_duration(fleet.cold_start_s), "assumed"),
         DETECTION: Assumption(DETECTION, write_duration(fleet.failures.detection_s), "assumed"),
     }
     measured = {measurement.name: measurement for measurement in projection.metered.measurements}
     return [
-        Assumption("one replica within the SLA", rate, projection.evidence.provenance.kind or "assumed"),
+        Assumption("one replica within the SLA", rate, kind),
         Assumption("replicas for the traffic", f"{fleet.scaling} fleet", "simulated"),
         *(times | measured).values(),
         _of_the_speed(projection),

@@ -24,8 +24,7 @@ def premises(case: Case, replica: Replica) -> list[str]:
         warnings.append(
             "The shape's file changes rate in sudden steps, which is harder on an autoscaler than real traffic."
         )
-    caches_history = model.profile.prefix_hits and model.lengths.has_history(requirements.prefix_tokens)
-    if caches_history and not fleet.session_affinity:
+    if requirements.loses_cache_hits(replica.profile, replica.counted_lengths):
         warnings.append(
             "A later turn is taken to miss the prefix cache; set fleet.session_affinity if your router keeps it."
         )

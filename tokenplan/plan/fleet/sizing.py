@@ -37,8 +37,6 @@ def service_of(
     model = requirements.model_of(replica.profile, replica.counted_lengths)
     if max_batch:
         model = replace(model, profile=model.profile.model_copy(update={"max_batch": max_batch}))
-    if not fleet.session_affinity:
-        model = replace(model, lengths=model.lengths.without_history(requirements.prefix_tokens))
     return Service(model, demand, fleet, replica.limit_rate)
 
 
@@ -62,7 +60,6 @@ def _routing_only(fleet: Fleet) -> Fleet:
     """Keeps the settings that act on a fixed fleet in which nothing fails."""
     return Fleet.model_construct(
         routing=fleet.routing,
-        session_affinity=fleet.session_affinity,
         max_queue=fleet.max_queue,
         timeout_s=fleet.timeout_s,
         window_s=fleet.window_s,
