@@ -17,12 +17,14 @@ from tokenplan.scenarios.files.settings import (
 )
 from tokenplan.scenarios.records.projections import Scaling
 from tokenplan.scenarios.study.failures import NOTHING, Failures, Maintenance, WrittenLoss
+from tokenplan.scenarios.study.prices import Share
 from tokenplan.scenarios.units import DAY_S, HOUR_S
 
 Routing = Literal["least-outstanding", "round-robin", "random", "power-of-two"]
 ROUTINGS: tuple[Routing, ...] = get_args(Routing)
 SCALINGS: tuple[Scaling, ...] = get_args(Scaling)
 MAX_REPLICAS = 10_000
+_USUAL_FORECAST_ERROR = 0.1
 
 UpToAnHour = Annotated[Duration, Field(le=HOUR_S)]
 
@@ -76,6 +78,8 @@ class Fleet(Settings):
     compare: Annotated[tuple[Scaling, ...], OneOrMore] = ()
     cold_start_s: Annotated[Duration, Field(le=6 * HOUR_S)] = Field(300, alias="cold_start")
     provisioning_s: Annotated[Duration, Field(le=6 * HOUR_S)] | None = Field(None, alias="provisioning")
+    # The default stays out of study.json, or `compare` would take a run that was stored without it for another fleet.
+    stated_forecast_error: Share | None = Field(None, alias="forecast_error")
     autoscaler: Autoscaler = Autoscaler()
     power_cap_kw: Annotated[Kilowatts, Positive] | None = Field(None, alias="power_cap")
 
@@ -99,6 +103,11 @@ class Fleet(Settings):
             if incident.lose.unit == "zone" and incident.lose.count > self.zones:
                 return "failures", f"an incident loses {incident.lose}, and zones is {self.zones}"
         return None
+
+    @property
+    def forecast_error(self) -> float:
+        """The share by which the rate in a step of a schedule may exceed its forecast."""
+        return _USUAL_FORECAST_ERROR if self.stated_forecast_error is None else self.stated_forecast_error
 
     @property
     def nodes_in_maintenance(self) -> int:

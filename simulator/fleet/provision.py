@@ -9,7 +9,7 @@ from tokenplan.scenarios.records.projections import AutoscalerTarget, MissShare,
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.fleet.autoscaling import Autoscaled, autoscale
 from tokenplan.simulator.fleet.needs import needs_at_multiples
-from tokenplan.simulator.fleet.schedule import schedule_for, tenure_of
+from tokenplan.simulator.fleet.schedule import Capacities, capacities_for, schedule_for, tenure_of
 from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.fleet.sizing import Service
 from tokenplan.simulator.runtime.policies import Fixed, HorizontalScaler, Policy, Schedule
@@ -38,14 +38,19 @@ class Provider:
     attainment: list[MissShare]
 
     @cached_property
+    def _capacities(self) -> Capacities:
+        return capacities_for(self.service, self.replicas)
+
+    @cached_property
     def schedule(self) -> Schedule:
-        return schedule_for(self.service, self.replicas)
+        """What each step needs if the forecast is exact."""
+        return schedule_for(self.service, self._capacities, forecast_error=0)
 
     def _fixed(self) -> Provision:
         return Provision("fixed", self.attainment, Tenure.fixed(self.replicas), lambda _: Fixed(self.replicas))
 
     def _scheduled(self) -> Provision:
-        schedule = self.schedule
+        schedule = schedule_for(self.service, self._capacities, self.service.fleet.forecast_error)
 
         def policy_from(start_s: float) -> Policy:
             return replace(schedule, offset_s=start_s)

@@ -1,6 +1,7 @@
 """How many replicas each part of the traffic's shape needs, for a scheduled fleet and for availability."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,8 +31,30 @@ def _capacity(service: Service, replicas: int, guess_each: float) -> float:
     return 0 if steps is None else replicas * top_each * _STEP**steps
 
 
-def _replicas_for(service: Service, peak_replicas: int, rates: Floats) -> list[int]:
-    """Capacity is simulated for a few fleet sizes. Between them it grows almost in a straight line."""
+@dataclass(frozen=True)
+class Capacities:
+    """The rates that a few fleet sizes take, in rising order. Between them that grows almost in a straight line."""
+
+    rates: list[float]
+    replicas: list[int]  # the last is the fixed fleet
+
+    def replicas_for(self, rates: Floats) -> list[int]:
+        """Returns the replicas that each rate needs, and never more than the fixed fleet."""
+        return [math.ceil(round(need, 9)) for need in np.interp(rates, self.rates, self.replicas).tolist()]
+
+
+def _steps(service: Service) -> tuple[Floats, Floats]:
+    """Returns when each step of a schedule starts, and the highest rate that is forecast for it."""
+    shape = service.demand.shape
+    step_s = math.ceil(min(service.fleet.window_s, HOUR_S) / SYNC_S) * SYNC_S
+    starts_s = np.arange(0, shape.duration_s, step_s, dtype=np.float64)
+    edges_s = np.union1d(shape.edges_s[:-1], starts_s)
+    return starts_s, np.maximum.reduceat(shape.rates_at(edges_s), np.searchsorted(edges_s, starts_s))
+
+
+def capacities_for(service: Service, peak_replicas: int) -> Capacities:
+    """Simulates sizes from what the quietest step may need up to the fixed fleet."""
+    _, rates = _steps(service)
     guess_each = float(rates.max()) / peak_replicas
     fewest = max(int(rates.min() / min(guess_each, service.limit_rate)), 1)
     spaced = np.geomspace(min(fewest, peak_replicas), peak_replicas, _SIZES)
@@ -43,17 +66,14 @@ def _replicas_for(service: Service, peak_replicas: int, rates: Floats) -> list[i
             sizes.insert(0, replicas)
             capacities.insert(0, capacity)
             guess_each = capacity / replicas
-    return [math.ceil(round(need, 9)) for need in np.interp(rates, capacities, sizes).tolist()]
+    return Capacities(capacities, sizes)
 
 
-def schedule_for(service: Service, peak_replicas: int) -> Schedule:
-    """Returns a schedule in which each step is sized for its highest rate, with a burst on it."""
+def schedule_for(service: Service, capacities: Capacities, forecast_error: float) -> Schedule:
+    """Returns a schedule in which each step is sized for its highest rate and the error, with a burst on top."""
     shape = service.demand.shape
-    step_s = math.ceil(min(service.fleet.window_s, HOUR_S) / SYNC_S) * SYNC_S
-    starts_s = np.arange(0, shape.duration_s, step_s, dtype=np.float64)
-    edges_s = np.union1d(shape.edges_s[:-1], starts_s)
-    highest = np.maximum.reduceat(shape.rates_at(edges_s), np.searchsorted(edges_s, starts_s))
-    needs = _replicas_for(service, peak_replicas, highest)
+    starts_s, highest = _steps(service)
+    needs = capacities.replicas_for(highest * (1 + forecast_error))
     changes = [step for step, need in enumerate(needs) if step == 0 or need != needs[step - 1]]
     return Schedule(
         starts_s[changes].tolist(), [needs[step] for step in changes], shape.duration_s, service.fleet.cold_start_s

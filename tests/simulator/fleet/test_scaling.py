@@ -85,6 +85,18 @@ def test_a_schedule_follows_the_rates(tmp_path):
     assert mean_replicas(provision.tenure) == pytest.approx((2 + 9 + 5 + 2) / 4 + 7 * 60 / 4800)
 
 
+@pytest.mark.parametrize(
+    ("stated", "replicas"),
+    [({"forecast_error": "0%"}, [2, 9, 5]), ({}, [3, 9, 6]), ({"forecast_error": "60%"}, [4, 9, 8])],
+)
+def test_a_schedule_allows_for_the_forecasts_error_up_to_the_fixed_fleet(tmp_path, stated, replicas):
+    """A replica's limit is nine requests a second, and the error is 10% by default."""
+    (path := tmp_path / "rates.csv").write_text("t_s,requests_per_s\n0,17\n1200,80\n2400,43\n")
+    fleet = provider(demand(shape=str(path), gap_cv=0), **stated)
+    assert fleet.provide("scheduled").schedule.replicas == replicas
+    assert fleet.schedule.replicas == [2, 9, 5]  # what a fixed fleet's availability is judged by
+
+
 def test_representative_hours_price_a_day_as_its_replay_does(monkeypatch):
     monkeypatch.setattr(autoscaling, "_PRICED_REQUESTS", 600_000)
     day = provider(

@@ -79,8 +79,9 @@ def test_the_ways_to_scale_are_compared_and_a_replay_costs_the_same(plan):
     found = best(plan("--replay", traffic={"shape": "rates.csv", "gap_cv": 0}, fleet=fleet))
     scheduled, fixed, autoscaled = found["scalings"]
     assert (fixed["cost_per_month"], found["cost_per_month"]) == (5 * MONTH, scheduled["cost_per_month"])
-    # A replica takes 10 a second, so the rates need 2.75 on average, and there is a spare.
-    assert 3.75 < scheduled["mean_paid_replicas"] < 4
+    # A replica takes 10 a second, so the rates need 2.75 on average, or 2.92 with a tenth more, and there is a spare.
+    assert 3.92 < scheduled["mean_paid_replicas"] < 4
+    assert any(one["value"].startswith("10% more requests than forecast") for one in found["assumptions"])
     assert 3.75 < autoscaled["mean_paid_replicas"] < 4.5
     assert found["replay"]["cost_per_m_output_tokens"] == pytest.approx(found["cost_per_m_output_tokens"], rel=0.01)
     assert found["replay"]["windows_missed"] == 0

@@ -89,6 +89,14 @@ def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
     ]
 
 
+def _of_the_schedule(projection: Projection) -> list[Assumption]:
+    if not any(option.schedule for option in projection.costs.scalings):
+        return []
+    error = f"{100 * projection.case.placement.fleet.forecast_error:.3g}%"
+    allowed = f"{error} more requests than forecast, up to the fixed fleet's size"
+    return [Assumption("the schedule's forecast error", allowed, "assumed")]
+
+
 def _of_cached_prompts(projection: Projection) -> list[Assumption]:
     account = projection.costs.account
     if account is None or not any(stated.key.endswith("per_million.cached") for stated in account.inputs):
@@ -112,6 +120,7 @@ def candidate_assumptions(file: StudyFile, review: Review) -> list[Assumption]:
     assumptions = []
     if projection.capacity.replica:
         assumptions += _of_the_fleet(projection, projection.capacity.replica)
+        assumptions += _of_the_schedule(projection)
     elif projection.evidence.is_api:
         reason = judge(review.findings_before_gates).reason
         assumptions.append(Assumption("latency and quota", reason, projection.evidence.provenance.kind or "assumed"))
