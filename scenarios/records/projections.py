@@ -50,6 +50,13 @@ class Recovery(msgspec.Struct, frozen=True, kw_only=True):
     recovery_s: float | None  # until every rule holds again; None if that was not seen
     timeline: list[tuple[float, float]]  # seconds from the failure, and the worst rule's share of misses from then
     outcomes: Outcomes
+    # Only a plan's rehearsal is judged, over the study's window.
+    window_s: float | None = None
+    worst_window: list[MissShare] = []
+
+    @property
+    def misses_the_sla(self) -> bool:
+        return not all(share.holds for share in self.worst_window)
 
 
 class Availability(msgspec.Struct, frozen=True, kw_only=True):

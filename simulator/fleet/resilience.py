@@ -5,19 +5,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.records.projections import Availability, Recovery
+from tokenplan.scenarios.records.projections import Availability, MissShare, Recovery
 from tokenplan.scenarios.study.failures import UNITS, Incident, Loss, Unit
 from tokenplan.scenarios.study.fleet import MAX_REPLICAS, Fleet
 from tokenplan.simulator.fleet.availability import Need, availability
 from tokenplan.simulator.fleet.provision import Provider, Provision
+from tokenplan.simulator.fleet.sizing import worst_of
 from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Slots, Tally
 from tokenplan.simulator.runtime import outages
 from tokenplan.simulator.runtime.layout import Siting
-from tokenplan.simulator.runtime.operation import Operation, watch_s
+from tokenplan.simulator.runtime.operation import BEFORE_S, Operation, watch_s
 from tokenplan.simulator.runtime.outages import Outage
 from tokenplan.simulator.runtime.policies import Fixed
 from tokenplan.simulator.traffic.curve import Curve
@@ -26,6 +28,9 @@ _MOST_SIZES = 24  # of a fleet that scales, for availability
 _LEAD_IN_S = 300.0
 _INCIDENT_REQUESTS = 3_000_000
 _LEAST_WATCH_S = 180.0
+_LAST_STRETCH_S = 60.0  # of a rehearsal, which tells how it would go on
+_WINDOW_STEP_S = 5.0
+_MOST_WINDOWS = 200
 _INCIDENT_REPLICAS = 2048
 _INCIDENT_SEEDS = 3 * 10**6
 _REPLAY_SEED = 4 * 10**6
@@ -157,6 +162,38 @@ class Resilience:
         least_s = service.fleet.failures.detection_s + _LEAST_WATCH_S
         return max(min(watch_s(incident.repair_s, service.fleet), affordable_s), least_s)
 
+    def _in_a_longer_window(self, affected: Tally, recovery: Recovery) -> list[MissShare]:
+        """The rest of the window misses as the rehearsal's end did until the replicas are back, and then nothing."""
+        service = self.provider.service
+        model = service.model
+        watched_until_s = recovery.at_s + recovery.watched_s
+        rest_s = service.fleet.window_s - affected.slots.count
+        rest = service.demand.shape.part(watched_until_s, rest_s)
+        still_down_s = np.clip([recovery.down_s - recovery.watched_s], 0, rest_s)
+        end_s = _LEAD_IN_S + recovery.watched_s
+        last = affected.between(end_s - _LAST_STRETCH_S, end_s)
+        last_shares = last.misses.sum(axis=1) / np.maximum(last.samples.sum(axis=1), 1)
+        later_misses = last_shares * model.samples_a_request() * rest.requests_until(still_down_s)
+        later_samples = model.samples_a_request() * rest.requests
+        misses = affected.misses.sum(axis=1) + later_misses.astype(np.int64)
+        return model.shares(misses, affected.samples.sum(axis=1) + later_samples.astype(np.int64))
+
+    def _worst_window(self, tally: Tally, recovery: Recovery) -> list[MissShare]:
+        """Returns each rule's highest share of misses in a window that opens between the failure and the recovery."""
+        service = self.provider.service
+        window_s = service.fleet.window_s
+        first_s = _LEAD_IN_S - BEFORE_S
+        affected = tally.between(first_s, _LEAD_IN_S + recovery.watched_s)
+        if affected.slots.count < window_s:  # a slot is a second
+            return self._in_a_longer_window(affected, recovery)
+        last_s = first_s + affected.slots.count - window_s
+        if recovery.recovery_s is not None:
+            last_s = min(last_s, _LEAD_IN_S + recovery.recovery_s)
+        step_s = max(_WINDOW_STEP_S, (last_s - first_s) / _MOST_WINDOWS)
+        starts_s = np.arange(first_s, last_s + 1, step_s).tolist()
+        windows = [affected.between(start_s, start_s + window_s) for start_s in starts_s]
+        return worst_of([service.model.shares(one.misses.sum(axis=1), one.samples.sum(axis=1)) for one in windows])
+
     def incident(self, siting: Siting, incident: Incident, number: int) -> Recovery | None:
         """Simulates an incident between bursts, with any maintenance under way. None if the fleet is too large."""
         service = self.provider.service
@@ -172,7 +209,9 @@ class Resilience:
         drained = outages.fullest(places, maintained, spared=failure.replicas)
         operation.outages = [failure, Outage(maintained, drained, 0, curve.duration_s, planned=True)]
         tally = service.model.tally(operation.play, Slots(0, 1, math.ceil(curve.duration_s)))
-        return operation.recoveries(tally, start_s)[0]
+        recovery = operation.recoveries(tally, start_s)[0]
+        worst_window = self._worst_window(tally, recovery)
+        return msgspec.structs.replace(recovery, window_s=service.fleet.window_s, worst_window=worst_window)
 
     def replay(self, siting: Siting) -> tuple[Operation, Tally]:
         """Simulates every request of the period, with all its outages."""

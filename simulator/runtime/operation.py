@@ -20,7 +20,7 @@ _CLOSELY_S = 240
 _CLOSE_STEP_S = 10
 _LATER_POINTS = 30
 _LEAST_WATCH_S = 600.0
-_BEFORE_S = 60.0  # requests that arrived so long before a failure may still be in flight
+BEFORE_S = 60.0  # requests that arrived so long before a failure may still be in flight
 
 
 def router_of(fleet: Fleet) -> Router:
@@ -92,10 +92,10 @@ class Operation:
         starts_s = [outage.start_s for outage in failures]
         recoveries = []
         for outage in failures:
-            following = bisect_right(starts_s, outage.start_s + _BEFORE_S)
+            following = bisect_right(starts_s, outage.start_s + BEFORE_S)
             next_failure_s = starts_s[following] if following < len(starts_s) else self.duration_s
             end_s = min(outage.start_s + watch_s(outage.repair_s, self.fleet), next_failure_s)
-            affected = tally.between(outage.start_s - _BEFORE_S, end_s)
+            affected = tally.between(outage.start_s - BEFORE_S, end_s)
             recoveries.append(
                 Recovery(
                     lose=str(outage.loss),

@@ -47,6 +47,19 @@ def test_maintenance_comes_on_top_of_the_loss_and_the_rehearsal_shows_it_enough(
     assert 0 < incident["outcomes"]["lost"] < 10
 
 
+@pytest.mark.parametrize(("window", "share"), [("2min", 15 / 120), ("20min", 15 / 1200), ("2h", 15 / 7200)])
+def test_a_rehearsed_loss_is_judged_over_the_window_and_a_miss_stands_beside_the_claim(plan, window, share):
+    """One of two zones gets every other request, and loses them, for the 30 s until its failure is noticed."""
+    fleet = {"zones": 2, "survive": "1 zone", "routing": "round-robin", "window": window}
+    found = best(plan(fleet=fleet, traffic=STEADY | {"mean_rate": "8/s"}))
+    [judged] = found["incidents"][0]["worst_window"]
+    assert judged["miss_share"] == pytest.approx(share, rel=0.03)
+    warned = any("survive the loss of 1 zone, yet" in warning for warning in found["warnings"])
+    on_the_page = "survive the loss of 1 zone, but in simulation" in Page("out/report.html").text
+    in_markdown = "one node, but in simulation losing 1 zone breaks the SLA" in Path("out/report.md").read_text()
+    assert [warned, on_the_page, in_markdown] == [share > 0.01] * 3
+
+
 def test_spares_are_added_until_the_availability_is_reached(plan):
     """Each of the replicas is down 1% of the time. With four needed, 5 give 99.9020% and 6 give 99.9980%."""
     failures = {"replica": {"every": "99h", "repair": "1h"}, "retries": 1}

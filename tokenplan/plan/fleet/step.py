@@ -10,9 +10,10 @@ from tokenplan.plan.findings import FleetCannotBeHad, NoFleetMeetsSla, caveats
 from tokenplan.plan.fleet.option import Option, option_with_spares
 from tokenplan.plan.fleet.sizing import PeakSizing, service_of
 from tokenplan.plan.fleet.value import FleetPlan, Pool, ReplayedFleet
-from tokenplan.scenarios.records.projections import Availability, missed
+from tokenplan.scenarios.records.projections import Availability, Recovery, missed
 from tokenplan.scenarios.study.failures import NOTHING
 from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.units import write_duration
 from tokenplan.simulator.fleet.provision import Provider
 from tokenplan.simulator.fleet.resilience import Resilience
 from tokenplan.simulator.fleet.sizing import Service
@@ -29,6 +30,21 @@ def _replay_warnings(replayed: ReplayedFleet | None) -> list[str]:
     if not far_off:
         return []
     return [f"The replay's worst window, failures included, is far outside the SLA: {missed(far_off)}."]
+
+
+def _rehearsal_warnings(fleet: Fleet, rehearsed: list[Recovery]) -> list[str]:
+    warnings = []
+    for recovery in rehearsed:
+        if not recovery.misses_the_sla:
+            continue
+        opening = f"A simulated loss of {recovery.lose}"
+        if recovery.lose == str(fleet.survive):
+            opening = f"The fleet is sized to survive the loss of {recovery.lose}, yet a simulation of that loss"
+        warnings.append(
+            f"{opening} breaks the SLA in its window of {write_duration(fleet.window_s)}: "
+            f"{missed(recovery.worst_window)}. Try a shorter fleet.failures.detection, or more spares."
+        )
+    return warnings
 
 
 def _growth_warnings(fleet: Fleet, pool: Pool) -> list[str]:
@@ -94,11 +110,13 @@ def _plan_of(
     availability = chosen.resilience.availability(chosen.siting)
     replayed = chosen.replay() if replay else None
     incidents = chosen.incidents()
+    rehearsed = [recovery for recovery in incidents if recovery]
     pooled = _replicas_if_pooled(service, replicas, replica.closed_rate)
 
     warnings = warnings + _replay_warnings(replayed)
     if None in incidents:
         warnings.append("The fleet is too large to simulate its failures request by request.")
+    warnings += _rehearsal_warnings(service.fleet, rehearsed)
     warnings += _growth_warnings(service.fleet, pool)
     warnings += _availability_warnings(availability, requirements)
     warnings += _pooling_warnings(pooled, replicas)
@@ -110,7 +128,7 @@ def _plan_of(
         scalings=scalings,
         headroom=chosen.headroom(),
         availability=availability,
-        incidents=[recovery for recovery in incidents if recovery],
+        incidents=rehearsed,
         day=chosen.day(),
         replay=replayed,
         replicas_if_pooled=pooled,

@@ -1,11 +1,12 @@
 """A simulated fleet in sentences and tables: its size, its scaling, its headroom and its failures."""
 
 import math
+from collections.abc import Iterable
 
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, money, percent, rough
 from tokenplan.scenarios.records.priced import Priced
-from tokenplan.scenarios.records.projections import Outcomes, PeriodReplay, Recovery, ScalingOption
+from tokenplan.scenarios.records.projections import Outcomes, PeriodReplay, Recovery, ScalingOption, missed
 from tokenplan.scenarios.study.gates import failures
 from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
@@ -34,6 +35,16 @@ def _duration(time_s: float) -> str:
     return f"{round(time_s, 1):,g} s"
 
 
+def _but_in_rehearsal(failures: Iterable[Recovery]) -> str:
+    """Returns what follows a claim to survive, where a rehearsed loss broke the SLA."""
+    broken = [
+        f"losing {failure.lose} breaks the SLA over {_duration(failure.window_s or 0)}: {missed(failure.worst_window)}"
+        for failure in failures
+        if failure.misses_the_sla
+    ]
+    return f", but in simulation {'; and '.join(broken)}" if broken else ""
+
+
 def size(priced: Priced) -> str:
     """Says what a fleet consists of, and how much of it is used."""
     assert priced.paid_replicas
@@ -48,8 +59,9 @@ def size(priced: Priced) -> str:
     if priced.mean_replicas != priced.replicas:
         text += f" That is the peak; it pays for {figure(priced.mean_paid_replicas)} replicas on average."
     survives = "survives" if priced.survives_one_node else "does not survive"
+    but = _but_in_rehearsal(priced.incidents) if priced.survives_one_node and isinstance(priced, CandidatePlan) else ""
     return (
-        f"{text} It {survives} the loss of one node. Utilization is {percent(priced.utilization)} of the serving "
+        f"{text} It {survives} the loss of one node{but}. Utilization is {percent(priced.utilization)} of the serving "
         f"replicas and {percent(priced.paid_utilization)} of paid capacity."
     )
 
@@ -104,12 +116,13 @@ def misses(plan: CandidatePlan) -> str | None:
     if not plan.simulated_misses:
         return None
     shares = []
-    for missed in plan.simulated_misses:
-        share = "unknown" if missed.miss_share is None else f"{missed.miss_share:.2%}"
-        shares.append(f"{share} for “{missed.rule}”")
+    for simulated in plan.simulated_misses:
+        share = "unknown" if simulated.miss_share is None else f"{simulated.miss_share:.2%}"
+        shares.append(f"{share} for “{simulated.rule}”")
+    but = _but_in_rehearsal(failure for failure in plan.incidents if failure.lose == plan.survive)
     return (
-        f"Sized to survive the loss of {plan.survive}. With that loss, the simulated share of misses at its worst is "
-        f"{', '.join(shares)}."
+        f"Sized to survive the loss of {plan.survive}{but}. Once the fleet has settled after that loss, the simulated "
+        f"share of misses at its worst is {', '.join(shares)}."
     )
 
 
