@@ -99,8 +99,10 @@ class Savings(msgspec.Struct, frozen=True, kw_only=True):
 
     against: str
     per_month: float
-    total: float
+    total: float  # of amortized cost, which is not cash
     npv: float | None
+    cash: float | None = None  # of the total, what is not paid out
+    book_value: float | None = None  # of the total, what is more value left at the end
 
 
 class BreakEven(msgspec.Struct, frozen=True, kw_only=True):

@@ -89,6 +89,8 @@ class Headroom(msgspec.Struct, frozen=True, kw_only=True):
     bridge: list[BridgeStep]
     availability: Availability | None
     problem: str | None = None  # why it cannot be had
+    present_cost: float | None = None
+    present_cost_if_ended: float | None = None
 
 
 class AutoscalerTarget(msgspec.Struct, frozen=True, kw_only=True):

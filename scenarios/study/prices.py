@@ -22,6 +22,7 @@ from tokenplan.scenarios.files.settings import (
 
 Line = Literal["hardware", "hosting", "software", "energy", "networking", "operations", "engineering"]
 LINES: tuple[Line, ...] = get_args(Line)
+AfterHorizon = Literal["continues", "ends"]  # what becomes of the demand
 _PER_NODE = ("devices_per_node", "hosting", "software", "power", "storage", "billing_increment_s")
 _OF_A_BILL = ("billing_increment_s", "minimum", "regional_premium")
 
@@ -242,6 +243,7 @@ class Finance(Settings):
     baseline: Name | None = None  # a candidate
     baseline_cost: Annotated[Monthly, Positive] | None = None  # or what is paid today
     discount_rate: Yearly | None = None
+    after_horizon: AfterHorizon = "continues"
     exchange_rates: dict[Name, Annotated[Money, Positive]] = Field(default_factory=dict)  # what one unit is worth
     output_to_input: Annotated[float, Field(ge=0.01, le=1000)] = 4
 

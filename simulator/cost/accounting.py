@@ -29,7 +29,8 @@ from tokenplan.scenarios.workload.traffic import Traffic
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.bridge import LEVELS, bridge_of
 from tokenplan.simulator.cost.inputs import values_of
-from tokenplan.simulator.cost.lines import Usage
+from tokenplan.simulator.cost.lines import Prices, Usage
+from tokenplan.simulator.cost.present import PresentCosts, Valuation
 from tokenplan.simulator.cost.pricing import plain_lines, price_month, total_of
 from tokenplan.simulator.cost.risk import FLEET, SIZING_ERROR, Outlook, Uncertain
 from tokenplan.simulator.cost.supply import FORECAST, Flow, Supply, months_in
@@ -54,7 +55,7 @@ class PriceTerms:
 
 @dataclass(frozen=True)
 class Uncertainty:
-    draws: Floats  # of the mean monthly cost, paired between candidates
+    draws: Floats  # of the deciding cost, paired between candidates
     mean_cost: Spread
     cost_per_m: Spread
     drivers: list[Driver]
@@ -66,16 +67,20 @@ class Account:
 
     first_month: Priced
     months: list[Month]
-    mean_cost: float  # a month, which decides the rank
+    mean_cost: float  # a month, amortized
+    present: PresentCosts
+    deciding_cost: float  # the one of those that the rank is by
+    level_cost: float  # a month: the equal payments that are worth the deciding cost
     cash: Cash
     cash_ahead: list[float]  # by month, with demand level after the horizon
+    if_ended_by_month: list[float]  # the present cost if that demand ended with each month
     life_months: int | None  # of owned nodes
     inputs: list[Input]
     bridge: list[BridgeStep]
     bridge_replicas: dict[str, float]
     uncertainty: Uncertainty
     risks: list[Exposure]
-    by_demand: list[tuple[float, float]]  # mean requests a second, and the cost per million output tokens
+    by_demand: list[tuple[float, float]]  # mean requests a second, and the deciding cost per million output tokens
 
 
 def discounted(monthly: Sequence[float], yearly_rate: float) -> float:
@@ -116,6 +121,19 @@ class Books:
     @property
     def mean_cost(self) -> float:
         return float(np.mean(lines.cost_of(self.prices, self.planned)))
+
+    @cached_property
+    def valuation(self) -> Valuation:
+        finance = self.terms.finance
+        return Valuation(finance.discount_rate or 0, finance.after_horizon)
+
+    @cached_property
+    def present(self) -> PresentCosts:
+        return self.valuation.both_readings(self.prices, self.planned)
+
+    @property
+    def deciding_cost(self) -> float:
+        return self.present.under(self.valuation.after_horizon)
 
     @property
     def most_kw(self) -> float | None:
@@ -188,9 +206,8 @@ class Books:
             npv=None if rate is None else discounted([*payments, -value_left], rate),
         )
 
-    def _cash_ahead(self) -> list[float]:
+    def _cash_ahead(self, usage: Usage) -> list[float]:
         """Prepaid rent counts as it is used, or a rival's next term would pass for a payback."""
-        usage = self.usage(np.pad(self.forecast, ((0, 0), (0, _MONTHS_AHEAD - self.flow.months)), "edge"))
         cash = lines.cash_of(self.prices, usage, lines.lines_of(self.prices, usage))[0]
         prepaid = lines.prepaid_left(self.prices, usage)
         if prepaid is not None:
@@ -218,9 +235,8 @@ class Books:
         )
 
     def _per_million(self, usage: Usage) -> Floats:
-        """Returns each row's cost per million output tokens, over the whole horizon like the rank."""
-        costs = np.broadcast_to(lines.cost_of(self.prices, usage), usage.output_tokens.shape)
-        return np.asarray(costs.sum(axis=1) / usage.output_tokens.sum(axis=1) * 1e6)
+        """Returns each row's cost per million output tokens, by the same measure as the rank."""
+        return self.valuation.per_million(self.prices, usage)
 
     def by_utilization(self, planned_share: float) -> list[tuple[float, float]]:
         """Prices the first month's peak fleet and commitments, held for the whole horizon, at each utilization."""
@@ -262,14 +278,25 @@ class Books:
             return Range(round(fewest), None), Range(lowest, None)
         return Range(round(fewest), round(most)), Range(lowest, highest)
 
+    def _with_drawn_inputs(self, inputs: Prices, usage: Usage) -> Usage:
+        """A drawn life moves the replacements, and what is left of the nodes."""
+        if self.supply is None or not any("own.life" in uncertain.ends for uncertain in self.terms.ranges):
+            return usage
+        return self.supply.owned(usage, self.planned, np.round(inputs["own.life"][:, 0], 6))
+
     def _uncertainty(self) -> Uncertainty:
         def usage_once_signed(demand: Floats, sizing_error: Floats) -> Usage:
             return self.usage(demand, sizing_error, self.planned)
 
         ranges = [*self.terms.ranges, Uncertain(FLEET, {SIZING_ERROR: self.sizing_error_factors()})]
-        outlook = Outlook(self.prices, usage_once_signed, self.traffic.growth or 0, self.flow.months, ranges)
-        costs, costs_per_m = outlook.draws(self.terms.seed, self.terms.own_seed)
-        return Uncertainty(costs, _spread(costs), _spread(costs_per_m), outlook.drivers())
+        growth = self.traffic.growth or 0
+        outlook = Outlook(
+            self.prices, usage_once_signed, growth, self.flow.months, ranges, self.valuation, self._with_drawn_inputs
+        )
+        draws = outlook.draws(self.terms.seed, self.terms.own_seed)
+        return Uncertainty(
+            draws.deciding_costs, _spread(draws.mean_costs), _spread(draws.costs_per_m), outlook.drivers()
+        )
 
     def _risks(self) -> list[Exposure]:
         exposures = []
@@ -285,13 +312,19 @@ class Books:
     def account(self) -> Account:
         months = [self._month(index) for index in range(self.flow.months)]
         owned = self.terms.price.own
+        life_months = months_in(owned.life_s) if owned else None
+        ahead = self.usage(np.pad(self.forecast, ((0, 0), (0, _MONTHS_AHEAD - self.flow.months)), "edge"))
         return Account(
             first_month=self.first_month,
             months=months,
             mean_cost=self.mean_cost,
+            present=self.present,
+            deciding_cost=self.deciding_cost,
+            level_cost=self.deciding_cost / float(self.valuation.weights(self.flow.months).sum()),
             cash=self._cash(months),
-            cash_ahead=self._cash_ahead(),
-            life_months=months_in(owned.life_s) if owned else None,
+            cash_ahead=self._cash_ahead(ahead),
+            if_ended_by_month=self.valuation.if_ended_by_month(self.prices, ahead, life_months),
+            life_months=life_months,
             inputs=self.terms.inputs,
             bridge=self.bridge(),
             bridge_replicas=self.bridge_replicas(),

@@ -74,7 +74,7 @@ def smaller(first: Amount, second: Amount) -> Amount:
 
 
 def _payment(rate: Amount, months: Amount, paid: Amount, recovered: Amount) -> Amount:
-    safe_rate = np.where(rate > 1e-12, rate, 1e-12)  # at zero, the next line would divide zero by zero
+    safe_rate = np.maximum(rate, 1e-30)  # at zero, the next line would divide zero by zero
     return (paid - recovered) * safe_rate / np.expm1(months * np.log1p(safe_rate)) + paid * rate
 
 

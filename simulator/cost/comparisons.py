@@ -1,6 +1,7 @@
 """One account against others: who is the cheapest how often, where that changes, and when a purchase pays back."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _UTILIZATIONS = np.linspace(0.1, 0.95, 171)
 def chances_of_being_cheapest(accounts: Sequence[Account]) -> list[float]:
     """Returns each one's share of the paired draws. A tie is shared."""
     draws = np.array([account.uncertainty.draws for account in accounts])
-    is_cheapest = draws <= draws.min(axis=0) * (1 + 1e-12)
+    is_cheapest = np.isclose(draws, draws.min(axis=0), rtol=1e-12, atol=0)
     shares = (is_cheapest / is_cheapest.sum(axis=0)).mean(axis=1)
     return list(map(float, shares.round(4)))
 
@@ -87,14 +88,45 @@ def payback(owned: Account, rival: Account, rival_name: str) -> Payback:
     return Payback(against=rival_name, months=month if month <= len(extra_cash) else None)
 
 
-def savings(account: Account, baseline: str, baseline_cost: float, baseline_npv: float | None) -> Savings:
-    per_month = baseline_cost - account.mean_cost
+def months_to_break_even(bound: Account, free: Account) -> int | None:
+    """Returns how long the demand must last for `bound` to cost no more than `free`, if ten years are enough."""
+    horizon = len(bound.months)
+    costs = zip(bound.if_ended_by_month, free.if_ended_by_month, strict=True)
+    for month, (if_bound, if_free) in enumerate(costs, start=1):
+        if month > horizon and if_bound <= if_free * (1 + 1e-9):
+            return month
+    return None
+
+
+class _Baseline(NamedTuple):
+    name: str
+    mean_cost: float
+    cash: float
+    value_left: float
+    npv: float | None
+
+
+def _savings(account: Account, baseline: _Baseline) -> Savings:
+    per_month = baseline.mean_cost - account.mean_cost
     npv = None
-    if baseline_npv is not None and account.cash.npv is not None:
-        npv = baseline_npv - account.cash.npv
-    return Savings(against=baseline, per_month=per_month, total=per_month * len(account.months), npv=npv)
+    if baseline.npv is not None and account.cash.npv is not None:
+        npv = baseline.npv - account.cash.npv
+    return Savings(
+        against=baseline.name,
+        per_month=per_month,
+        total=per_month * len(account.months),
+        npv=npv,
+        cash=baseline.cash - account.cash.total,
+        book_value=account.cash.value_left - baseline.value_left,
+    )
+
+
+def savings(account: Account, baseline: Account, baseline_name: str) -> Savings:
+    cash = baseline.cash
+    return _savings(account, _Baseline(baseline_name, baseline.mean_cost, cash.total, cash.value_left, cash.npv))
 
 
 def savings_on_todays_cost(account: Account, monthly_cost: float, discount_rate: float | None) -> Savings:
-    npv = None if discount_rate is None else discounted([monthly_cost] * len(account.months), discount_rate)
-    return savings(account, "the baseline", monthly_cost, npv)
+    payments = [monthly_cost] * len(account.months)
+    npv = None if discount_rate is None else discounted(payments, discount_rate)
+    return _savings(account, _Baseline("the baseline", monthly_cost, sum(payments), 0, npv))

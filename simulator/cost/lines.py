@@ -50,6 +50,10 @@ class Usage:
         shape = self.month.shape
         return Usage(**{name: float(np.broadcast_to(value, shape)[0, index]) for name, value in vars(self).items()})
 
+    def last_month(self) -> "Usage":
+        """Returns the last month of every draw, as columns."""
+        return Usage(**{name: value[:, -1:] if np.ndim(value) else value for name, value in vars(self).items()})
+
 
 # Pieces of a price. A `prefix` of "overflow." takes the terms of the API that a fleet overflows to.
 
@@ -302,6 +306,28 @@ def value_left(prices: Prices, usage: Usage) -> Amount:
     """Returns what has been paid for and not yet used up, at the month's end."""
     assets = total(_zero(usage), _unrecovered(prices, usage), _times(prices, "own.resale", usage.nodes))
     return total(_converted(prices, assets), prepaid_left(prices, usage))
+
+
+def discount(yearly_rate: Amount, months: Amount) -> Amount:
+    """Returns what a payment after so many months is worth today."""
+    return 1 / (1 + yearly_rate) ** (months / 12)
+
+
+def _rent_still_owed(prices: Prices, usage: Usage, yearly_rate: Amount) -> Amount | None:
+    """Returns the committed rent that is not yet paid, with each month's discounted from when it falls due."""
+    if "committed" not in prices:
+        return None
+    unpaid = _committed_rent(prices, usage.node_months_left) * (1 - prices["committed.upfront"])
+    months_to_go = larger(usage.node_months_left / larger(usage.committed_nodes, 1), 1)
+    monthly_rate = (1 + yearly_rate) ** (1 / 12) - 1
+    return unpaid / months_to_go * (1 + monthly_rate) / annuity(monthly_rate, months_to_go, 1, 0)
+
+
+def value_if_ended(prices: Prices, usage: Usage, yearly_rate: Amount) -> Amount:
+    """Returns what the nodes fetch if the demand ends with the month, less the rent still owed and the exit."""
+    resale: Amount = total(_zero(usage), _times(prices, "own.resale", usage.nodes))
+    owed: Amount = total(_zero(usage), _rent_still_owed(prices, usage, yearly_rate), prices.get("exit"))
+    return _converted(prices, resale - owed)
 
 
 def cost_of_leaving(prices: Prices, usage: Usage) -> Amount:

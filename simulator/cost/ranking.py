@@ -1,4 +1,4 @@
-"""Ranking candidates: by how well each is proven, and then by the mean monthly cost of the same requests.
+"""Ranking candidates: by how well each is proven, and then by the present cost of the same requests.
 
 The cost per token would not do, since tokenizers differ.
 """
@@ -24,20 +24,20 @@ class RankKey(NamedTuple):
     """Sorts the best first. A stable sort leaves ties in the study's order."""
 
     proof: Proof
-    mean_cost: float = 0
+    cost: float = 0
 
     @property
     def can_lead(self) -> bool:
         return self.proof <= Proof.UNPROVEN
 
 
-def rank_key(verdict: Verdict, evidence: EvidenceKind | None, mean_cost: float | None) -> RankKey:
+def rank_key(verdict: Verdict, evidence: EvidenceKind | None, cost: float | None) -> RankKey:
     if verdict == "fail":
         return RankKey(Proof.FAILS)
-    if mean_cost is None:
+    if cost is None:
         return RankKey(Proof.NO_COST)
     if verdict == "unproven":
-        return RankKey(Proof.UNPROVEN, mean_cost)
+        return RankKey(Proof.UNPROVEN, cost)
     if evidence == "measured":
-        return RankKey(Proof.ON_A_REAL_SERVER, mean_cost)
-    return RankKey(Proof.ON_THE_EMULATOR, mean_cost)
+        return RankKey(Proof.ON_A_REAL_SERVER, cost)
+    return RankKey(Proof.ON_THE_EMULATOR, cost)

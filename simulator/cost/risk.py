@@ -6,11 +6,13 @@ A range runs from P10 to P90, and each side of its middle is half of a normal di
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
 from tokenplan.scenarios.records.accounts import Driver
-from tokenplan.simulator.cost.lines import Usage, cost_of
+from tokenplan.simulator.cost.lines import Prices, Usage, cost_of
+from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.kernel.arrays import Floats
 
 DRAWS = 1000
@@ -33,6 +35,16 @@ class Uncertain:
 
     name: str
     ends: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+class Draws(NamedTuple):
+    mean_costs: Floats  # a month
+    costs_per_m: Floats  # output tokens, over the horizon
+    deciding_costs: Floats  # the present costs that the rank is by
+
+
+def _unchanged(_inputs: Prices, usage: Usage) -> Usage:
+    return usage
 
 
 def _bounded(key: str, values: Floats, middle: float) -> Floats:
@@ -64,6 +76,8 @@ class Outlook:
     growth: float
     months: int
     ranges: Sequence[Uncertain]  # in the same order for every candidate, so that their draws are paired
+    valuation: Valuation = field(default_factory=Valuation)
+    with_inputs: Callable[[Prices, Usage], Usage] = _unchanged  # where a drawn input moves a quantity, as a life does
 
     def _inputs_at(self, scores: Floats) -> dict[str, Floats]:
         """Returns each input as a column. `scores` has a row for each draw, and a column for each range."""
@@ -77,14 +91,15 @@ class Outlook:
                 values[key] = _bounded(key, middle + np.abs(score) * (end - middle), middle)
         return values
 
-    def _costs(self, scores: Floats) -> tuple[Floats, Floats]:
-        """Returns each draw's mean monthly cost, and its cost per million output tokens."""
+    def _costs(self, scores: Floats) -> Draws:
         inputs = self._inputs_at(scores)
         demand = inputs.pop(DEMAND) * (1 + inputs.pop(GROWTH)) ** np.arange(self.months)
         sizing_error = inputs.pop(SIZING_ERROR)
         usage = self.usages(np.clip(demand, _LEAST_DEMAND, _MOST_DEMAND), sizing_error)
+        usage = self.with_inputs(inputs, usage)
         costs = np.broadcast_to(cost_of(inputs, usage), demand.shape)
-        return costs.mean(axis=1), costs.sum(axis=1) / usage.output_tokens.sum(axis=1) * 1e6
+        costs_per_m = costs.sum(axis=1) / usage.output_tokens.sum(axis=1) * 1e6
+        return Draws(costs.mean(axis=1), costs_per_m, self.valuation.deciding_costs(inputs, usage))
 
     def _scores(self, seed: int, own_seed: int) -> Floats:
         """Each range's scores are evenly spaced quantiles, shuffled. The last range is the candidate's own."""
@@ -95,15 +110,14 @@ class Outlook:
         shuffled = [np.random.default_rng(range_seed).permutation(quantiles) for range_seed in seeds]
         return np.asarray(np.array(shuffled).T / _P90)
 
-    def draws(self, seed: int, own_seed: int) -> tuple[Floats, Floats]:
-        """Returns each draw's mean monthly cost, and its cost per million output tokens."""
+    def draws(self, seed: int, own_seed: int) -> Draws:
         return self._costs(self._scores(seed, own_seed))
 
     def drivers(self) -> list[Driver]:
         """Returns the ranges that move the mean monthly cost the most, the widest swing first."""
         one_at_a_time = np.eye(len(self.ranges))
-        lows, _ = self._costs(-one_at_a_time)
-        highs, _ = self._costs(one_at_a_time)
+        lows = self._costs(-one_at_a_time).mean_costs
+        highs = self._costs(one_at_a_time).mean_costs
         drivers = [
             Driver(uncertain.name, low, high)
             for uncertain, low, high in zip(self.ranges, lows.tolist(), highs.tolist(), strict=True)

@@ -243,19 +243,24 @@ class Supply:
             node_months_left=committed * (months_to_go - 1),
         )
 
-    def _owned(self, usage: Usage, planned: Usage | None) -> Usage:
-        """Nodes are bought a lead time ahead and stay for their life. Then those still needed are replaced."""
+    def owned(self, usage: Usage, planned: Usage | None, lives: Floats | None = None) -> Usage:
+        """Nodes are bought a lead time ahead and stay for their life. Then those still needed are replaced.
+
+        `lives` has the months of that life for each draw, where they are not the price's.
+        """
         assert self.price.own
-        life = months_in(self.price.own.life_s)
         lead = months_in(self.price.own.lead_time_s)
         needed = usage.peak_nodes
         draws, months = needed.shape
         nodes, bought, sold, lives_left = np.zeros((4, draws, months))
-        life_left_by_age = np.maximum(1 - np.arange(months, 0, -1) / life, 0)  # the oldest first
+        life = np.full(draws, months_in(self.price.own.life_s)) if lives is None else np.ceil(lives).astype(np.int64)
+        shortest_life = life.min()
+        life_left_by_age = np.maximum(1 - np.arange(months, 0, -1) / life[:, None], 0)  # the oldest first
         kept = np.zeros(draws)
         for month in range(months):
-            if month >= life:
-                sold[:, month] = bought[:, month - life]
+            if month >= shortest_life:
+                worn_out = np.flatnonzero(life <= month)
+                sold[worn_out, month] = bought[worn_out, month - life[worn_out]]
                 kept = kept - sold[:, month]
             wanted = needed[:, month : month + lead + 1].max(axis=1)
             if planned and month == 0:
@@ -263,7 +268,7 @@ class Supply:
             nodes[:, month] = np.maximum(wanted, kept)
             bought[:, month] = nodes[:, month] - kept
             kept = nodes[:, month]
-            lives_left[:, month] = bought[:, : month + 1] @ life_left_by_age[-(month + 1) :]
+            lives_left[:, month] = np.einsum("ij,ij->i", bought[:, : month + 1], life_left_by_age[:, -(month + 1) :])
         return replace(usage, nodes=nodes, nodes_bought=bought, nodes_sold=sold, node_lives_left=lives_left)
 
     def serving(self, replicas: Floats, demand: Floats, sizing_error: Floats | float = 1) -> Usage:
@@ -283,7 +288,7 @@ class Supply:
         fleet = self._fleet(demand, sizing_error, planned)
         usage = self.serving(fleet.replicas, demand, sizing_error)
         usage = replace(usage, peak_nodes=fleet.peak_nodes, running_nodes=fleet.running_nodes)
-        usage = self._owned(usage, planned) if self.price.own else self._rented(usage, fleet)
+        usage = self.owned(usage, planned) if self.price.own else self._rented(usage, fleet)
         most_nodes = np.maximum(usage.peak_nodes, usage.nodes)
         return replace(usage, paid_replicas=np.round(fleet.paid_replicas * most_nodes / usage.peak_nodes))
 

@@ -16,7 +16,9 @@ R = TypeVar("R", bound=Ranking)
 
 def _with_headroom_ranks(ranking: R) -> R:
     """The first release did not store these."""
-    return ranking if ranking.by_headroom else replace(ranking, by_headroom=rankings_by_headroom(ranking.candidates))
+    if ranking.by_headroom:
+        return ranking
+    return replace(ranking, by_headroom=rankings_by_headroom(ranking.candidates, ranking.after_horizon))
 
 
 def rebuild_reports(out: Path) -> Plan:

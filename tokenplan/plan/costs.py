@@ -104,6 +104,8 @@ class _Pricer:
             cost_per_month=month.cost_per_month or 0,
             cost_per_m_output_tokens=month.cost_per_m_output_tokens or 0,
             mean_cost_per_month=books.mean_cost,
+            present_cost=books.present.if_continued,
+            present_cost_if_ended=books.present.if_ended,
             lines=month.lines,
             bridge=books.bridge(),
             availability=plan.availability,

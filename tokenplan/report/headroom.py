@@ -28,5 +28,13 @@ def at_headroom(ranking: Ranking, survive: str) -> Ranking:
     for level in ranking.by_headroom:
         if level.survive == survive:
             candidates = [_placed(plans[place.name], place) for place in level.candidates]
-            return replace(ranking, candidates=candidates, recommended=level.recommended, verdict=candidates[0].verdict)
+            return replace(
+                ranking,
+                candidates=candidates,
+                recommended=level.recommended,
+                recommended_if_continued=level.recommended_if_continued,
+                recommended_if_ended=level.recommended_if_ended,
+                demand_must_last_months=None,
+                verdict=candidates[0].verdict,
+            )
     return ranking  # a scenario in which no candidate has a fleet

@@ -66,6 +66,7 @@ def _answer(plan: Plan) -> str:
     details = wording.stated(
         decision.price(plan, plan.currency),
         decision.horizon(leader),
+        decision.present_cost(plan),
         decision.spread(leader),
         decision.closeness(plan),
     )

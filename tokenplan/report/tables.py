@@ -61,6 +61,7 @@ def _summary_rows(plan: CandidatePlan) -> list[Row]:
     row = {key: getattr(plan, key) for key in _SUMMARY_KEYS}
     row |= _prefixed("mean_cost", plan.mean_cost_spread, ("p10", "p50", "p90"))
     row |= _prefixed("split_per_m", plan.split_per_m, ("input", "output"))
+    row |= {"present_cost": plan.present_cost, "present_cost_if_ended": plan.present_cost_if_ended}
     return [row]
 
 

@@ -46,6 +46,7 @@ from tokenplan.scenarios.records.stages import EvidenceKind, StageSummary
 from tokenplan.scenarios.sla import Verdict
 from tokenplan.scenarios.study.gates import GateResult, Standing
 from tokenplan.scenarios.study.parity import ParityResult
+from tokenplan.scenarios.study.prices import AfterHorizon
 from tokenplan.scenarios.study.readiness import Logged, RowResult
 
 Source = Literal["url", "launch", "results", "profile", "api"]
@@ -163,7 +164,9 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     availability: Availability | None = None
     incidents: list[Recovery] = []
     months: list[Month] = []  # of the horizon; every other cost is the first month's, unless it says mean
-    mean_cost_per_month: float | None = None  # over the horizon, which decides the rank
+    mean_cost_per_month: float | None = None  # over the horizon, amortized
+    present_cost: float | None = None  # of serving the horizon, if the demand continues after it
+    present_cost_if_ended: float | None = None
     replay: PeriodReplay | None = None
     day: list[tuple[float, float, float]] = []  # of the busiest day: hours, requests a second, replicas
     overflow: str | None = None
@@ -211,6 +214,13 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
         return self.source == "results"
 
 
+def deciding_cost(priced: CandidatePlan | Headroom, after_horizon: AfterHorizon | None) -> float | None:
+    """Returns the cost that a plan's rank is by. One with no `after_horizon` was ranked by the mean monthly cost."""
+    if after_horizon is None:
+        return priced.mean_cost_per_month
+    return priced.present_cost_if_ended if after_horizon == "ends" else priced.present_cost
+
+
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     """Requests a second."""
 
@@ -231,13 +241,19 @@ class HeadroomRanking(msgspec.Struct, frozen=True, kw_only=True):
 
     survive: str
     recommended: str | None
+    recommended_if_continued: str | None = None
+    recommended_if_ended: str | None = None
     candidates: list[HeadroomPlace]  # best first
 
 
 class Ranking(msgspec.Struct, frozen=True, kw_only=True):
     sla: list[str]
     traffic: Forecast
+    after_horizon: AfterHorizon | None = None  # None in a stored plan that has no present costs
     recommended: str | None
+    recommended_if_continued: str | None = None
+    recommended_if_ended: str | None = None
+    demand_must_last_months: int | None = None  # where those two differ, for the first to cost no more than the second
     verdict: Verdict
     leader_wins: float | None = None  # of the paired draws, against candidates that are as well proven
     too_close_to_call: bool = False

@@ -19,17 +19,6 @@ def api(output, **more):
     return {"price": {"per_million": {"input": 0, "output": output}} | more}
 
 
-@pytest.fixture
-def decide(cli, study):
-    def run(candidates, traffic=STEADY, **changes):
-        changes = {"fleet": {"window": "2min"}} | changes
-        result = cli("plan", study(candidates, traffic=traffic, **changes), "-o", "out", "--json")
-        document = result.json
-        return document | {"by_name": {one["name"]: one for one in document.get("candidates", [])}, "result": result}
-
-    return run
-
-
 def test_the_bridge_worked_by_hand(decide):
     """A replica takes 10 a second. The busy half of the time brings 38, the other 2."""
     Path("rates.csv").write_text("t_s,rps\n0,38\n120,2\n")

@@ -19,21 +19,37 @@ def _widest_gap(account: Account, leaders: Account) -> str:
     return max(account.bridge, key=lambda step: step.cost_per_month - theirs.get(step.name, 0)).name
 
 
+def _difference(account: Account, leaders: Account) -> str:
+    """Says what a candidate costs against the leader: by the month, unless that would not be what decided."""
+    gap = account.level_cost - leaders.level_cost
+    more = "more" if gap > 0 else "less"
+    share = f" ({gap / leaders.level_cost:.1%})" if gap > 0 and leaders.level_cost > 0 else ""
+    amortized_gap = account.mean_cost - leaders.mean_cost
+    if math.isclose(gap, amortized_gap, abs_tol=0.005):
+        return f"{abs(gap):,.0f} a month {more}{share}"
+    text = f"{abs(account.deciding_cost - leaders.deciding_cost):,.0f} {more} in present cost{share}"
+    if amortized_gap < 0 < gap:
+        text += f", though {-amortized_gap:,.0f} a month less when amortized"
+    return text
+
+
 def lost_because(loser: Contender, leader: Contender) -> str:
     if not loser.rank_key.can_lead:
         return loser.judgement.reason
-    more = loser.account.mean_cost - leader.account.mean_cost
+    more = loser.account.deciding_cost - leader.account.deciding_cost
+    difference = _difference(loser.account, leader.account)
     if more < 0:
         flaw = "only emulated" if loser.judgement.verdict == "pass" else "unproven"
         if unknown := unknowns(loser.review.gates.results):
             flaw += f" ({unknown})"
-        return f"it would cost {-more:,.0f} a month less, but is {flaw}"
-    if more <= 1e-9 * leader.account.mean_cost:
+        return f"it would cost {difference}, but is {flaw}"
+    if more <= 1e-9 * leader.account.deciding_cost:
         return "it costs the same, and comes later in the study"
-    reason = f"it costs {more:,.0f} a month more ({more / leader.account.mean_cost:.1%})"
+    reason = f"it costs {difference}"
     if not (_is_level(loser.account) and _is_level(leader.account)):
         reason = f"over the horizon {reason}"
-    if not loser.is_api and not leader.is_api:
+    is_dearer_by_the_month = loser.account.mean_cost > leader.account.mean_cost
+    if is_dearer_by_the_month and not loser.is_api and not leader.is_api:
         reason += f'; the widest gap in the bridge is "{_widest_gap(loser.account, leader.account)}"'
     if loser.review.projection.capacity.batch.found is False:
         reason += "; its replica's limit was not reached, so its true cost may be lower"
@@ -70,26 +86,50 @@ def _unstated_lines(contender: Contender) -> list[str]:
 
 
 def _different_lines(leader: Contender, rival: Contender) -> list[str]:
-    cheaper, dearer = sorted((leader, rival), key=lambda contender: contender.account.mean_cost)
+    cheaper, dearer = sorted((leader, rival), key=lambda contender: contender.account.deciding_cost)
     opening = f"{leader.name} and {rival.name} state different cost lines"
     cheaper_lacks = [line for line in _unstated_lines(cheaper) if line not in _unstated_lines(dearer)]
     dearer_lacks = [line for line in _unstated_lines(dearer) if line not in _unstated_lines(cheaper)]
     if cheaper_lacks:
         return [
             f"{opening}: {cheaper.name} leaves out {', '.join(cheaper_lacks)}. If that comes to over "
-            f"{dearer.account.mean_cost - cheaper.account.mean_cost:,.0f} a month, {dearer.name} is the cheaper."
+            f"{dearer.account.level_cost - cheaper.account.level_cost:,.0f} a month, {dearer.name} is the cheaper."
         ]
     if dearer_lacks:
         return [f"{opening}: {dearer.name} leaves out {', '.join(dearer_lacks)}, and costs more even so."]
     return []
 
 
+def _costs_of_capital_left_out(study: Study, rivals: Sequence[Contender]) -> list[str]:
+    """Present cost has one rate for all candidates, so an owner's own rate has no part in the rank."""
+    discount_rate = study.finance.discount_rate
+    warnings = []
+    for rival in rivals:
+        owned = study.candidates[rival.name].price.own
+        if owned is None or not owned.cost_of_capital or owned.cost_of_capital == discount_rate:
+            continue
+        rate = f"{100 * owned.cost_of_capital:.10g}%/y"
+        opening = f"The cost of capital of {rival.name}, {rate}, is in its cost a month but not in the rank"
+        if discount_rate is None:
+            account = rival.account
+            left_out = account.mean_cost * len(account.months) - account.present.if_continued
+            warnings.append(
+                f"{opening}, which leaves out {left_out:,.0f} over the horizon. "
+                f"To count it, state finance.discount_rate: {rate}."
+            )
+        else:
+            warnings.append(f"{opening}, which goes by finance.discount_rate, {100 * discount_rate:.10g}%/y.")
+    return warnings
+
+
 def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str]:
     """`rivals` are the candidates that could lead, best first."""
     leader = rivals[0]
     warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals)
+    if len(rivals) > 1:
+        warnings += _costs_of_capital_left_out(study, rivals)
     for rival in rivals[1:]:
-        if rival.account.mean_cost < leader.account.mean_cost:
+        if rival.account.deciding_cost < leader.account.deciding_cost:
             flaw = "emulated" if rival.judgement.verdict == "pass" else "unproven"
             warnings.append(f"{rival.name} would cost less, but is {flaw}.")
         warnings += _different_lines(leader, rival)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tokenplan.plan.decision.reasons import doubts_about_the_rank, lost_because
-from tokenplan.plan.decision.value import AgainstRivals, Contender, Decision, Place, Recommendation
+from tokenplan.plan.decision.value import AgainstRivals, Contender, Decision, Place, Readings, Recommendation
 from tokenplan.plan.decision.variants import efficiencies
 from tokenplan.plan.findings import Finding, OverflowFails, OverflowUnproven
 from tokenplan.plan.review.review import Review
@@ -42,7 +42,7 @@ def _curves_by_utilization(ranked: Sequence[Contender]) -> dict[str, CostCurve]:
 
 
 def _cheapest(contenders: Sequence[Contender]) -> Contender | None:
-    return min(contenders, key=lambda contender: contender.account.mean_cost, default=None)
+    return min(contenders, key=lambda contender: contender.account.deciding_cost, default=None)
 
 
 def _savings(contender: Contender, baseline: Contender | None, finance: Finance) -> Savings | None:
@@ -50,7 +50,7 @@ def _savings(contender: Contender, baseline: Contender | None, finance: Finance)
         return comparisons.savings_on_todays_cost(contender.account, finance.baseline_cost, finance.discount_rate)
     if baseline is None or baseline is contender:
         return None
-    return comparisons.savings(contender.account, baseline.name, baseline.account.mean_cost, baseline.account.cash.npv)
+    return comparisons.savings(contender.account, baseline.account, baseline.name)
 
 
 def _against_rivals(
@@ -74,13 +74,24 @@ def _against_rivals(
     return compared
 
 
+def _readings(as_well_proven: Sequence[Contender]) -> Readings:
+    """They come best first, so a tie under the other reading stays with the leader."""
+    if_continued = min(as_well_proven, key=lambda rival: rival.account.present.if_continued)
+    if_ended = min(as_well_proven, key=lambda rival: rival.account.present.if_ended)
+    if if_continued is if_ended:
+        return Readings(if_continued.name, if_ended.name)
+    months = comparisons.months_to_break_even(if_continued.account, if_ended.account)
+    return Readings(if_continued.name, if_ended.name, months)
+
+
 def _recommendation(rivals: Sequence[Contender], curves: Mapping[str, CostCurve]) -> Recommendation:
     leader = rivals[0]
-    as_well_proven = [rival.account for rival in rivals if rival.rank_key.proof == leader.rank_key.proof]
-    wins = comparisons.chances_of_being_cheapest(as_well_proven)[0]
+    as_well_proven = [rival for rival in rivals if rival.rank_key.proof == leader.rank_key.proof]
+    wins = comparisons.chances_of_being_cheapest([rival.account for rival in as_well_proven])[0]
     accounts = {rival.name: rival.account for rival in rivals}
     return Recommendation(
         leader=leader.name,
+        readings=_readings(as_well_proven),
         leader_wins=wins,
         too_close_to_call=wins < CLEAR_WIN,
         winners_by_utilization=comparisons.winners_by_utilization(accounts, curves),

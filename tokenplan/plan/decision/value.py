@@ -37,8 +37,8 @@ class Contender:
 
     @property
     def rank_key(self) -> RankKey:
-        mean_cost = self.account.mean_cost if self.is_priced else None
-        return rank_key(self.judgement.verdict, self.review.projection.evidence.provenance.kind, mean_cost)
+        cost = self.account.deciding_cost if self.is_priced else None
+        return rank_key(self.judgement.verdict, self.review.projection.evidence.provenance.kind, cost)
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,18 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Readings:
+    """Who leads if the demand continues after the horizon, and who if it ends there."""
+
+    if_continued: str | None = None
+    if_ended: str | None = None
+    demand_must_last_months: int | None = None  # for the first to cost no more than the second, where they differ
+
+
+@dataclass(frozen=True)
 class Recommendation:
     leader: str | None = None
+    readings: Readings = field(default_factory=Readings)
     leader_wins: float | None = None  # of the paired draws, against candidates that are as well proven
     too_close_to_call: bool = False
     winners_by_utilization: list[Crossing] = field(default_factory=list)

@@ -52,6 +52,7 @@ def study_assumptions(file: StudyFile) -> list[Assumption]:
         *_stated(file, "readiness"),
         Assumption("a month", "730 hours", "assumed"),
         Assumption("the horizon", f"{len(study.traffic.monthly_factors)} months", "assumed"),
+        Assumption("after the horizon", f"the demand {study.finance.after_horizon}", "assumed"),
         Assumption("an output token is priced as", f"{study.finance.output_to_input:g} input tokens", "assumed"),
     ]
 

@@ -105,6 +105,8 @@ def _costs(review: Review) -> Entries:
         **asdict(account.first_month),
         "months": account.months,
         "mean_cost_per_month": account.mean_cost,
+        "present_cost": account.present.if_continued,
+        "present_cost_if_ended": account.present.if_ended,
         "cash": account.cash,
         "inputs": account.inputs,
         "bridge": account.bridge,

@@ -26,7 +26,11 @@ def _ranking(
     return Ranking(
         sla=list(map(str, file.study.sla_of(scenario))),
         traffic=file.forecast(scenario),
+        after_horizon=file.study.finance.after_horizon,
         recommended=recommendation.leader,
+        recommended_if_continued=recommendation.readings.if_continued,
+        recommended_if_ended=recommendation.readings.if_ended,
+        demand_must_last_months=recommendation.readings.demand_must_last_months,
         verdict=decision.places[0].contender.judgement.verdict,
         leader_wins=recommendation.leader_wins,
         too_close_to_call=recommendation.too_close_to_call,
@@ -35,7 +39,7 @@ def _ranking(
         unlike=differences,
         warnings=differences + decision.warnings,
         candidates=candidates,
-        by_headroom=rankings_by_headroom(candidates),
+        by_headroom=rankings_by_headroom(candidates, file.study.finance.after_horizon),
     )
 
 

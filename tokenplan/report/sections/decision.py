@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.finance import chance, costed, p10_to_p90
-from tokenplan.report.sections.wording import counted, figure, rough
+from tokenplan.report.sections.wording import counted, figure, money, rough
 from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback
 from tokenplan.scenarios.records.priced import Priced
-from tokenplan.schema.documents import CandidatePlan, Ranking
+from tokenplan.schema.documents import CandidatePlan, Ranking, deciding_cost
 from tokenplan.simulator.cost.risk import FLEET
 
 _MOST_CROSSINGS = 4
@@ -17,11 +17,29 @@ _MOST_CROSSINGS = 4
 def headline(ranking: Ranking) -> str:
     has_gates = any(plan.gates for plan in ranking.candidates)
     if ranking.recommended is not None:
-        return _leader_by_gates(ranking.candidates[0]) if has_gates else _leader_by_sla(ranking)
+        leader = _leader_by_gates(ranking.candidates[0]) if has_gates else _leader_by_sla(ranking)
+        return " ".join(wording.stated(leader, _other_reading(ranking)))
     required = "the gates and the SLA" if has_gates else "the SLA"
     if ranking.verdict == "fail":
         return f"No candidate meets {required}."
     return f"No candidate is shown to meet {required}."
+
+
+def _other_reading(ranking: Ranking) -> str | None:
+    """Says so where the leader depends on whether the demand outlasts the horizon."""
+    if ranking.recommended_if_continued == ranking.recommended_if_ended:
+        return None
+    [bound] = [plan for plan in ranking.candidates if plan.name == ranking.recommended_if_continued]
+    [free] = [plan for plan in ranking.candidates if plan.name == ranking.recommended_if_ended]
+    months = ranking.demand_must_last_months
+    lasts = f"lasts at least {months} months" if months else "goes on long after the horizon"
+    ends = f"ends with the horizon, after {counted(len(bound.months), 'month')}"
+    if ranking.after_horizon == "ends":
+        return f"That holds if the demand {ends}. If it {lasts}, {bound.name} is the better choice."
+    return (
+        f"That holds only if the demand {lasts}. If it {ends}, {free.name} is the cheapest: "
+        f"{money(free.present_cost_if_ended)} against {money(bound.present_cost_if_ended)}."
+    )
 
 
 def _leader_by_gates(leader: CandidatePlan) -> str:
@@ -40,8 +58,8 @@ def _leader_by_gates(leader: CandidatePlan) -> str:
 def _leader_by_sla(ranking: Ranking) -> str:
     leader = ranking.candidates[0]
     evidence = wording.evidence(leader)
-    least_cost = min(plan.mean_cost_per_month or math.inf for plan in ranking.candidates)
-    another_is_cheaper = least_cost < (leader.mean_cost_per_month or 0)
+    least_cost = min(deciding_cost(plan, ranking.after_horizon) or math.inf for plan in ranking.candidates)
+    another_is_cheaper = least_cost < (deciding_cost(leader, ranking.after_horizon) or 0)
     if leader.verdict != "pass":
         among = " that is not ruled out" if another_is_cheaper else ""
         return f"{leader.name} is the cheapest candidate{among}, but that it meets the SLA is unproven ({evidence})."
@@ -88,10 +106,28 @@ def horizon(plan: CandidatePlan) -> str | None:
         return None
     last = plan.months[-1]
     fleet = f"{counted(last.replicas, 'serving replica')} and " if last.replicas else ""
+    decides = ", which decides the rank," if plan.present_cost is None else ""
     return (
         f"This price is the first month's. Month {last.month} takes {fleet}{rough(last.cost_per_month)}. "
-        f"The mean, which decides the rank, is {rough(plan.mean_cost_per_month)} a month."
+        f"The mean{decides} is {rough(plan.mean_cost_per_month)} a month."
     )
+
+
+def present_cost(ranking: Ranking) -> str | None:
+    """Gives the leader's cash, and then the cost that ranked it, with any book value that this rests on."""
+    leader = ranking.candidates[0]
+    cash = leader.cash
+    if ranking.recommended is None or ranking.after_horizon is None or cash is None:
+        return None
+    up_front = f", {money(cash.up_front)} of it up front" if cash.up_front else ""
+    if_ended = " if the demand then ends" if ranking.after_horizon == "ends" else ""
+    text = (
+        f"Over {counted(len(leader.months), 'month')} it takes {money(cash.total)} in cash{up_front}. Its present "
+        f"cost{if_ended}, which decides the rank, is {money(deciding_cost(leader, ranking.after_horizon))}."
+    )
+    if ranking.after_horizon == "continues" and cash.value_left >= 1:
+        text += f" That counts on {money(cash.value_left)} of book value left at the end, which is not cash."
+    return text
 
 
 def unstated_lines(priced: Priced) -> str | None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from tokenplan.report.sections import wording
 from tokenplan.report.sections.wording import NOT_STATED, UNKNOWN, Sheet, count, figure, money, rough
-from tokenplan.scenarios.records.accounts import Spread
+from tokenplan.scenarios.records.accounts import Savings, Spread
 from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.study.prices import LINES
-from tokenplan.schema.documents import CandidatePlan, Ranking
+from tokenplan.schema.documents import CandidatePlan, Ranking, deciding_cost
 from tokenplan.simulator.cost.bridge import STEPS
 
 _MOST_DRIVERS = 4
@@ -33,6 +33,18 @@ def chance(share: float | None) -> str:
     return f"{share:.0%}"
 
 
+def present_cost_heading(ranking: Ranking) -> str:
+    return "Present cost\nif it ends" if ranking.after_horizon == "ends" else "Present\ncost"
+
+
+def present_cost_differs(ranking: Ranking) -> bool:
+    """Whether the cost that decides the rank is anything but the first month's, paid in every month."""
+    return ranking.after_horizon is not None and any(
+        abs((deciding_cost(plan, ranking.after_horizon) or 0) - (plan.cost_per_month or 0) * len(plan.months)) > 0.005
+        for plan in costed(ranking)
+    )
+
+
 def candidates_sheet(ranking: Ranking) -> Sheet:
     """Returns a row for each candidate. The money comes first, since a phone shows only the first columns."""
     plans = ranking.candidates
@@ -49,6 +61,9 @@ def candidates_sheet(ranking: Ranking) -> Sheet:
             "Mean\nmonth": mean_month,
             "Mean per M,\nP10 to P90": spreads,
         }
+    if present_cost_differs(ranking):
+        present_costs = [money(deciding_cost(plan, ranking.after_horizon)) for plan in plans]
+        costs = {present_cost_heading(ranking): present_costs} | costs
     columns = {
         "Candidate": [plan.name for plan in plans],
         "Verdict": [plan.verdict for plan in plans],
@@ -133,6 +148,25 @@ def unit_sheet(ranking: Ranking) -> Sheet:
     return _by_candidate("The same cost in other units", "Figure", plans, rows)
 
 
+def _savings_rows(plans: Sequence[CandidatePlan]) -> dict[str, list[str]]:
+    """Savings are of amortized cost, so they come with their parts. Only the first of those is cash."""
+    savings = [plan.savings for plan in plans]
+    baseline = next((saved.against for saved in savings if saved), None)
+    rows = {
+        f"saved against {baseline}": [saved.total if saved else None for saved in savings],
+        "of that, in cash": [saved.cash if saved else None for saved in savings],
+        "of that, in book value": [saved.book_value if saved else None for saved in savings],
+        "of that, in risks and cost of capital": [_neither_cash_nor_book_value(saved) for saved in savings],
+    }
+    return {label: list(map(money, amounts)) for label, amounts in rows.items()}
+
+
+def _neither_cash_nor_book_value(savings: Savings | None) -> float | None:
+    if savings is None or savings.cash is None or savings.book_value is None:
+        return None
+    return savings.total - savings.cash - savings.book_value
+
+
 def cash_sheet(ranking: Ranking) -> Sheet:
     plans = costed(ranking)
     flows = [plan.cash for plan in plans if plan.cash]
@@ -144,14 +178,15 @@ def cash_sheet(ranking: Ranking) -> Sheet:
         rows[f"{label}: cash"] = [money(year.cash) for year in same_year]
         rows[f"{label}: amortized"] = [money(year.cost) for year in same_year]
         rows[f"{label}: to leave at its end"] = [money(year.cost_of_leaving) for year in same_year]
-    baseline = next((plan.savings.against for plan in plans if plan.savings), None)
     rows |= {
         "total cash": [money(cash.total) for cash in flows],
         "owed from the start": [money(cash.owed_from_the_start) for cash in flows],
         "total commitment": [money(cash.total_commitment) for cash in flows],
-        "value left at the end": [money(cash.value_left) for cash in flows],
+        "value left at the end (book value, not cash)": [money(cash.value_left) for cash in flows],
         "NPV of the cost": ["no discount rate" if cash.npv is None else money(cash.npv) for cash in flows],
-        f"saved against {baseline}": [money(plan.savings.total) if plan.savings else UNKNOWN for plan in plans],
+        "present cost": [money(plan.present_cost) for plan in plans],
+        "present cost if the demand ends": [money(plan.present_cost_if_ended) for plan in plans],
+        **_savings_rows(plans),
     }
     return _by_candidate(f"Cash and commitment over {len(plans[0].months)} months", "Figure", plans, rows)
 

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable
 
 from tokenplan.report.sections import wording
+from tokenplan.report.sections.finance import present_cost_differs, present_cost_heading
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, figure, money, percent, rough
 from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.records.projections import Outcomes, PeriodReplay, Recovery, ScalingOption, missed
 from tokenplan.scenarios.study.gates import failures
-from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking, deciding_cost
 
 _MOST_MONTH_ROWS = 12
 _COST_HEADINGS = ("Cost a\nmonth", "Per M\noutput")
@@ -273,8 +274,9 @@ def scenario_sheets(plan: Plan) -> list[Sheet]:
         for candidate in ranking.candidates
     )
     headings = ["Scenario", "Best first", "Verdict", "Serving\n+ spare", *_COST_HEADINGS]
-    if costs_change_over_time:
-        headings.append("Mean over\nhorizon")
+    shows_deciding_cost = costs_change_over_time or any(present_cost_differs(ranking) for _, ranking in rankings)
+    if shows_deciding_cost:
+        headings.append(present_cost_heading(plan) if plan.after_horizon else "Mean over\nhorizon")
     rows = []
     for name, ranking in rankings:
         for place, candidate in enumerate(ranking.candidates):
@@ -286,7 +288,7 @@ def scenario_sheets(plan: Plan) -> list[Sheet]:
                 money(candidate.cost_per_month),
                 figure(candidate.cost_per_m_output_tokens),
             ]
-            if costs_change_over_time:
-                row.append(money(candidate.mean_cost_per_month))
+            if shows_deciding_cost:
+                row.append(money(deciding_cost(candidate, plan.after_horizon)))
             rows.append(row)
     return [Sheet("Scenarios", headings, rows, _scenario_warnings(plan))]

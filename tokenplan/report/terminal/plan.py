@@ -116,6 +116,7 @@ def _show_decision(console: Console, plan: Plan) -> None:
     say(console, decision.headline(plan), f"bold {COLOURS[plan.verdict]}")
     say(console, decision.price(plan, plan.currency), "bold")
     say(console, decision.horizon(leader))
+    say(console, decision.present_cost(plan))
     say(console, decision.spread(leader))
     say(console, decision.unstated_lines(leader))
     say(console, decision.closeness(plan), "bold")
