@@ -114,6 +114,10 @@ def assert_same_to_the_cent(path, plan, only=PRICES):
             "year 1: to leave at its end": cash["years"][0]["cost_of_leaving"],
             "total commitment": cash["total_commitment"],
             "NPV of the cost": cash["npv"],
+            "present cost": one["present_cost"],
+            "present cost if the demand ends": one["present_cost_if_ended"],
+            "of that, in cash": one["savings"]["cash"] if one["savings"] else 0,
+            "of that, in book value": one["savings"]["book_value"] if one["savings"] else 0,
             "saved against api": one["savings"]["total"] if one["savings"] else 0,
         }
         assert {label: summary[name, label] for label in expected} == pytest.approx(expected, abs=0.005)
@@ -148,6 +152,32 @@ def test_libreoffice_recalculates_the_plan_and_follows_a_changed_price(run, tmp_
     assert_same_to_the_cent(recalculated(out / "report.xlsx", tmp_path, {}), plan)
     changes = {("owned", "own.purchase"): 41_000, ("api", "per_million.output"): 9.01}
     assert_same_to_the_cent(recalculated(out / "report.xlsx", tmp_path, changes), planned(tmp_path, 9.01, 41_000))
+
+
+def test_the_workbook_follows_a_changed_life_or_says_that_it_cannot(tmp_path):
+    """One node of 12,000 serves for a year, so a life of two years leaves half of it."""
+    (tmp_path / "p.yaml").write_text("step: {base: 50ms}\nmax_batch: 2")
+    owned = {"profile": "p.yaml", "price": {"own": {"purchase": 12_000, "life": "4y"}}}
+    rented = {"profile": "p.yaml", "price": {"rent": "400/month"}}
+    study = STUDY | {
+        "traffic": {"mean_rate": "5/s", "gap_cv": 0},
+        "fleet": {"window": "2min"},
+        "finance": {"discount_rate": "0%/y"},
+        "candidates": {"owned": owned, "rented": rented},
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    tokenplan.plan(tmp_path / "study.yaml", tmp_path / "out")
+
+    def summary(life):
+        path = recalculated(tmp_path / "out/report.xlsx", tmp_path, {("owned", "own.life"): life})
+        return {label: cells for label, *cells in openpyxl.load_workbook(path, data_only=True)["Summary"].values}
+
+    rows = summary(24)
+    assert [rows[label][0] for label in ("value left at the end", "NPV of the cost", "present cost")] == [6000] * 3
+    assert rows["above the cheapest"] == [1200, 0]
+    assert any(str(label).startswith("As planned (fixed") for label in rows)
+    dates = "the fixed replacement dates in these rows"
+    assert (rows[dates][0], summary(6)[dates][0]) == ("still hold", "STALE: plan again")
 
 
 def shown(out, folder, view):

@@ -7,13 +7,20 @@ import xlsxwriter
 from tokenplan.report.sections import decision, finance
 from tokenplan.report.workbook.inputs import write_input, write_prices
 from tokenplan.report.workbook.months import write_months
-from tokenplan.report.workbook.summary import write_bridge, write_first_month, write_horizon, write_savings
+from tokenplan.report.workbook.summary import (
+    BaselineCells,
+    write_bridge,
+    write_first_month,
+    write_horizon,
+    write_savings,
+)
 from tokenplan.report.workbook.tabs import Tab, add_styles
 from tokenplan.schema.documents import Plan
 
 _WHOLE_STUDY = "all"  # in the column that otherwise names a candidate
 _HOW_TO_USE = (
-    "Change a yellow cell on Inputs and every cost follows.",
+    "Change a yellow cell on Inputs and every cost follows. The line above, the verdicts and the order of the "
+    'columns are fixed; the row "above the cheapest" shows which leads at your inputs.',
     "Quantities (grey) come from the simulation, so a change of traffic or fleet, and the best commitment, "
     "replacement dates and ranges, need `tokenplan plan` again.",
 )
@@ -21,7 +28,7 @@ _HOW_TO_USE = (
 
 def _write_opening(tab: Tab, plan: Plan) -> None:
     tab.add_row(plan.study, style="title")
-    tab.add_row(f"As planned: {decision.headline(plan)}")
+    tab.add_row(f"As planned (fixed, it does not follow your changes): {decision.headline(plan)}")
     for text in _HOW_TO_USE:
         tab.add_row(text)
     tab.add_row("")
@@ -32,21 +39,22 @@ def _write_costs(plan: Plan, *, summary: Tab, inputs: Tab, bridge: Tab, months: 
     inputs.add_headings("For", "Input", "Value", "Unit")
     prices_by_name = write_prices(inputs, plans)
     output_to_input = write_input(inputs, _WHOLE_STUDY, "output_to_input", plan.output_to_input, "input tokens")
-    discount_rate = None
-    if plan.discount_rate is not None:
-        discount_rate = write_input(inputs, _WHOLE_STUDY, "discount_rate", plan.discount_rate, "share a year")
+    unit = "share a year; none is stated" if plan.discount_rate is None else "share a year"
+    discount_rate = write_input(inputs, _WHOLE_STUDY, "discount_rate", plan.discount_rate or 0, unit)
 
     candidates = write_months(months, plans, prices_by_name, discount_rate)
 
     write_first_month(summary, candidates, plan.currency, output_to_input)
     summary.add_row("")
-    write_horizon(summary, candidates, discount_rate)
+    write_horizon(summary, candidates, plan, discount_rate)
     baseline = next((candidate for candidate in candidates if candidate.plan.name == plan.baseline), None)
     if plan.baseline_cost:
         baseline_cost = write_input(inputs, _WHOLE_STUDY, "baseline_cost", plan.baseline_cost, "a month")
-        write_savings(summary, candidates, "the baseline", baseline_cost)
+        total = baseline_cost * len(plans[0].months)
+        write_savings(summary, candidates, BaselineCells("the baseline", total, total, 0))
     elif baseline:
-        write_savings(summary, candidates, baseline.plan.name, baseline.mean_cost)
+        cells = BaselineCells(baseline.plan.name, baseline.total_cost, baseline.total_cash, baseline.value_left)
+        write_savings(summary, candidates, cells)
 
     write_bridge(bridge, candidates)
 
@@ -68,7 +76,7 @@ def render_workbook(plan: Plan) -> bytes:
     output = io.BytesIO()
     with xlsxwriter.Workbook(output, {"in_memory": True}) as book:
         styles = add_styles(book)
-        summary = Tab(book, styles, "Summary", widths=(34, 18))
+        summary = Tab(book, styles, "Summary", widths=(38, 18))
         inputs = Tab(book, styles, "Inputs", widths=(24, 32, 14, 26))
         bridge = Tab(book, styles, "Bridge", widths=(30, 18))
         months = Tab(book, styles, "Months", widths=(20, 8, 19))

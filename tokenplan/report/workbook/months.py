@@ -1,8 +1,9 @@
 """The Months sheet: a row for each candidate in each month.
 
-Its columns are the candidate, the month, the lines of the cost, four totals, and the quantities that prices multiply.
+Its columns are the candidate, the month, the lines of the cost, five totals, and the quantities that prices multiply.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -12,12 +13,12 @@ from tokenplan.report.workbook.tabs import Tab, average_of, sum_of
 from tokenplan.scenarios.records.accounts import Month
 from tokenplan.schema.documents import CandidatePlan
 from tokenplan.simulator.cost import lines
-from tokenplan.simulator.cost.arithmetic import Formula
+from tokenplan.simulator.cost.arithmetic import Formula, larger
 from tokenplan.simulator.cost.lines import Usage
 
 _MONTH_COLUMN = 1
 _FIRST_LINE_COLUMN = 2
-_TOTALS = ("cost", "cash", "signed for", "discounted cash")
+_TOTALS = ("cost", "cash", "signed for", "discounted cash", "discounted risk")
 _QUANTITIES = [field.name for field in fields(Usage) if field.name != "month"]
 
 
@@ -28,7 +29,8 @@ class MonthCells:
     cost: Formula
     cash: Formula
     commitment: Formula
-    discounted_cash: Formula | None  # None without a discount rate
+    discounted_cash: Formula
+    discounted_risk: Formula
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,39 @@ class CandidateCells:
 
     @property
     def total_discounted_cash(self) -> Formula:
-        return sum_of([month.discounted_cash for month in self.months if month.discounted_cash])
+        return sum_of([month.discounted_cash for month in self.months])
+
+    @property
+    def total_discounted_risk(self) -> Formula:
+        return sum_of([month.discounted_risk for month in self.months])
+
+    @property
+    def value_left(self) -> Formula:
+        value: Formula = lines.value_left(self.prices, self.months[-1].usage)
+        return value
 
 
-def _write_usage(tab: Tab, month: Month, first_column: int) -> Usage:
+def whole_months(life: Formula) -> Formula:
+    """Rounds a life up, as the plan does to date a replacement."""
+    return Formula(f"ROUNDUP(ROUND({life.text},6),0)", math.ceil(round(life.value, 6)))
+
+
+def _lives_left(month: Month, life: Formula) -> Formula:
+    """The nodes' ages are fixed, and what is left of their lives follows the life on Inputs."""
+    nodes = month.usage.get("nodes", 0)
+    life = whole_months(life)
+    months_used = (nodes - month.usage.get("node_lives_left", 0)) * life.value
+    lives_left: Formula = larger(nodes - months_used / life, 0)
+    return lives_left
+
+
+def _write_usage(tab: Tab, month: Month, prices: PriceCells, first_column: int) -> Usage:
+    quantities: dict[str, float | Formula] = {**month.usage}
+    if "own.life" in prices:
+        quantities["node_lives_left"] = _lives_left(month, prices["own.life"])
     cells = {"month": tab.put(_MONTH_COLUMN, month.usage.get("month", 0), "text")}
     for column, name in enumerate(_QUANTITIES, start=first_column):
-        cells[name] = tab.put(column, month.usage.get(name, 0), "quantity")
+        cells[name] = tab.put(column, quantities.get(name, 0), "quantity")
     return Usage(**cells)
 
 
@@ -77,10 +105,10 @@ def _write_month(
     month: Month,
     prices: PriceCells,
     line_names: Sequence[str],
-    discount_rate: Formula | None,
+    discount_rate: Formula,
 ) -> MonthCells:
     cost_column = _FIRST_LINE_COLUMN + len(line_names)
-    usage = _write_usage(tab, month, first_column=cost_column + len(_TOTALS))
+    usage = _write_usage(tab, month, prices, first_column=cost_column + len(_TOTALS))
 
     amounts = lines.lines_of(prices, usage)
     line_cells = []
@@ -94,16 +122,16 @@ def _write_month(
     cost = tab.put(cost_column, sum_of(line_cells))
     cash = tab.put(cost_column + 1, lines.cash_of(prices, usage, cells_with_amounts))
     commitment = tab.put(cost_column + 2, lines.commitment_of(prices, usage))
-    discounted_cash = None
-    if discount_rate is not None:
-        years_from_start = (usage.month - 1) / 12
-        discounted_cash = tab.put(cost_column + 3, cash / (1 + discount_rate) ** years_from_start)
+    discount = lines.discount(discount_rate, usage.month - 1)
+    discounted_cash = tab.put(cost_column + 3, cash * discount)
+    risk = cells_with_amounts.get("risk")
+    discounted_risk = tab.put(cost_column + 4, risk * discount if risk else None)
     tab.add_row(plan.name)
-    return MonthCells(usage, cells_with_amounts, cost, cash, commitment, discounted_cash)
+    return MonthCells(usage, cells_with_amounts, cost, cash, commitment, discounted_cash, discounted_risk)
 
 
 def write_months(
-    tab: Tab, plans: Sequence[CandidatePlan], prices_by_name: dict[str, PriceCells], discount_rate: Formula | None
+    tab: Tab, plans: Sequence[CandidatePlan], prices_by_name: dict[str, PriceCells], discount_rate: Formula
 ) -> list[CandidateCells]:
     line_names = finance.line_names(plans)
     quantities = [name.replace("_", " ") for name in _QUANTITIES]

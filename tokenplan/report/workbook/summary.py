@@ -1,10 +1,12 @@
 """The Summary and Bridge sheets, which have a column for each candidate."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tokenplan.report.sections import finance, wording
-from tokenplan.report.workbook.months import CandidateCells
-from tokenplan.report.workbook.tabs import Content, Tab, column_sums, least_of, sum_of
+from tokenplan.report.workbook.months import CandidateCells, whole_months
+from tokenplan.report.workbook.tabs import Content, Tab, TextFormula, column_sums, least_of, sum_of
+from tokenplan.schema.documents import Plan
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.arithmetic import Formula
 from tokenplan.simulator.cost.bridge import LEVELS, STEPS, bridge_of
@@ -43,13 +45,46 @@ def write_first_month(
     tab.add_row("per thousand requests", per_k_requests, "price")
 
 
-def _write_mean_costs(tab: Tab, candidates: Sequence[CandidateCells]) -> None:
-    means = tab.add_row("mean cost a month", [candidate.mean_cost for candidate in candidates])
+def _write_margins(tab: Tab, candidates: Sequence[CandidateCells], costs: Sequence[Formula]) -> None:
     # Candidates that fail are ranked last, so the others' cells lie side by side from the first column.
-    rivals = [mean for mean, candidate in zip(means, candidates, strict=True) if candidate.plan.verdict != "fail"]
+    rivals = [cost for cost, candidate in zip(costs, candidates, strict=True) if candidate.plan.verdict != "fail"]
     if rivals:
         cheapest = least_of(rivals)
-        tab.add_row("above the cheapest", [mean - cheapest for mean in rivals])
+        tab.add_row("above the cheapest", [cost - cheapest for cost in rivals])
+
+
+def _replacement_dates(candidate: CandidateCells) -> Content:
+    """Returns a cell that warns when a changed life would move a replacement within the horizon."""
+    if "own.life" not in candidate.prices:
+        return None
+    life = whole_months(candidate.prices["own.life"])
+    is_moved = f"AND({life.text}<>{life.value},MIN({life.text},{life.value})<{len(candidate.months)})"
+    return TextFormula(f'IF({is_moved},"STALE: plan again","still hold")', "still hold")
+
+
+def _write_present_costs(tab: Tab, candidates: Sequence[CandidateCells], plan: Plan, discount_rate: Formula) -> None:
+    """The margins stand below the present cost that decides the rank."""
+    discount_at_end = lines.discount(discount_rate, len(candidates[0].months))
+    npvs = []
+    if_continued = []
+    if_ended = []
+    for candidate in candidates:
+        npv = candidate.total_discounted_cash - candidate.value_left * discount_at_end
+        value_if_ended = lines.value_if_ended(candidate.prices, candidate.months[-1].usage, discount_rate)
+        outlay = candidate.total_discounted_cash + candidate.total_discounted_risk
+        npvs.append(npv)
+        if_continued.append(npv + candidate.total_discounted_risk)
+        if_ended.append(outlay - value_if_ended * discount_at_end)
+    if plan.discount_rate is not None:
+        tab.add_row("NPV of the cost", npvs)
+    readings = {
+        "continues": ("present cost", if_continued),
+        "ends": ("present cost if the demand ends", if_ended),
+    }
+    for after_horizon, (label, costs) in readings.items():
+        cells = tab.add_row(label, costs)
+        if after_horizon == plan.after_horizon:
+            _write_margins(tab, candidates, cells)
 
 
 def _write_year(tab: Tab, candidates: Sequence[CandidateCells], year: int, first_month: int) -> None:
@@ -63,33 +98,43 @@ def _write_year(tab: Tab, candidates: Sequence[CandidateCells], year: int, first
     tab.add_row(f"year {year}: to leave at its end", cost_of_leaving)
 
 
-def write_horizon(tab: Tab, candidates: Sequence[CandidateCells], discount_rate: Formula | None) -> None:
+def write_horizon(tab: Tab, candidates: Sequence[CandidateCells], plan: Plan, discount_rate: Formula) -> None:
     horizon_months = len(candidates[0].months)
     tab.add_row(f"Over {horizon_months} months", _names(candidates), "heading")
-    _write_mean_costs(tab, candidates)
+    means = tab.add_row("mean cost a month", [candidate.mean_cost for candidate in candidates])
+    if plan.after_horizon is None:
+        _write_margins(tab, candidates, means)
     up_front = [lines.paid_ahead(candidate.prices, candidate.first_month.usage) for candidate in candidates]
     tab.add_row("up front", up_front)
     for year, first_month in enumerate(range(0, horizon_months, 12), start=1):
         _write_year(tab, candidates, year, first_month)
 
     owed = [lines.owed_from_the_start(candidate.prices, candidate.first_month.usage) for candidate in candidates]
-    value_left = [lines.value_left(candidate.prices, candidate.months[-1].usage) for candidate in candidates]
     tab.add_row("total cash", [candidate.total_cash for candidate in candidates])
     tab.add_row("owed from the start", owed)
     tab.add_row("total commitment", [candidate.total_commitment for candidate in candidates])
-    value_left_cells = tab.add_row("value left at the end", value_left)
-    if discount_rate is not None:
-        discount_at_end = (1 + discount_rate) ** (horizon_months / 12)
-        present_costs = [
-            candidate.total_discounted_cash - left / discount_at_end
-            for candidate, left in zip(candidates, value_left_cells, strict=True)
-        ]
-        tab.add_row("NPV of the cost", present_costs)
+    tab.add_row("value left at the end", [candidate.value_left for candidate in candidates])
+    _write_present_costs(tab, candidates, plan, discount_rate)
+    replacement_dates = [_replacement_dates(candidate) for candidate in candidates]
+    if any(replacement_dates):
+        tab.add_row("the fixed replacement dates in these rows", replacement_dates)
 
 
-def write_savings(tab: Tab, candidates: Sequence[CandidateCells], against: str, monthly_baseline: Formula) -> None:
-    savings = [monthly_baseline * len(candidate.months) - candidate.total_cost for candidate in candidates]
-    tab.add_row(f"saved against {against}", savings)
+class BaselineCells(NamedTuple):
+    """The baseline's totals over the horizon."""
+
+    name: str
+    cost: Formula
+    cash: Formula
+    value_left: Formula | float
+
+
+def write_savings(tab: Tab, candidates: Sequence[CandidateCells], baseline: BaselineCells) -> None:
+    saved = tab.add_row(f"saved against {baseline.name}", [baseline.cost - one.total_cost for one in candidates])
+    in_cash = tab.add_row("of that, in cash", [baseline.cash - one.total_cash for one in candidates])
+    in_books = tab.add_row("of that, in book value", [one.value_left - baseline.value_left for one in candidates])
+    rest = [total - cash - book for total, cash, book in zip(saved, in_cash, in_books, strict=True)]
+    tab.add_row("of that, in risks and cost of capital", rest)
 
 
 def _bridge_prices(candidate: CandidateCells, replicas: dict[str, Formula]) -> dict[str, Formula]:

@@ -1,13 +1,21 @@
 """A worksheet that is written row by row, and the formulas over ranges of its cells."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlsxwriter.utility import xl_rowcol_to_cell
 
 from tokenplan.simulator.cost.arithmetic import Formula
 
-Content = Formula | str | float | None
+
+class TextFormula(NamedTuple):
+    """A formula that gives words, with those that it gives as planned."""
+
+    text: str
+    words: str
+
+
+Content = Formula | TextFormula | str | float | None
 
 _FORMATS: dict[str, dict[str, Any]] = {
     "text": {},
@@ -51,6 +59,8 @@ class Tab:
         if isinstance(content, Formula):
             value = content.value
             self._sheet.write_formula(self._row, column, f"={content.text}", cell_format, value)
+        elif isinstance(content, TextFormula):
+            self._sheet.write_formula(self._row, column, f"={content.text}", cell_format, content.words)
         elif isinstance(content, str):
             self._sheet.write_string(self._row, column, content[:_MOST_CHARACTERS], cell_format)
         elif content is not None:
