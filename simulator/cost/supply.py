@@ -133,6 +133,7 @@ class Supply:
     limit_rate: float
     cold_start_s: float = 0
     spill: Spill | None = None
+    demand_ends: bool = False  # with the horizon, so that the rest of a term is paid for and not used
 
     def peak(self) -> Layout:
         return self.siting.layout(int(self.sizes.replicas(FORECAST)[0, 0, -1]))
@@ -161,7 +162,10 @@ class Supply:
         One more node is worth committing to if it would be used for long enough. Each further node is used for less
         time than the last, so this bisects, in all draws at once.
         """
+        assert self.price.committed
         on_demand, committed = self._monthly_rents()
+        if self.demand_ends:
+            committed *= months_in(self.price.committed.term_s) / nodes.shape[1]
         worth_it = np.zeros(len(nodes))
         too_many = nodes.max(axis=(1, 2)) + 1
         while np.any(too_many - worth_it > 1):
@@ -193,7 +197,9 @@ class Supply:
             elif terms.nodes:
                 committed[:, months] = terms.nodes
             else:
-                committed[:, months] = self._best_commitments(nodes[:, months])[:, None]
+                # A term that begins within the horizon is chosen for the horizon, however far a caller looks ahead.
+                end = min(first + term, self.flow.months) if first < self.flow.months else first + term
+                committed[:, months] = self._best_commitments(nodes[:, first:end])[:, None]
         return committed
 
     def _summed_up(self, held: Held, planned: Usage | None) -> MonthlyFleet:

@@ -61,6 +61,7 @@ class _Pricer:
     def books_for(self, pools: list[Pool]) -> Books:
         [pool] = pools  # a price is of one kind of node, so there is one pool to price
         supply = Supply(self.flow, self.terms.price, pool.siting, pool.sizes, pool.limit_rate, self.fleet.cold_start_s)
+        supply = replace(supply, demand_ends=self.terms.finance.after_horizon == "ends")
         return Books(
             self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.replicas_range
         )

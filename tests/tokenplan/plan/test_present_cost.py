@@ -78,6 +78,13 @@ def test_a_demand_that_ends_ranks_by_what_is_still_owed(decide):
     assert "If it lasts at least 27 months, committed is the better choice" in Path("out/report.md").read_text()
 
 
+@pytest.mark.parametrize(("rent", "nodes", "cost"), [("75/month", 0, 4800), ("30/month", 4, 4320)])
+def test_a_demand_that_ends_commits_only_where_the_whole_term_pays(decide, rent, nodes, cost):
+    either = fleet(rent="100/month", committed={"rent": rent, "term": "3y"})
+    [one] = decide({"either": either}, finance={"after_horizon": "ends"})["candidates"]
+    assert (one["commitment"]["nodes"], one["present_cost_if_ended"]) == (nodes, cost)
+
+
 def test_a_rivals_next_term_does_not_shorten_how_long_the_demand_must_last(decide):
     yearly = fleet(committed={"rent": "100/month", "term": "1y"})
     owned = fleet(own={"purchase": 2000, "life": "4y", "resale": 150})
