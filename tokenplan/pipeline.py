@@ -10,6 +10,7 @@ from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import RunFolder, open_run, write_file, write_json
 from tokenplan.plan.capacity.step import capacity_step
 from tokenplan.plan.costs import costs_step
+from tokenplan.plan.decision.delivery import deliveries
 from tokenplan.plan.decision.step import decide
 from tokenplan.plan.decision.value import Decision
 from tokenplan.plan.document.plan import Decisions, plan_document
@@ -20,7 +21,7 @@ from tokenplan.plan.fleet.step import fleet_step
 from tokenplan.plan.metered import with_measurements
 from tokenplan.plan.projection import Projection
 from tokenplan.plan.review.gates import ruled_out
-from tokenplan.plan.review.review import review_all
+from tokenplan.plan.review.review import Review, review_all
 from tokenplan.plan.steps.runner import Steps
 from tokenplan.plan.steps.workers import check_workers
 from tokenplan.report.files import write_reports
@@ -55,13 +56,23 @@ def project(file: StudyFile, folder: RunFolder, steps: Steps, *, replay: bool) -
     ]
 
 
+def _with_deliveries(file: StudyFile, reviews: Sequence[Review], steps: Steps) -> list[Projection]:
+    """Prices the candidates that await their nodes, now that it is known who could serve until then."""
+    waiting = {delivery.owner.case: delivery for delivery in deliveries(file.study, reviews)}
+    costs = steps.run("pricing the wait for delivery", {case: delivery.step() for case, delivery in waiting.items()})
+    priced = {case: delivery.priced(costs[case]) for case, delivery in waiting.items()}
+    return [priced.get(review.projection.case, review.projection) for review in reviews]
+
+
 def decide_study(
     file: StudyFile, folder: RunFolder, progress: Progress, failures: Failures, effort: Effort
 ) -> Decisions:
     """Plans from what is stored, and sends no request."""
     progress.begin("")
-    projections = project(file, folder, Steps(folder, effort, progress), replay=effort.replay)
-    reviews = review_all(file, projections, failures)
+    steps = Steps(folder, effort, progress)
+    reviews = review_all(file, project(file, folder, steps, replay=effort.replay), failures)
+    if any(candidate.price.awaits_delivery for candidate in file.study.candidates.values()):
+        reviews = review_all(file, _with_deliveries(file, reviews, steps), failures)
     decisions = {}
     for scenario in (None, *file.study.scenarios):
         in_scenario = [review for review in reviews if review.projection.case.scenario == scenario]

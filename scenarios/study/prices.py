@@ -75,11 +75,14 @@ class Ownership(Settings):
     cost_of_capital: Yearly | None = None
     spare_parts: Share | None = None  # of the purchase
     lead_time_s: Annotated[Months, Field(le=36 * units.MONTH_S)] = Field(0, alias="lead_time")
+    until_delivery: Name | None = None  # the candidate that serves during the first lead time
 
     @model_validator(mode="after")
     def _plausible(self) -> Self:
         if self.resale > self.purchase:
             raise refuse("is more than the purchase price", "resale")
+        if self.until_delivery and not self.lead_time_s:
+            raise refuse("needs a lead_time, like 3 months", "until_delivery")
         _at_least_a_month(self.life_s, "life")
         return self
 
@@ -218,6 +221,15 @@ class Price(Settings):
             "managed": self.managed,
         }
         return {key: rent for key, rent in rents.items() if rent}
+
+    @property
+    def on_demand(self) -> bool:
+        """Whether it can be had for a few months, with nothing bought or committed to."""
+        return bool(self.rent or self.managed or self.per_million)
+
+    @property
+    def awaits_delivery(self) -> bool:
+        return self.own is not None and self.own.lead_time_s > 0
 
     @property
     def counts_nodes(self) -> bool:

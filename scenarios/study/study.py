@@ -147,6 +147,7 @@ class Study(Settings):
             raise refuse(f"{self.currency} is the study's own currency; remove it", "finance", "exchange_rates")
         for name in self.candidates:
             self._check_overflow(name)
+            self._check_stand_in(name)
             self._check_currency(name)
         return self
 
@@ -160,6 +161,14 @@ class Study(Settings):
             raise refuse("must lead from a fleet to a candidate with a per_million price", *at)
         if any(self.fleet_of(name, scenario).scaling != "fixed" for scenario in (None, *self.scenarios)):
             raise refuse("goes with a fixed fleet; give this candidate fleet: {scaling: fixed}", *at)
+
+    def _check_stand_in(self, name: str) -> None:
+        own = self.candidates[name].price.own
+        able = [other for other, candidate in self.candidates.items() if candidate.price.on_demand]
+        if own and own.until_delivery not in (None, *able):
+            choice = f"choose from {', '.join(able)}" if able else "add one"
+            problem = f"must name a candidate with a rent, managed or per_million price; {choice}"
+            raise refuse(problem, *self.written(name), "price", "own", "until_delivery")
 
     def _check_currency(self, name: str) -> None:
         currency = self.candidates[name].price.currency

@@ -25,11 +25,12 @@ from tokenplan.scenarios.records.accounts import (
 from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.records.projections import Range
 from tokenplan.scenarios.study.prices import Finance, Price
+from tokenplan.scenarios.units import MONTH_S
 from tokenplan.scenarios.workload.traffic import Traffic
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.bridge import LEVELS, bridge_of
-from tokenplan.simulator.cost.inputs import values_of
-from tokenplan.simulator.cost.lines import Prices, Usage
+from tokenplan.simulator.cost.inputs import as_stand_in, values_of
+from tokenplan.simulator.cost.lines import STAND_IN, Prices, Usage
 from tokenplan.simulator.cost.present import PresentCosts, Valuation
 from tokenplan.simulator.cost.pricing import plain_lines, price_month, total_of
 from tokenplan.simulator.cost.risk import FLEET, SIZING_ERROR, Outlook, Uncertain
@@ -39,6 +40,7 @@ from tokenplan.simulator.kernel.arrays import Floats
 _MONTHS_AHEAD = 120
 _DEMANDS = np.geomspace(0.01, 100, 161)
 _SLOWEST = 2.0  # times the fleet, where the slow end of its range has none
+_STAND_IN_ERROR = f"{STAND_IN}{SIZING_ERROR}"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ class PriceTerms:
     finance: Finance
     seed: int  # of the draws that all candidates share
     own_seed: int  # of the draws of this candidate's own sizing error
+
+    def with_stand_in(self, other: "PriceTerms") -> "PriceTerms":
+        """Adds the running costs of the candidate that serves until delivery, and their ranges."""
+        added = as_stand_in(other.inputs)
+        keys = {figure.key for figure in added}
+        ranges = []
+        for own, theirs in zip(self.ranges, other.ranges, strict=True):
+            moved = {f"{STAND_IN}{key}": ends for key, ends in theirs.ends.items() if f"{STAND_IN}{key}" in keys}
+            ranges.append(replace(own, ends=own.ends | moved))
+        return replace(self, inputs=self.inputs + added, ranges=ranges)
 
 
 @dataclass(frozen=True)
@@ -100,6 +112,7 @@ class Books:
     flat_out_rate: float = 0  # of one replica
     peak_load: float = 0  # of the busiest window, in replicas at their limit
     replicas_range: Range | None = None  # of the fixed fleet
+    stand_in: "Books | None" = None  # of the candidate that serves until owned nodes arrive
 
     @cached_property
     def prices(self) -> dict[str, float]:
@@ -113,10 +126,43 @@ class Books:
     def planned(self) -> Usage:
         return self.usage(self.forecast)
 
-    def usage(self, demand: Floats, sizing_error: Floats | float = 1, planned: Usage | None = None) -> Usage:
+    def _own_usage(self, demand: Floats, sizing_error: Floats | float = 1, planned: Usage | None = None) -> Usage:
         if self.supply is None:
             return self.flow.usage(demand)
         return self.supply.usage(demand, sizing_error, planned)
+
+    def usage(self, demand: Floats, sizing_error: Floats | float = 1) -> Usage:
+        return self._with_stand_in(self._own_usage(demand, sizing_error))
+
+    @property
+    def months_awaited(self) -> float:
+        own = self.terms.price.own
+        return round(own.lead_time_s / MONTH_S, 6) if own else 0
+
+    def _served_by(self, usage: Usage, stand_in: Usage) -> Usage:
+        """Adds a stand-in's usage, which may stop at the month of delivery."""
+        later = np.zeros(usage.month[:, stand_in.month.shape[1] :].shape)
+        return replace(
+            usage,
+            share_awaited=np.clip(self.months_awaited - (usage.month - 1), 0, 1),
+            stand_in=stand_in.mapped(lambda value: np.hstack([value, later]) if np.ndim(value) else value),
+        )
+
+    def _demand_of(self, usage: Usage) -> Floats:
+        return np.asarray(np.round(usage.requests / (self.flow.mean_rate * MONTH_S), 12))
+
+    def _with_stand_in(self, usage: Usage, its_sizing_error: Floats | float = 1) -> Usage:
+        if self.stand_in is None:
+            return usage
+        demand = self._demand_of(usage)[:, : math.ceil(self.months_awaited)]
+        return self._served_by(usage, self.stand_in.usage(demand, its_sizing_error))
+
+    def with_more_to_do(self, demand: Floats) -> Usage:
+        """Returns the usage of the first month's peak fleet under another level demand."""
+        if self.supply is None:
+            return self.flow.usage(demand)
+        share = float(demand[0, 0]) * self.flow.mean_rate / self.supply.limit_rate / self.supply.peak().replicas
+        return self.supply.at_utilization(share).usage(np.ones(demand.shape))
 
     @property
     def mean_cost(self) -> float:
@@ -178,7 +224,7 @@ class Books:
             cost_per_m_output_tokens=cost / usage.output_tokens * 1e6,
             cash=float(lines.cash_of(self.prices, usage, cost_lines)),
             lines=cost_lines,
-            usage={name: value for name, value in vars(usage).items() if value},
+            usage={name: value for name, value in usage.by_name().items() if value},
         )
 
     def _year(self, months: Sequence[Month]) -> Year:
@@ -247,6 +293,8 @@ class Books:
         curve = []
         for share in sorted(shares):
             usage = self.supply.at_utilization(share).usage(level_demand, planned=signed)
+            if self.stand_in:
+                usage = self._served_by(usage, self.stand_in.with_more_to_do(self._demand_of(usage)))
             curve.append((share, float(self._per_million(usage)[0])))
         return curve
 
@@ -279,19 +327,25 @@ class Books:
         return Range(round(fewest), round(most)), Range(lowest, highest)
 
     def _with_drawn_inputs(self, inputs: Prices, usage: Usage) -> Usage:
-        """A drawn life moves the replacements, and what is left of the nodes."""
-        if self.supply is None or not any("own.life" in uncertain.ends for uncertain in self.terms.ranges):
-            return usage
-        return self.supply.owned(usage, self.planned, np.round(inputs["own.life"][:, 0], 6))
+        """A drawn life moves the replacements and what is left of the nodes. A stand-in has its own sizing error."""
+        if self.supply and any("own.life" in uncertain.ends for uncertain in self.terms.ranges):
+            usage = self.supply.owned(usage, self.planned, np.round(inputs["own.life"][:, 0], 6))
+        return self._with_stand_in(usage, inputs.get(_STAND_IN_ERROR, 1))
 
     def _uncertainty(self) -> Uncertainty:
         def usage_once_signed(demand: Floats, sizing_error: Floats) -> Usage:
-            return self.usage(demand, sizing_error, self.planned)
+            return self._own_usage(demand, sizing_error, self.planned)
 
-        ranges = [*self.terms.ranges, Uncertain(FLEET, {SIZING_ERROR: self.sizing_error_factors()})]
+        prices = self.prices
+        ranges = list(self.terms.ranges)
+        if self.stand_in:
+            prices = prices | {_STAND_IN_ERROR: 1.0}
+            ends = {_STAND_IN_ERROR: self.stand_in.sizing_error_factors()}
+            ranges.append(Uncertain(f"{FLEET}, until delivery", ends, self.stand_in.terms.own_seed))
+        ranges.append(Uncertain(FLEET, {SIZING_ERROR: self.sizing_error_factors()}))
         growth = self.traffic.growth or 0
         outlook = Outlook(
-            self.prices, usage_once_signed, growth, self.flow.months, ranges, self.valuation, self._with_drawn_inputs
+            prices, usage_once_signed, growth, self.flow.months, ranges, self.valuation, self._with_drawn_inputs
         )
         draws = outlook.draws(self.terms.seed, self.terms.own_seed)
         return Uncertainty(

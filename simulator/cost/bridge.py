@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from itertools import pairwise
 
-from tokenplan.simulator.cost.arithmetic import Amount
-from tokenplan.simulator.cost.lines import Prices, Usage, node_bill, token_bill
+from tokenplan.simulator.cost.arithmetic import Amount, total
+from tokenplan.simulator.cost.lines import UNTIL_DELIVERY, Prices, Usage, lines_of, node_bill, token_bill
 
 # Each step is the replicas that it takes, on average, to serve the month's tokens with everything so far allowed for.
 LEVELS = ("flat out", "held to the SLA", "bursts", "idle hours", "failover", "whole nodes")
-STEPS = ("list price", *LEVELS, "overflow", "overheads")
+STEPS = ("list price", *LEVELS, "overflow", UNTIL_DELIVERY, "overheads")
 
 
 def bridge_of(prices: Prices, usage: Usage, replicas: Mapping[str, Amount], cost: Amount) -> dict[str, Amount]:
@@ -23,6 +23,6 @@ def bridge_of(prices: Prices, usage: Usage, replicas: Mapping[str, Amount], cost
     steps = {LEVELS[0]: cost_at[LEVELS[0]]}
     for previous, level in pairwise(LEVELS):
         steps[level] = cost_at[level] - cost_at[previous]
-    if token_cost is None:
-        return steps | {"overheads": cost - node_cost}
-    return steps | {"overflow": token_cost, "overheads": cost - node_cost - token_cost}
+    lines = lines_of(prices, usage)
+    paid_to_others = {name: lines[name] for name in ("overflow", UNTIL_DELIVERY) if name in lines}
+    return steps | paid_to_others | {"overheads": cost - total(node_cost, *paid_to_others.values())}

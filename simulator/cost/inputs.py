@@ -6,9 +6,11 @@ from typing import NamedTuple
 from tokenplan.scenarios.records.accounts import Input
 from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.units import HOUR_S, MONTH_HOURS, MONTH_S
+from tokenplan.simulator.cost.lines import STAND_IN
 
 LOGGED = "obstacles"
 _TOKEN_BILL_KEYS = ("per_million.", "minimum", "regional_premium", "exchange_rate")
+_NOT_RUNNING_KEYS = ("committed", "engineering.", "one_off.", f"{LOGGED}.", "risks.", "exit")
 
 
 class _PriceTerm(NamedTuple):
@@ -96,6 +98,12 @@ def as_overflow(api: list[Input]) -> list[Input]:
     """Returns the figures of an API's bill, for a fleet that sends it what it cannot take."""
     billed = [figure for figure in api if figure.key.startswith(_TOKEN_BILL_KEYS)]
     return [Input(f"overflow.{figure.key}", figure.value, figure.unit) for figure in billed]
+
+
+def as_stand_in(inputs: list[Input]) -> list[Input]:
+    """Returns the figures of a candidate's running costs on demand, for one that it serves until delivery."""
+    running = [figure for figure in inputs if not figure.key.startswith(_NOT_RUNNING_KEYS)]
+    return [Input(f"{STAND_IN}{figure.key}", figure.value, figure.unit) for figure in running]
 
 
 def values_of(inputs: list[Input]) -> dict[str, float]:

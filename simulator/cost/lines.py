@@ -4,7 +4,7 @@ The same code runs on numbers, on arrays of draws and on a workbook's cells. So 
 has, never on an amount, and computes only with the operations of `arithmetic.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,10 @@ from tokenplan.scenarios.units import MONTH_HOURS
 from tokenplan.simulator.cost.arithmetic import Amount, annuity, larger, smaller, total
 
 Prices = Mapping[str, Amount]  # by the keys of `inputs.py`
+
+STAND_IN = "until_delivery."  # opens the keys and quantities of the candidate that serves until owned nodes arrive
+UNTIL_DELIVERY = "until delivery"  # the line of what it is paid
+_RUNNING_LINES = ("hosting", "software", "energy", "networking", "operations", "overflow")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +49,27 @@ class Usage:
     nodes_sold: Amount = 0
     node_lives_left: Amount = 0  # at the month's end
 
+    share_awaited: Amount = 0  # of the month, the part before the first nodes arrive
+    stand_in: "Usage | None" = None  # what serves in that time
+
+    def mapped(self, change: Callable[[Amount], Amount]) -> "Usage":
+        quantities = {name: change(value) for name, value in vars(self).items() if name != "stand_in"}
+        return Usage(**quantities, stand_in=self.stand_in.mapped(change) if self.stand_in else None)
+
+    def by_name(self) -> dict[str, Amount]:
+        quantities = {name: value for name, value in vars(self).items() if name != "stand_in"}
+        if self.stand_in:
+            quantities |= {f"{STAND_IN}{name}": value for name, value in self.stand_in.by_name().items()}
+        return quantities
+
     def of_month(self, index: int) -> "Usage":
         """Returns one month of the first draw, in plain numbers."""
         shape = self.month.shape
-        return Usage(**{name: float(np.broadcast_to(value, shape)[0, index]) for name, value in vars(self).items()})
+        return self.mapped(lambda value: float(np.broadcast_to(value, shape)[0, index]))
 
     def last_month(self) -> "Usage":
         """Returns the last month of every draw, as columns."""
-        return Usage(**{name: value[:, -1:] if np.ndim(value) else value for name, value in vars(self).items()})
+        return self.mapped(lambda value: value[:, -1:] if np.ndim(value) else value)
 
 
 # Pieces of a price. A `prefix` of "overflow." takes the terms of the API that a fleet overflows to.
@@ -193,6 +210,16 @@ def _engineering(prices: Prices, usage: Usage) -> Amount | None:
     return total(*charges)
 
 
+def _until_delivery(prices: Prices, usage: Usage, lines: Mapping[str, Amount]) -> dict[str, Amount]:
+    """Returns the lines that change while the nodes are awaited: a stand-in's running costs replace their own."""
+    if usage.stand_in is None:
+        return {}
+    its_prices = {key.removeprefix(STAND_IN): price for key, price in prices.items() if key.startswith(STAND_IN)}
+    share_in_service = 1 - usage.share_awaited
+    running = {name: lines[name] * share_in_service for name in _RUNNING_LINES if lines.get(name) is not None}
+    return running | {UNTIL_DELIVERY: cost_of(its_prices, usage.stand_in) * usage.share_awaited}
+
+
 def lines_of(prices: Prices, usage: Usage) -> dict[str, Amount | None]:
     """Returns the cost by line. A provider that runs the model, by the hour or by the token, is the `hosting` line."""
     node_cost = node_bill(prices, usage)
@@ -212,6 +239,7 @@ def lines_of(prices: Prices, usage: Usage) -> dict[str, Amount | None]:
     }
     if overflows:
         lines["overflow"] = token_cost
+    lines |= _until_delivery(prices, usage, lines)
     risks = _names_with(prices, ".probability")
     if risks:
         expected_losses = [prices[f"{risk}.probability"] * prices[f"{risk}.amount"] for risk in risks]

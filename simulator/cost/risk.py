@@ -35,6 +35,7 @@ class Uncertain:
 
     name: str
     ends: dict[str, tuple[float, float]] = field(default_factory=dict)
+    own_seed: int | None = None  # of another candidate, where this is its sizing error and must be drawn as it is there
 
 
 class Draws(NamedTuple):
@@ -51,7 +52,7 @@ def _bounded(key: str, values: Floats, middle: float) -> Floats:
     """Keeps a normal distribution's tails to the values that the input can have."""
     if key == GROWTH:
         return np.maximum(values, -0.99)
-    if key in (DEMAND, SIZING_ERROR):
+    if key.endswith((DEMAND, SIZING_ERROR)):
         return np.maximum(values, middle / 100)
     if key.endswith((".life", ".over", ".pue")):
         return np.maximum(values, 1)
@@ -105,7 +106,10 @@ class Outlook:
         """Each range's scores are evenly spaced quantiles, shuffled. The last range is the candidate's own."""
         normal = NormalDist()
         quantiles = np.array([normal.inv_cdf((n + 0.5) / DRAWS) for n in range(DRAWS)]).clip(-_WIDEST, _WIDEST)
-        seeds = [[seed, number] for number in range(len(self.ranges) - 1)]
+        seeds = [
+            [seed, number] if uncertain.own_seed is None else [seed, uncertain.own_seed, 1]
+            for number, uncertain in enumerate(self.ranges[:-1])
+        ]
         seeds.append([seed, own_seed, 1])
         shuffled = [np.random.default_rng(range_seed).permutation(quantiles) for range_seed in seeds]
         return np.asarray(np.array(shuffled).T / _P90)

@@ -1,6 +1,7 @@
 """The Costs step: a fleet's plan, or an API's tokens, at a candidate's price."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -41,6 +42,34 @@ class Costs:
     account: Account | None = None  # None where there is nothing to price
     fleet: FleetCosts | None = None
     scalings: list[ScalingOption] = field(default_factory=list)
+    until_delivery: str | None = None  # the candidate that serves until owned nodes arrive
+
+
+@dataclass(frozen=True)
+class StandInOffer:
+    """A candidate that could serve until another's nodes arrive. An API has no `plan`."""
+
+    name: str
+    plan: FleetPlan | None
+    tokens: MeanTokens
+    demand: Demand
+    fleet: Fleet
+    terms: PriceTerms
+    overflow_above: int | None
+
+    def books(self, survive: str | None = None) -> Books:
+        """Returns its books with nothing committed to, sized to survive this loss or else as it is planned."""
+        price = self.terms.price.model_copy(update={"committed": None})
+        inputs = [figure for figure in self.terms.inputs if not figure.key.startswith("committed")]
+        terms = replace(self.terms, price=price, inputs=inputs)
+        flow = _flow(self.tokens, self.demand)
+        if self.plan is None:
+            return Books(terms, self.demand.traffic, flow)
+        pricer = _Pricer(flow, self.demand, self.fleet, terms)
+        if self.overflow_above:
+            return pricer.cheapest_with_overflow(self.plan.pools, self.overflow_above)
+        levels = {level.survive: level.pools for level in self.plan.headroom}
+        return pricer.books_for(levels.get(survive or "", self.plan.pools))
 
 
 def _flow(tokens: MeanTokens, demand: Demand) -> Flow:
@@ -57,14 +86,23 @@ class _Pricer:
     demand: Demand
     fleet: Fleet
     terms: PriceTerms
+    stand_in: StandInOffer | None = None
 
-    def books_for(self, pools: list[Pool]) -> Books:
+    def books_for(self, pools: list[Pool], survive: str | None = None) -> Books:
         [pool] = pools  # a price is of one kind of node, so there is one pool to price
         supply = Supply(self.flow, self.terms.price, pool.siting, pool.sizes, pool.limit_rate, self.fleet.cold_start_s)
         supply = replace(supply, demand_ends=self.terms.finance.after_horizon == "ends")
-        return Books(
+        books = Books(
             self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.replicas_range
         )
+        if self.stand_in is None:
+            return books
+        stand_in = self.stand_in.books(survive)
+        return replace(books, terms=self.terms.with_stand_in(stand_in.terms), stand_in=stand_in)
+
+    def with_cheapest_of(self, offers: Sequence[StandInOffer], pools: list[Pool]) -> "_Pricer":
+        pricers = [replace(self, stand_in=offer) for offer in offers]
+        return min(pricers, key=lambda pricer: pricer.books_for(pools).deciding_cost)
 
     def over_the_power_cap(self, books: Books) -> str | None:
         most_kw = books.most_kw
@@ -95,7 +133,7 @@ class _Pricer:
         )
 
     def headroom(self, plan: HeadroomPlan) -> Headroom:
-        books = self.books_for(plan.pools)
+        books = self.books_for(plan.pools, plan.survive)
         month = books.first_month
         return Headroom(
             survive=plan.survive,
@@ -160,10 +198,18 @@ class _Pricer:
 
 
 def price_fleet(
-    plan: FleetPlan, tokens: MeanTokens, demand: Demand, fleet: Fleet, terms: PriceTerms, overflow_above: int | None
+    plan: FleetPlan,
+    tokens: MeanTokens,
+    demand: Demand,
+    fleet: Fleet,
+    terms: PriceTerms,
+    overflow_above: int | None,
+    stand_ins: Sequence[StandInOffer] = (),
 ) -> Costs:
     """`overflow_above` is the concurrency of one replica beyond which requests go to an API, where they do."""
     pricer = _Pricer(_flow(tokens, demand), demand, fleet, terms)
+    if stand_ins and plan.pools:
+        pricer = pricer.with_cheapest_of(stand_ins, plan.pools)
     scalings = [pricer.scaling_option(scaling) for scaling in plan.scalings]
     if not plan.pools:
         return Costs(scalings=scalings)
@@ -171,19 +217,38 @@ def price_fleet(
         books = pricer.cheapest_with_overflow(plan.pools, overflow_above)
     else:
         books = pricer.books_for(plan.pools)
-    return Costs(pricer.power_findings(books), books.account(), pricer.fleet_costs(books, plan), scalings)
+    stand_in = pricer.stand_in.name if pricer.stand_in else None
+    return Costs(pricer.power_findings(books), books.account(), pricer.fleet_costs(books, plan), scalings, stand_in)
 
 
 def no_costs() -> Costs:
     return Costs()
 
 
-def costs_step(case: Case, capacity: Capacity, plan: FleetPlan | None) -> partial[Costs]:
-    if capacity.tokens is None:
+def _api_tokens(case: Case, tokens: MeanTokens) -> MeanTokens:
+    """A load test sends made-up prompts, so no capacity knows of a trace's own reuse."""
+    return replace(tokens, cached=tokens.cached + case.reused_tokens)
+
+
+def _overflow_above(case: Case, capacity: Capacity) -> int | None:
+    return capacity.replica.concurrency if capacity.replica and case.placement.overflows else None
+
+
+def stand_in_offer(case: Case, capacity: Capacity, plan: FleetPlan | None) -> StandInOffer:
+    assert capacity.tokens
+    tokens = capacity.tokens if plan else _api_tokens(case, capacity.tokens)
+    overflow_above = _overflow_above(case, capacity)
+    return StandInOffer(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
+
+
+def costs_step(
+    case: Case, capacity: Capacity, plan: FleetPlan | None, stand_ins: Sequence[StandInOffer] | None = None
+) -> partial[Costs]:
+    """A candidate that awaits its nodes has no costs until it is known which `stand_ins` there are."""
+    if capacity.tokens is None or (case.terms.price.awaits_delivery and stand_ins is None):
         return partial(no_costs)
     if plan is None or capacity.replica is None:
-        # A load test sends made-up prompts, so no capacity knows of a trace's own reuse.
-        tokens = replace(capacity.tokens, cached=capacity.tokens.cached + case.reused_tokens)
-        return partial(price_api, tokens, case.demand, case.terms)
-    overflow_above = capacity.replica.concurrency if case.placement.overflows else None
-    return partial(price_fleet, plan, capacity.tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
+        return partial(price_api, _api_tokens(case, capacity.tokens), case.demand, case.terms)
+    fleet = case.placement.fleet
+    overflow_above = _overflow_above(case, capacity)
+    return partial(price_fleet, plan, capacity.tokens, case.demand, fleet, case.terms, overflow_above, stand_ins or ())

@@ -105,6 +105,12 @@ class OverflowUnproven(_Finding, frozen=True):
     api: str
 
 
+class StandInUnproven(_Finding, frozen=True):
+    """The candidate that serves until owned nodes arrive is not proven to meet the SLA."""
+
+    name: str
+
+
 Finding = (
     Caveat
     | Concluded
@@ -123,6 +129,7 @@ Finding = (
     | GatesUnknown
     | OverflowFails
     | OverflowUnproven
+    | StandInUnproven
 )
 
 

@@ -88,6 +88,9 @@ def _after(so_far: Judgement, finding: Finding, *, rests_on_a_server: bool) -> J
                 return so_far
             status = Exit.UNPROVEN if has_passed else so_far.exit_status
             return Judgement("unproven", f"{so_far.reason}; {api}, which takes its overflow, is unproven", status)
+        case found.StandInUnproven(name):
+            doubt = f"{name}, which serves until its nodes arrive, is unproven"
+            return _unproven(f"{so_far.reason}; but {doubt}") if has_passed else so_far
         case _:
             assert_never(finding)
 

@@ -171,6 +171,7 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     day: list[tuple[float, float, float]] = []  # of the busiest day: hours, requests a second, replicas
     overflow: str | None = None
     overflow_share: float | None = None  # of the requests
+    until_delivery: str | None = None  # the candidate that serves until owned nodes arrive
     flat_out_tokens_per_s: float | None = None  # the most that one replica was seen or simulated to give
     inputs: list[Input] = []
     bridge: list[BridgeStep] = []

@@ -32,6 +32,7 @@ LATER = [
     found.GatesUnknown("x"),
     found.OverflowFails("api"),
     found.OverflowUnproven("api"),
+    found.StandInUnproven("api"),
 ]
 
 

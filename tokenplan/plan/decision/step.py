@@ -105,12 +105,15 @@ def _why_not(contender: Contender, rivals: Sequence[Contender]) -> str | None:
     return None if contender is rivals[0] else lost_because(contender, rivals[0])
 
 
-def decide(study: Study, reviews: Sequence[Review], traffic_warnings: list[str]) -> Decision:
-    """`reviews` are those of one scenario, in the study's order."""
-    contenders = [
+def contenders_of(study: Study, reviews: Sequence[Review]) -> list[Contender]:
+    return [
         Contender(review, judge(review.findings + _overflow_findings(study, review, reviews))) for review in reviews
     ]
-    ranked = sorted(contenders, key=lambda contender: contender.rank_key)
+
+
+def decide(study: Study, reviews: Sequence[Review], traffic_warnings: list[str]) -> Decision:
+    """`reviews` are those of one scenario, in the study's order."""
+    ranked = sorted(contenders_of(study, reviews), key=lambda contender: contender.rank_key)
     rivals = [contender for contender in ranked if contender.rank_key.can_lead]
     curves = _curves_by_utilization(ranked)
 

@@ -125,5 +125,11 @@ def candidate_assumptions(file: StudyFile, review: Review) -> list[Assumption]:
     elif projection.evidence.is_api:
         reason = judge(review.findings_before_gates).reason
         assumptions.append(Assumption("latency and quota", reason, projection.evidence.provenance.kind or "assumed"))
+    if stand_in := projection.costs.until_delivery:
+        terms = (
+            f"{stand_in} serves, at its running costs on demand and without its one-off work or risks; "
+            "the nodes are paid for, and written off, from their order"
+        )
+        assumptions.append(Assumption("until delivery", terms, "assumed"))
     at = file.study.written(review.name)
     return [*assumptions, *_of_cached_prompts(projection), *_stated(file, *at, "price"), *_stated(file, *at, "fleet")]

@@ -108,6 +108,7 @@ def _costs(review: Review) -> Entries:
         "present_cost": account.present.if_continued,
         "present_cost_if_ended": account.present.if_ended,
         "cash": account.cash,
+        "until_delivery": costs.until_delivery,
         "inputs": account.inputs,
         "bridge": account.bridge,
         "bridge_replicas": account.bridge_replicas,

@@ -21,7 +21,7 @@ from tokenplan.report.sections.finance import bridge_figures, costed, line_names
 from tokenplan.report.sections.wording import NOT_STATED
 from tokenplan.schema.documents import CandidatePlan, Ranking
 
-_LINE_COLOURS = (*COLOURS, "#999999", "#7b4f9d")
+_LINE_COLOURS = (*COLOURS, "#999999", "#7b4f9d", "#8c564b")
 
 
 def _per_million(currency: str | None) -> str:

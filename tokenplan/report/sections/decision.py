@@ -9,6 +9,7 @@ from tokenplan.report.sections.wording import counted, figure, money, rough
 from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback
 from tokenplan.scenarios.records.priced import Priced
 from tokenplan.schema.documents import CandidatePlan, Ranking, deciding_cost
+from tokenplan.simulator.cost.lines import UNTIL_DELIVERY
 from tokenplan.simulator.cost.risk import FLEET
 
 _MOST_CROSSINGS = 4
@@ -87,7 +88,7 @@ def spread(plan: CandidatePlan) -> str | None:
         f"From P10 to P90 over {len(plan.months)} months: {p10_to_p90(plan.cost_per_m_spread)} per million, "
         f"{p10_to_p90(plan.mean_cost_spread)} a month."
     )
-    if all(driver.name == FLEET for driver in plan.drivers):
+    if all(driver.name.startswith(FLEET) for driver in plan.drivers):
         text += " No price or forecast is stated as a range."
     return text
 
@@ -107,8 +108,12 @@ def horizon(plan: CandidatePlan) -> str | None:
     last = plan.months[-1]
     fleet = f"{counted(last.replicas, 'serving replica')} and " if last.replicas else ""
     decides = ", which decides the rank," if plan.present_cost is None else ""
+    waiting = f", when it also pays {plan.until_delivery} to serve" if plan.until_delivery else ""
+    in_service = next((month for month in plan.months if not month.usage.get("share_awaited")), last)
+    if waiting and in_service is not last:
+        waiting += f". Month {in_service.month}, on its own nodes, costs {rough(in_service.cost_per_month)}"
     return (
-        f"This price is the first month's. Month {last.month} takes {fleet}{rough(last.cost_per_month)}. "
+        f"This price is the first month's{waiting}. Month {last.month} takes {fleet}{rough(last.cost_per_month)}. "
         f"The mean{decides} is {rough(plan.mean_cost_per_month)} a month."
     )
 
@@ -207,13 +212,13 @@ def _cost_at_least_demand(plan: CandidatePlan) -> float:
 
 
 def turning_points(ranking: Ranking) -> list[str]:
-    """Lists each candidate's break-even, paybacks, commitment and overflow."""
+    """Lists each candidate's break-even, paybacks, commitment, overflow and wait for delivery."""
     texts = []
     for plan in costed(ranking):
         if plan.break_even:
             texts.append(_break_even(plan, plan.break_even))
         texts += [_payback(plan, payback) for payback in (plan.payback, plan.api_payback) if payback]
-        texts += wording.stated(_commitment(plan), _overflow(plan))
+        texts += wording.stated(_commitment(plan), _overflow(plan), _delivery(plan))
     return texts
 
 
@@ -246,6 +251,19 @@ def _commitment(plan: CandidatePlan) -> str | None:
     return (
         f"{plan.name} commits to {counted(deal.nodes, 'node')}. The best is {deal.best_nodes:,}, or "
         f"{deal.best_share:.0%} of the peak, which saves {rough(deal.best_saving_per_month)} a month over none."
+    )
+
+
+def _delivery(plan: CandidatePlan) -> str | None:
+    if not plan.until_delivery:
+        return None
+    months = sum(month.usage.get("share_awaited", 0) for month in plan.months)
+    paid = money(sum(month.lines[UNTIL_DELIVERY] or 0 for month in plan.months))
+    if months >= len(plan.months):
+        return f"The nodes of {plan.name} do not arrive within the horizon, so it pays {plan.until_delivery} {paid}."
+    span = "month" if months == 1 else f"{months:.3g} months"
+    return (
+        f"{plan.until_delivery} serves for the first {span}, until the nodes of {plan.name} arrive, and is paid {paid}."
     )
 
 

@@ -9,9 +9,10 @@ from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.study.prices import LINES
 from tokenplan.schema.documents import CandidatePlan, Ranking, deciding_cost
 from tokenplan.simulator.cost.bridge import STEPS
+from tokenplan.simulator.cost.lines import UNTIL_DELIVERY
 
 _MOST_DRIVERS = 4
-_OPTIONAL_LINES = ("overflow", "risk")
+_OPTIONAL_LINES = ("overflow", UNTIL_DELIVERY, "risk")
 
 
 def costed(ranking: Ranking) -> list[CandidatePlan]:
@@ -90,7 +91,7 @@ def line_cell(priced: Priced, name: str) -> str:
         return money(amount)
     if name in priced.included:
         return "included"
-    return UNKNOWN if name == "overflow" else NOT_STATED
+    return UNKNOWN if name in ("overflow", UNTIL_DELIVERY) else NOT_STATED
 
 
 def line_names(plans: Sequence[CandidatePlan]) -> list[str]:

@@ -7,6 +7,7 @@ from tokenplan.scenarios.records.accounts import Input
 from tokenplan.schema.documents import CandidatePlan
 from tokenplan.simulator.cost.arithmetic import Formula
 from tokenplan.simulator.cost.inputs import LOGGED
+from tokenplan.simulator.cost.lines import STAND_IN
 
 PriceCells = dict[str, Formula]  # by the input's key
 
@@ -33,6 +34,16 @@ def _write_cost_of_obstacles(tab: Tab, owner: str, price: Input, cells: PriceCel
     return _write_row(tab, owner, price.key, cost, price.unit, "money")
 
 
+def _borrow(tab: Tab, plan: CandidatePlan, prefix: str, lenders: PriceCells) -> PriceCells:
+    """Returns another candidate's own cells for the prices that open with `prefix`, and writes any that it lacks."""
+    cells = {}
+    for price in plan.inputs:
+        if price.key.startswith(prefix):
+            cell = lenders.get(price.key.removeprefix(prefix))
+            cells[price.key] = cell or write_input(tab, plan.name, price.key, price.value, price.unit)
+    return cells
+
+
 def write_prices(tab: Tab, plans: Sequence[CandidatePlan]) -> dict[str, PriceCells]:
     """Writes every candidate's prices, and returns their cells by the candidate's name."""
     cells_by_name: dict[str, PriceCells] = {plan.name: {} for plan in plans}
@@ -41,16 +52,12 @@ def write_prices(tab: Tab, plans: Sequence[CandidatePlan]) -> dict[str, PriceCel
         for price in plan.inputs:
             if price.key == f"{LOGGED}.once":
                 cells[price.key] = _write_cost_of_obstacles(tab, plan.name, price, cells)
-            elif not price.key.startswith(_OVERFLOW):
+            elif not price.key.startswith((_OVERFLOW, STAND_IN)):
                 cells[price.key] = write_input(tab, plan.name, price.key, price.value, price.unit)
 
-    # A fleet's overflow is priced from its API's own cells, so it comes after all of those.
+    # An overflow is priced from its API's cells, and a wait for delivery from those of a stand-in, which may overflow.
     for plan in plans:
-        api_cells = cells_by_name.get(plan.overflow or "", {})
-        for price in plan.inputs:
-            if price.key.startswith(_OVERFLOW):
-                cell = api_cells.get(price.key.removeprefix(_OVERFLOW))
-                if cell is None:
-                    cell = write_input(tab, plan.name, price.key, price.value, price.unit)
-                cells_by_name[plan.name][price.key] = cell
+        cells_by_name[plan.name] |= _borrow(tab, plan, _OVERFLOW, cells_by_name.get(plan.overflow or "", {}))
+    for plan in plans:
+        cells_by_name[plan.name] |= _borrow(tab, plan, STAND_IN, cells_by_name.get(plan.until_delivery or "", {}))
     return cells_by_name

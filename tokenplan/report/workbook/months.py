@@ -5,7 +5,7 @@ Its columns are the candidate, the month, the lines of the cost, five totals, an
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from tokenplan.report.sections import finance
 from tokenplan.report.workbook.inputs import PriceCells
@@ -14,12 +14,12 @@ from tokenplan.scenarios.records.accounts import Month
 from tokenplan.schema.documents import CandidatePlan
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.arithmetic import Formula, larger
-from tokenplan.simulator.cost.lines import Usage
+from tokenplan.simulator.cost.lines import STAND_IN, Usage
 
 _MONTH_COLUMN = 1
 _FIRST_LINE_COLUMN = 2
 _TOTALS = ("cost", "cash", "signed for", "discounted cash", "discounted risk")
-_QUANTITIES = [field.name for field in fields(Usage) if field.name != "month"]
+_QUANTITIES = [field.name for field in fields(Usage) if field.name not in ("month", "stand_in")]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,14 @@ def _write_usage(tab: Tab, month: Month, prices: PriceCells, first_column: int) 
     cells = {"month": tab.put(_MONTH_COLUMN, month.usage.get("month", 0), "text")}
     for column, name in enumerate(_QUANTITIES, start=first_column):
         cells[name] = tab.put(column, quantities.get(name, 0), "quantity")
-    return Usage(**cells)
+    return Usage(**cells, stand_in=None)
+
+
+def _write_stand_in(tab: Tab, month: Month, usage: Usage, first_column: int) -> Usage:
+    cells = {}
+    for column, name in enumerate(_QUANTITIES, start=first_column):
+        cells[name] = tab.put(column, month.usage.get(f"{STAND_IN}{name}", 0), "quantity")
+    return replace(usage, stand_in=Usage(month=usage.month, **cells, stand_in=None))
 
 
 def _write_month(
@@ -109,6 +116,8 @@ def _write_month(
 ) -> MonthCells:
     cost_column = _FIRST_LINE_COLUMN + len(line_names)
     usage = _write_usage(tab, month, prices, first_column=cost_column + len(_TOTALS))
+    if plan.until_delivery:
+        usage = _write_stand_in(tab, month, usage, first_column=cost_column + len(_TOTALS) + len(_QUANTITIES))
 
     amounts = lines.lines_of(prices, usage)
     line_cells = []
@@ -135,6 +144,8 @@ def write_months(
 ) -> list[CandidateCells]:
     line_names = finance.line_names(plans)
     quantities = [name.replace("_", " ") for name in _QUANTITIES]
+    if any(plan.until_delivery for plan in plans):
+        quantities += [f"until delivery: {name}" for name in quantities]
     tab.add_headings("Candidate", "Month", *line_names, *_TOTALS, *quantities)
     candidates = []
     for plan in plans:
