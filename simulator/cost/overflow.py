@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from tokenplan.simulator.cost.lines import Prices, Usage, cost_of
+from tokenplan.simulator.cost.lines import Prices, Usage, cost_of, node_bill
 from tokenplan.simulator.cost.spill import Spill, coarsened
-from tokenplan.simulator.cost.supply import Held, MonthlyFleet, Supply, months_in
+from tokenplan.simulator.cost.supply import FORECAST, Held, MonthlyFleet, Supply, months_in
 from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.kernel.arrays import Floats, Integers
 from tokenplan.simulator.runtime.layout import Layout
@@ -77,12 +77,25 @@ class OverflowingSupply(Supply):
     def _only_committed(self) -> bool:
         return self.price.committed is not None and self.price.rent is None
 
-    def _cheapest_throughout(self, demand: Floats, low: Integers, high: Integers, *, committed: bool) -> Integers:
+    def _wasted(self, term_end: int) -> float:
+        """Returns what one step still costs after the demand has ended, if its life or term outlasts that."""
+        months = term_end - self.flow.months
+        if not self.demand_ends or months <= 0:
+            return 0
+        nodes = self._step.nodes
+        usage = replace(self.flow.usage(FORECAST), nodes=nodes, committed_nodes=nodes)
+        beyond_the_horizon = ("minimum", "own.cost_of_capital")
+        prices = {key: value for key, value in self.prices.items() if key not in beyond_the_horizon}
+        return months * float(node_bill(prices, usage) or 0)
+
+    def _cheapest_throughout(
+        self, demand: Floats, low: Integers, high: Integers, *, committed: bool, wasted: float = 0
+    ) -> Integers:
         """Returns the one size that costs least over each row's months, with all its nodes committed to or none."""
 
         def cost(rows: Integers, steps: Integers) -> Floats:
             column = steps[:, None]
-            return np.asarray(self._cost(column, demand[rows], column if committed else 0).sum(axis=1))
+            return np.asarray(self._cost(column, demand[rows], column if committed else 0).sum(axis=1) + wasted * steps)
 
         return _cheapest(cost, low, high)
 
@@ -104,12 +117,13 @@ class OverflowingSupply(Supply):
         distinct, places = np.unique(demand, return_inverse=True)
         return self._best_in_order(distinct, committed=committed)[places.reshape(demand.shape)]
 
-    def _best_base(self, alone: Integers, demand: Floats) -> Integers:
+    def _best_base(self, alone: Integers, demand: Floats, wasted: float) -> Integers:
         """Returns the size to commit to for these months, where a month that wants more rents the rest on demand."""
 
         def cost(rows: Integers, steps: Integers) -> Floats:
             column = steps[:, None]
-            return np.asarray(self._cost(np.maximum(alone[rows], column), demand[rows], column).sum(axis=1))
+            monthly = self._cost(np.maximum(alone[rows], column), demand[rows], column)
+            return np.asarray(monthly.sum(axis=1) + wasted * steps)
 
         return _cheapest(cost, alone.min(axis=1), self._each_month_alone(demand.max(axis=1), committed=True))
 
@@ -132,9 +146,15 @@ class OverflowingSupply(Supply):
             months = slice(first, first + term)
             # What follows the horizon has no say in a term that begins within it.
             judged = slice(first, min(first + term, self.flow.months)) if first < self.flow.months else months
+            wasted = self._wasted(first + term) if first < self.flow.months else 0
             if self.price.rent:
-                base = self._best_base(alone[:, judged], demand[:, judged])
+                base = self._best_base(alone[:, judged], demand[:, judged], wasted)
                 steps[:, months] = np.maximum(alone[:, months], base[:, None])
+            elif wasted:
+                most = alone[:, judged].max(axis=1)
+                steps[:, months] = self._cheapest_throughout(
+                    demand[:, judged], np.ones_like(most), most, committed=self._only_committed, wasted=wasted
+                )[:, None]
             else:
                 # Under a rising demand each month adds what it wants. Under a falling one, a single size must do.
                 at_start = alone[:, first]

@@ -1,6 +1,7 @@
 """The size of a fleet that overflows, against trying every size with the textbook's recurrence for Erlang B."""
 
 import math
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -100,6 +101,13 @@ def test_nodes_that_cannot_be_given_back_take_the_cheapest_of_all_paths(block, f
     supply = overflowing(block, forecast)
     assert planned(supply) == (np.maximum.accumulate(best).tolist(), pytest.approx(cost(best)))
     assert supply.peak().replicas == supply.held(np.array([forecast[:1]])).replicas[0, 0] == best[0]
+
+
+@pytest.mark.parametrize(("block", "a_year"), [(OWNED, 1200), (COMMITTED, 1200), (BOTH, 720)])
+def test_where_the_demand_ends_a_node_must_earn_its_whole_term_by_then(block, a_year):
+    sizes, _ = planned(replace(overflowing(block, [1] * 8), demand_ends=True))
+    assert sizes == [best_alone(1, rent=a_year / 8)] * 8
+    assert sizes < planned(overflowing(block, [1] * 8))[0]
 
 
 def test_a_new_term_is_sized_afresh():
