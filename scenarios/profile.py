@@ -25,12 +25,17 @@ MAX_ENGINES = 64
 POOR_ABOVE = {"ttft": 0.3, "tpot": 0.15, "e2e": 0.15}
 _TAIL_POOR_TIMES = 2
 _UNCHECKED_ERROR = 0.3  # assumed of a fit that was never checked: twice what is too poor to plan on
+_ERROR_A_DOUBLING = 0.1  # assumed for each factor of two by which the lengths lie outside those measured
 _MOST_SPEED_ERROR = 0.5
 _LENGTHS_DIFFER_ABOVE = 1.25
 _LIGHT_LOAD = 8  # requests at once
 _TAIL_NAME = re.compile(r"([a-z2]+)_p(\d+(?:\.\d+)?)(?:_(.+))?")
 
+LATENCY_NAME = r"^(ttft|tpot|itl|e2e)_(mean|p\d+(\.\d+)?)$"
+
 Cost = Annotated[Duration, Field(le=60)]
+_AboveZero = Annotated[float, Field(gt=0)]
+_Requests = Annotated[int, Field(ge=0)]
 
 
 class Step(Settings):
@@ -61,6 +66,25 @@ class Sweep(Settings):
     rounds: Annotated[int, Field(ge=1, le=100)] = 10  # requests from each user
     length_spread: Annotated[float, Field(ge=0, le=0.9)] = 0.2  # lengths are uniform over this much of the stated one
     one_waits: bool = False  # the engine was started with one slot fewer than there were users
+
+
+class SeenLoad(Settings):
+    """The summary of one load that another tool measured. Lengths are means, and rates are requests a second."""
+
+    input_tokens: _AboveZero
+    output_tokens: _AboveZero
+    concurrency: Count | None = None
+    rate: _AboveZero | None = None  # that was offered
+    gap_cv: Amount = 1
+    flat_out: bool = False
+    ok: _Requests | None = None
+    failed: _Requests | None = None
+    unfinished: _Requests | None = None
+    in_flight: _AboveZero | None = None
+    requests_per_s: _AboveZero | None = None  # that were served
+    saturated: bool | None = None
+    doubted: tuple[str, ...] = ()  # the metrics that contradict the rest
+    latencies_ms: dict[Annotated[str, Field(pattern=LATENCY_NAME)], _AboveZero] = Field(default_factory=dict)
 
 
 def tail_name(rule: Rule) -> str:
@@ -107,6 +131,7 @@ class Fit(Settings):
     inferred: tuple[str, ...] = ()
     undetermined: tuple[str, ...] = ()
     sweep: Sweep | None = None
+    points: tuple[SeenLoad, ...] | None = None  # that a plan is held to; None unless it was fitted to imports alone
 
     def _tail_gaps(self, metric: str) -> list[_TailGap]:
         gaps = []
@@ -171,10 +196,19 @@ class Fit(Settings):
         errors = [self.typical_error("tpot"), self.typical_error("e2e")]
         return max((error for error in errors if error is not None), default=None)
 
-    def error_to_plan_on(self) -> SpeedError:
-        if self.speed_error is None:
-            return SpeedError(_UNCHECKED_ERROR, "the profile's speed was never checked against data")
-        return SpeedError(min(self.speed_error, _MOST_SPEED_ERROR))
+    def error_to_plan_on(self, input_tokens: float, output_tokens: float) -> SpeedError:
+        """Returns the error at these mean lengths. Outside the measured ones, a further, independent error is added."""
+        share = self.speed_error
+        reasons = []
+        if share is None:
+            share = _UNCHECKED_ERROR
+            reasons.append("the profile's speed was never checked against data")
+        inputs, outputs = self._ranges
+        times = max(_times_outside(input_tokens, *inputs), _times_outside(output_tokens, *outputs))
+        if times > _LENGTHS_DIFFER_ABOVE:
+            share = math.hypot(share, _ERROR_A_DOUBLING * math.log2(times))
+            reasons.append(f"the requests' lengths lie outside those measured by a factor of {times:,.1f}")
+        return SpeedError(min(share, _MOST_SPEED_ERROR), " and ".join(reasons) or None)
 
     @property
     def flaw(self) -> str | None:
@@ -188,15 +222,24 @@ class Fit(Settings):
                 poor.append(f"{metric.upper()} is {error:.0%} off")
         return f"on held-out data its typical {' and '.join(poor)}" if poor else None
 
-    def outside(self, input_tokens: float, output_tokens: float) -> list[str]:
-        """Returns warnings for mean lengths that the fit did not see."""
+    @property
+    def _ranges(self) -> tuple[tuple[float, float], tuple[float, float]]:
         input_range = self.input_range or (self.mean_input_tokens, self.mean_input_tokens)
         output_range = self.output_range or (self.mean_output_tokens, self.mean_output_tokens)
+        return input_range, output_range
+
+    def outside(self, input_tokens: float, output_tokens: float) -> list[str]:
+        """Returns warnings for mean lengths that the fit did not see."""
+        input_range, output_range = self._ranges
         return _outside("prompts", input_tokens, *input_range) + _outside("answers", output_tokens, *output_range)
 
 
+def _times_outside(tokens: float, low: float, high: float) -> float:
+    return max(low / max(tokens, 1), tokens / max(high, 1), 1)
+
+
 def _outside(what: str, asked: float, low: float, high: float) -> list[str]:
-    if low / _LENGTHS_DIFFER_ABOVE <= asked <= high * _LENGTHS_DIFFER_ABOVE:
+    if _times_outside(asked, low, high) <= _LENGTHS_DIFFER_ABOVE:
         return []
     fitted = f"{low:,.0f}"
     if f"{high:,.0f}" != fitted:

@@ -10,6 +10,7 @@ from tokenplan.scenarios.traces.timings import MAX_USERS, TIMED, Point
 from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.fit.replays import Replay
 
+MAX_FITTED_POINTS = 200
 _AT_ONCE = 1e6  # requests a second
 _SAME_LENGTHS = 1.05
 _NEAREST_POINTS = 10
@@ -136,11 +137,10 @@ def _usable(points: Sequence[Checked]) -> list[Checked]:
 
 
 def nearest(points: Sequence[Checked], input_tokens: float, output_tokens: float) -> list[Checked]:
-    """Returns the ten nearest in length, and all others as near as the furthest, so that no sweep is cut in two."""
-    usable = _usable(points)
-    distances = [point.result.distance(input_tokens, output_tokens) for point in usable]
-    reach = _SAME_LENGTHS * max(sorted(distances)[:_NEAREST_POINTS], default=0)
-    return [point for point, distance in zip(usable, distances, strict=True) if distance <= reach]
+    """Returns the ten nearest usable ones in length, and all others as near, so that no sweep is cut in two."""
+    distances = sorted(point.result.distance(input_tokens, output_tokens) for point in _usable(points))
+    reach = _SAME_LENGTHS * max(distances[:_NEAREST_POINTS], default=0)
+    return [point for point in points if point.result.distance(input_tokens, output_tokens) <= reach]
 
 
 def observations_of(points: Sequence[Checked]) -> tuple[list[Replay], list[PointLoad]]:

@@ -165,7 +165,9 @@ class Model:
     def speed_error(self) -> SpeedError | None:
         """None for a hand-written profile, which is taken as stated, like a price with no range."""
         fit = self.profile.fit
-        return fit.error_to_plan_on() if fit else None
+        if fit is None:
+            return None
+        return fit.error_to_plan_on(float(self.lengths.input_tokens.mean()), float(self.lengths.output_tokens.mean()))
 
     def judged_by(self, rule: Rule, run: Simulated) -> Simulated:
         return run if rule.scope is None else run.of_kind(self.kinds.index(rule.scope))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tokenplan.inputs.imports import Imports, read_imports
 from tokenplan.inputs.stored import measurements_at
+from tokenplan.loadgen.importers.checks import Checked
 from tokenplan.loadgen.importers.gathering import is_run
 from tokenplan.loadgen.results.folder import Facts, Measurement, write_file
 from tokenplan.loadgen.results.recorded import Recorded
@@ -17,14 +18,14 @@ from tokenplan.scenarios.study.result_files import ResultColumns
 from tokenplan.scenarios.traces.timings import TIMED
 from tokenplan.schema.documents import Fitted
 from tokenplan.simulator.fit.fitting import fit_profile
-from tokenplan.simulator.fit.imports import observations_of
+from tokenplan.simulator.fit.imports import MAX_FITTED_POINTS, observations_of
 from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.fit.replays import MOST_TABLE_ROWS, Replay
+from tokenplan.simulator.fit.seen import with_points
 from tokenplan.simulator.fit.stages import known_from, origin_of, replays_of
 from tokenplan.simulator.fit.structure import Known
 from tokenplan.simulator.fit.tail import with_tail_gap
 
-MAX_FITTED_POINTS = 200
 _OVERFULL = 1.1  # times a limit, which the client's clock alone cannot explain
 
 
@@ -40,6 +41,7 @@ class _FitInputs:
     known: Known
     replays: list[Replay] = field(default_factory=list)
     points: list[PointLoad] = field(default_factory=list)
+    imported: list[Checked] = field(default_factory=list)
     stages: list[Recorded] = field(default_factory=list)  # of the run folders
     replicas: int = 1  # that were measured together
     origin: dict[str, Any] = field(default_factory=dict)  # what the profile records of its sources
@@ -47,6 +49,7 @@ class _FitInputs:
 
     def add_imports(self, imports: Imports) -> None:
         imports.check_usable("a profile describes one, so choose with --where or a glob")
+        self.imported = imports.points
         self.replays, self.points = observations_of(imports.points)
         if len(self.points) > MAX_FITTED_POINTS:
             raise InputError(
@@ -191,6 +194,8 @@ def fit_files(
 
     profile = fit_profile(inputs.replays, inputs.points, inputs.known, inputs.origin)
     profile = _with_searched_tail(profile, inputs.stages).per_replica(inputs.replicas)
+    if not inputs.stages:
+        profile = with_points(profile, inputs.imported)
     write_file(out, profile.to_yaml())
     fit = profile.fit
     assert fit

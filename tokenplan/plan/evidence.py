@@ -15,7 +15,8 @@ from tokenplan.scenarios.records.rehearsals import Rehearsal
 from tokenplan.scenarios.records.stages import EvidenceKind
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.simulator.fit.fitting import fit_profile
-from tokenplan.simulator.fit.imports import nearest, observations_of
+from tokenplan.simulator.fit.imports import MAX_FITTED_POINTS, nearest, observations_of
+from tokenplan.simulator.fit.seen import with_points
 from tokenplan.simulator.fit.stages import known_from, origin_of, replays_of
 from tokenplan.simulator.fit.structure import Known
 
@@ -87,9 +88,16 @@ def fit_stages(stages: Sequence[Recorded], facts: Facts) -> Profile | None:
 
 
 def fit_imports(imports: Imports, lengths: Lengths) -> Profile | None:
-    """Fits the part of a large grid around the study's lengths: that is quicker, and closer where it matters."""
-    points = nearest(imports.points, float(lengths.input_tokens.mean()), float(lengths.output_tokens.mean()))
-    return fit_profile(*observations_of(points), Known(), imports.origin) if points else None
+    """Returns the profile that `tokenplan fit` writes. Of a grid too large for that, it fits the nearest part."""
+    points = imports.points
+    replays, loads = observations_of(points)
+    if len(loads) > MAX_FITTED_POINTS:
+        points = nearest(points, float(lengths.input_tokens.mean()), float(lengths.output_tokens.mean()))
+        replays, loads = observations_of(points)
+    if not replays and not loads:
+        return None
+    profile = with_points(fit_profile(replays, loads, Known(), imports.origin), points)
+    return Profile.model_validate(profile.stated)  # rounded as in its file, since a last digit can tip a replica
 
 
 def _provenance_of_profile(profile: Profile) -> Provenance:

@@ -103,3 +103,54 @@ def test_an_unknown_error_is_a_wide_one(plan):
     assert "an assumed error of 30%" in Path("out/report.html").read_text()
     assert written["replicas_range"] == {"low": 10, "high": 10}
     assert "hand-written" in speed_assumption(written)["value"]
+
+
+def grid(*lengths):
+    """Closed loops on a replica that takes 10 ms and 0.5 ms a user for a token, and 20 µs for one of a prompt."""
+    rows = ["input_tokens,output_tokens,concurrency,ttft_ms,tpot_ms"]
+    served = {}
+    for prompt, answer in lengths:
+        for users in (2, 8):
+            ttft_ms = 15 + 0.02 * prompt * (1 + 0.05 * users)
+            tpot_ms = 10 + 0.5 * users + 0.02 * prompt * (users - 1) / answer
+            rows.append(f"{prompt},{answer},{users},{ttft_ms},{tpot_ms}")
+            served[prompt, answer] = 1000 * users / (ttft_ms + tpot_ms * (answer - 1))
+    Path("points.csv").write_text("\n".join(rows))
+    return served
+
+
+def by_both_routes(cli, plan, results, **changes):
+    """Returns the plan of the results, having checked that their profile gives the same."""
+    cli("fit", results, "-o", "fitted.yaml")
+    by_name = plan({"direct": {"results": results}, "fitted": {"profile": "fitted.yaml"}}, **changes)["by_name"]
+    direct = by_name["direct"]
+    fitted = by_name["fitted"]
+    assert direct["replicas"]
+    for key in ("replicas", "replicas_range", "requests_per_s", "cost_per_month", "reason", "assumed_speed_error"):
+        assert direct[key] == fitted[key]
+    assert set(fitted["warnings"]) <= set(direct["warnings"])
+    return fitted
+
+
+def test_points_that_bound_the_workload_hold_their_profile_too(cli, plan):
+    sweep("a")
+    planned = by_both_routes(cli, plan, "a", workload=WORKLOAD | {"output_tokens": 22})
+    # The SLA was missed at 220 output tokens a second, which is ten of these answers.
+    assert planned["requests_per_s"] <= 0.9 * 10 + 1e-9
+
+
+def test_short_answers_are_not_held_to_the_nearest_lengths_alone_and_widen_the_range(cli, plan):
+    served = grid((100, 40), (400, 40))
+    inside = by_both_routes(cli, plan, "points.csv", workload={"input_tokens": 100, "output_tokens": 40})
+    assert inside["requests_per_s"] <= served[100, 40] * (1 + 1e-6)
+    assert inside["assumed_speed_error"] is None
+    assert "Outside the measured range: answers" not in str(inside["warnings"])
+
+    short = {"workload": {"input_tokens": 100, "output_tokens": 5}, "traffic": {"mean_rate": "400/s"}}
+    outside = by_both_routes(cli, plan, "points.csv", **short)
+    # The longest prompts showed the most input tokens a second: four of the study's for each.
+    assert outside["requests_per_s"] == pytest.approx(4 * served[400, 40])
+    assert "Outside the measured range: answers average 5 tokens" in str(outside["warnings"])
+    # An eighth is three halvings.
+    assert outside["assumed_speed_error"] == pytest.approx(math.hypot(outside["held_out_error"]["tpot_mean"], 0.3))
+    assert outside["replicas_range"]["high"] >= 1.5 * outside["replicas"]

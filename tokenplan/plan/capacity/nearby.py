@@ -1,7 +1,12 @@
-"""What the imported points nearest to the study's lengths really showed."""
+"""What the imported points nearest to the study's lengths really showed.
+
+A point whose requests are no longer than the study's bounds what a replica can serve. One with far longer prompts or
+answers does not: it spent its time on tokens that the study lacks. Where the nearest points are all of that kind, the
+points with longer requests still count too, since a replica that served their tokens can serve as many of the study's.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tokenplan.inputs.case import Requirements
@@ -10,6 +15,7 @@ from tokenplan.loadgen.importers.judging import judge
 from tokenplan.scenarios.sla import Rule
 
 _AS_NEAR = 1.25  # times the distance of the nearest lengths
+_AS_LONG = 1.25
 _NOTABLE = 1.05
 _BELOW_A_MISS = 0.9
 
@@ -25,9 +31,21 @@ def _misses(point: Checked, rule: Rule) -> bool:
     return judge(point, rule).verdict == "fail" or _at_least_ms(point, rule) > 1000 * rule.limit_s
 
 
+def _times_as_long(point: Checked, input_tokens: float, output_tokens: float) -> tuple[float, float]:
+    return (point.result.input_tokens or 0) / input_tokens, (point.result.output_tokens or 0) / output_tokens
+
+
+def rules_for_imports(requirements: Requirements) -> tuple[Rule, ...]:
+    """An imported run has no classes. The only class of a mix is all of its requests, so its rules apply."""
+    if len(requirements.kinds) == 1:
+        return tuple(replace(rule, scope=None) for rule in requirements.rules)
+    return requirements.rules
+
+
 @dataclass(frozen=True)
 class NearbyPoints:
     points: list[Checked]  # each with a throughput
+    longer: list[Checked]  # further off, and at least as long as the study's requests; none if `points` bound those
     input_tokens: float  # the study's means
     output_tokens: float
     rules: Sequence[Rule]
@@ -36,18 +54,26 @@ class NearbyPoints:
     def among(cls, points: Sequence[Checked], requirements: Requirements) -> "NearbyPoints":
         lengths = requirements.mean_lengths
         distances = [point.result.distance(*lengths) if point.throughput else math.inf for point in points]
-        reach = _AS_NEAR * min(distances)
+        reach = _AS_NEAR * min(distances, default=math.inf)
         near = [point for point, distance in zip(points, distances, strict=True) if distance <= reach < math.inf]
-        rules = requirements.rules
-        if len(requirements.kinds) == 1:  # its one class is all the requests, as in an imported run
-            rules = tuple(replace(rule, scope=None) for rule in rules)
-        return cls(near, *lengths, rules)
+        further = [point for point, distance in zip(points, distances, strict=True) if reach < distance < math.inf]
+        longer = [point for point in further if _AS_LONG * min(_times_as_long(point, *lengths)) >= 1]
+        near_ones_bound = any(max(_times_as_long(point, *lengths)) <= _AS_LONG for point in near)
+        return cls(near, [] if near_ones_bound else longer, *lengths, rules_for_imports(requirements))
 
     def scaled_rate(self, point: Checked) -> float:
         """Returns the study's requests a second at no more tokens a second, in or out, than the point served."""
-        by_input = (point.result.input_tokens or 0) / self.input_tokens
-        by_output = (point.result.output_tokens or 0) / self.output_tokens
-        return (point.throughput or 0) * min(by_input, by_output)
+        return (point.throughput or 0) * min(_times_as_long(point, self.input_tokens, self.output_tokens))
+
+    def _rate_within_any(self, credited: Callable[[Checked], float]) -> float:
+        """Returns the study's requests a second at the most input tokens of any point, and the most output of any."""
+        by_input = by_output = 0.0
+        for point in (*self.points, *self.longer):
+            input_times, output_times = _times_as_long(point, self.input_tokens, self.output_tokens)
+            rate = credited(point)
+            by_input = max(by_input, rate * input_times)
+            by_output = max(by_output, rate * output_times)
+        return min(by_input, by_output)
 
     def _highest_rate(self, points: Sequence[Checked]) -> float | None:
         return max(map(self.scaled_rate, points), default=None)
@@ -75,14 +101,31 @@ class NearbyPoints:
 
     @property
     def most_seen(self) -> float:
+        if self.longer:
+            return self._rate_within_any(lambda point: point.throughput or 0)
         return max(map(self.scaled_rate, self.points))
 
     @property
     def open_loop_rate_within_sla(self) -> float | None:
         return self._highest_rate([point for point in self.within_sla if point.result.rate])
 
+    def _ceiling_with_longer_points(self) -> tuple[float, str]:
+        queued = [point for point in (*self.points, *self.longer) if point.saturated and not self._holds(point)]
+
+        def below_its_misses(point: Checked) -> float:
+            lengths = point.result.input_tokens, point.result.output_tokens
+            limits = [_BELOW_A_MISS * (miss.throughput or 0) for miss in queued if miss.result.is_like(*lengths)]
+            return min([point.throughput or 0, *limits])
+
+        rate = self._rate_within_any(below_its_misses)
+        if rate < self.most_seen:
+            return rate, "which is fewer tokens a second than one served while it missed the SLA"
+        return rate, "which is as many tokens a second as one was seen to serve"
+
     def ceiling(self) -> tuple[float, str]:
         """Returns the most that a replica may be given, and what sets it."""
+        if self.longer:
+            return self._ceiling_with_longer_points()
         held = self._highest_rate(self.within_sla) or 0
         queued = [point for point in self.points if point.saturated and not self._holds(point)]
         missed_rates = [self.scaled_rate(point) for point in (*self.telling_misses, *queued)]
@@ -120,8 +163,8 @@ class NearbyPoints:
             notes.append(
                 f"The nearest imported points have {nearest.input_tokens:,.0f} tokens in and "
                 f"{nearest.output_tokens:,.0f} out, and the study has {self.input_tokens:,.0f} and "
-                f"{self.output_tokens:,.0f}. Their throughput is scaled so that neither input nor output tokens a "
-                "second exceed what was seen."
+                f"{self.output_tokens:,.0f}. A replica is given no more input tokens a second, and no more output "
+                "tokens, than one was seen to serve."
             )
         held = self._highest_rate(self.within_sla)
         if held is None:

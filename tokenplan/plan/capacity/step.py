@@ -5,8 +5,7 @@ from functools import partial
 from tokenplan.inputs.case import Case
 from tokenplan.inputs.stored import Stored
 from tokenplan.plan.capacity.api import capacity_of_tested_api, capacity_of_untested_api
-from tokenplan.plan.capacity.imports import capacity_from_imports
-from tokenplan.plan.capacity.profile import capacity_from_profile
+from tokenplan.plan.capacity.profile import capacity_from_imports, capacity_from_profile
 from tokenplan.plan.capacity.stages import capacity_from_stages
 from tokenplan.plan.capacity.value import Capacity
 from tokenplan.plan.evidence import Evidence, ImportedPoints, MeasuredStages, PricedApi, StatedProfile
