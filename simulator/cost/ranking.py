@@ -14,8 +14,8 @@ class Proof(IntEnum):
     """How far a candidate can be relied on, the best first."""
 
     ON_A_REAL_SERVER = 0
-    ON_THE_EMULATOR = 1
-    UNPROVEN = 2
+    UNPROVEN = 1  # or proven only on the emulator, which says nothing of real hardware
+    POOR_FIT = 2  # it comes first only where no other candidate can be planned on
     NO_COST = 3
     FAILS = 4
 
@@ -28,16 +28,15 @@ class RankKey(NamedTuple):
 
     @property
     def can_lead(self) -> bool:
-        return self.proof <= Proof.UNPROVEN
+        return self.proof <= Proof.POOR_FIT
 
 
-def rank_key(verdict: Verdict, evidence: EvidenceKind | None, cost: float | None) -> RankKey:
+def rank_key(verdict: Verdict, evidence: EvidenceKind | None, cost: float | None, *, poor_fit: bool) -> RankKey:
     if verdict == "fail":
         return RankKey(Proof.FAILS)
     if cost is None:
         return RankKey(Proof.NO_COST)
-    if verdict == "unproven":
-        return RankKey(Proof.UNPROVEN, cost)
-    if evidence == "measured":
+    # A real server's limit comes from its load test and not from the fit, whose error only widens its range.
+    if verdict == "pass" and evidence == "measured":
         return RankKey(Proof.ON_A_REAL_SERVER, cost)
-    return RankKey(Proof.ON_THE_EMULATOR, cost)
+    return RankKey(Proof.POOR_FIT if poor_fit else Proof.UNPROVEN, cost)

@@ -53,6 +53,12 @@ class Unsupported(_Finding, frozen=True):
     reason: str
 
 
+class PoorFit(_Finding, frozen=True):
+    """The profile that sizes the fleet is too poor to plan on. That changes the rank, and no verdict."""
+
+    flaw: str
+
+
 class NoSafeRate(_Finding, frozen=True):
     """No arrival rate that was tried is within the SLA."""
 
@@ -119,6 +125,7 @@ Finding = (
     | CannotBeJudged
     | NeverMeasured
     | Unsupported
+    | PoorFit
     | NoSafeRate
     | MeasuringFailed
     | NoFleetMeetsSla

@@ -5,7 +5,7 @@ take away from that. Only a load test's conclusion can be a `pass`.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import assert_never
 
 from tokenplan.plan import findings as found
@@ -22,6 +22,7 @@ class Judgement:
     verdict: Verdict
     reason: str
     exit_status: int | None  # None while nothing has been tried
+    poor_fit: str | None = None  # why its profile is too poor to plan on
 
 
 _NOT_MEASURED = Judgement("unproven", "not measured yet for this model, workload and engine", None)
@@ -45,7 +46,7 @@ def _after(so_far: Judgement, finding: Finding, *, rests_on_a_server: bool) -> J
     has_failed = so_far.verdict == "fail"
     has_passed = so_far.verdict == "pass"
     match finding:
-        case found.Caveat():
+        case found.Caveat() | found.PoorFit():
             return so_far
         case found.NeverMeasured():
             return _NOT_MEASURED
@@ -100,7 +101,8 @@ def judge(findings: Sequence[Finding]) -> Judgement:
     judgement = _NOT_MEASURED
     for finding in findings:
         judgement = _after(judgement, finding, rests_on_a_server=rests_on_a_server)
-    return judgement
+    flaws = [finding.flaw for finding in findings if isinstance(finding, found.PoorFit)]
+    return replace(judgement, poor_fit=flaws[0]) if flaws else judgement
 
 
 def warnings_of(findings: Iterable[Finding]) -> list[str]:

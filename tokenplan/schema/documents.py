@@ -195,6 +195,7 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     profile: str | None = None
     held_out_error: dict[str, float] = {}
     assumed_speed_error: float | None = None  # behind the ranges, where the held-out error cannot stand for it
+    poor_fit: str | None = None  # why its profile is too poor to plan on
     warnings: list[str] = []
     levels: list[LoadPoint] = []
     stages: list[StageSummary] = []

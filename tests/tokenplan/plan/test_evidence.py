@@ -1,14 +1,17 @@
 """The same evidence gives one answer, which is only as sure as that evidence."""
 
 import math
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.conftest import ROOT
 from tests.tokenplan.plan.test_imports import WORKLOAD, sweep
 from tokenplan.scenarios.profile import Fit, load_profile
 from tokenplan.scenarios.sla import parse_rule
+from tokenplan.simulator.cost.ranking import rank_key
 
 FIT = {"evidence": "measured", "max_concurrency": 64, "mean_input_tokens": 100, "mean_output_tokens": 11}
 CHECKED = {"held_out_error": {"ttft_p50": 0.01, "tpot_p50": 0.01}}
@@ -154,3 +157,34 @@ def test_short_answers_are_not_held_to_the_nearest_lengths_alone_and_widen_the_r
     # An eighth is three halvings.
     assert outside["assumed_speed_error"] == pytest.approx(math.hypot(outside["held_out_error"]["tpot_mean"], 0.3))
     assert outside["replicas_range"]["high"] >= 1.5 * outside["replicas"]
+
+
+@pytest.mark.parametrize("errors", [{}, {"tpot_p50": 0.2}])
+def test_a_poor_fit_comes_after_all_that_can_be_planned_on(plan, errors):
+    poor = profile("poor.yaml", {"held_out_error": errors}) | {"price": {"rent": "1/h"}}
+    both = plan({"poor": poor, "sound": profile("sound.yaml", CHECKED)})
+    sound, second = both["candidates"]
+    assert (both["recommended"], sound["poor_fit"]) == ("sound", None)
+    assert second["cost_per_month"] == sound["cost_per_month"] / 2
+    assert "too poor to plan on" in second["lost_because"]
+    assert {ranking["recommended"] for ranking in both["by_headroom"]} == {"sound"}
+    assert "poor comes first only because" in str(plan({"poor": poor})["warnings"])
+
+
+def test_a_pass_on_a_real_server_stands_whatever_its_fit():
+    assert rank_key("pass", "measured", 200, poor_fit=True) < rank_key("unproven", "assumed", 100, poor_fit=False)
+    assert rank_key("pass", "emulated", 100, poor_fit=True) > rank_key("unproven", "assumed", 200, poor_fit=False)
+
+
+def test_a_pass_on_the_emulator_does_not_outrank_a_cheaper_api(cli):
+    shutil.copytree(ROOT / "tests/formats/1", "stored")
+    path = Path("stored/study.yaml")
+    study = yaml.safe_load(path.read_text())
+    api = {"price": {"per_million": {"input": 1e-6, "output": 1e-6}}}
+    study["candidates"] = {"launched": study["candidates"]["launched"], "cheap": api}
+    path.write_text(yaml.safe_dump(study, sort_keys=False))
+    document = cli("plan", path, "-o", "stored/run", "--json").json
+    first, second = document["candidates"]
+    assert (first["name"], first["verdict"]) == ("cheap", "unproven")
+    assert (second["verdict"], second["evidence"], second["poor_fit"]) == ("pass", "emulated", None)
+    assert {ranking["recommended"] for ranking in document["by_headroom"]} == {"cheap"}

@@ -22,6 +22,7 @@ FIRST = [
 LATER = [
     found.Caveat("mind"),
     found.Unsupported("x"),
+    found.PoorFit("x"),
     found.NoSafeRate(),
     found.MeasuringFailed("x", 4, has_stages=True),
     found.NoFleetMeetsSla("x"),

@@ -1,7 +1,13 @@
 """Warnings for evidence that is not quite of what the study plans."""
 
 from tokenplan.inputs.case import Deployment, Requirements
+from tokenplan.plan.findings import Finding, PoorFit
 from tokenplan.scenarios.profile import Profile
+
+
+def poor_fit(profile: Profile) -> list[Finding]:
+    flaw = profile.fit.flaw if profile.fit else None
+    return [PoorFit(flaw)] if flaw else []
 
 
 def other_engine(deployment: Deployment, engine: str | None) -> list[str]:

@@ -15,6 +15,7 @@ from tokenplan.loadgen.importers.checks import Checked
 from tokenplan.loadgen.importers.deployment import stated
 from tokenplan.loadgen.importers.judging import stage_of
 from tokenplan.plan.capacity.limit import SimulatedLimit, load_point, simulated_limit
+from tokenplan.plan.capacity.mismatches import poor_fit
 from tokenplan.plan.capacity.nearby import NearbyPoints, rules_for_imports
 from tokenplan.plan.capacity.value import (
     BatchLimit,
@@ -186,7 +187,7 @@ def _capacity(fitted: Profile, requirements: Requirements, deployment: Deploymen
         not_shown = near.what_is_not_shown(replica.limit_rate if replica else None)
         findings = [*_conclusion(limit, profile, near), *caveats(not_shown)]
     return Capacity(
-        [*findings, *caveats(limit.warnings)],
+        [*findings, *poor_fit(profile), *caveats(limit.warnings)],
         replica=replica,
         tokens=mean_tokens(requirements) if replica else None,
         batch=BatchLimit(planned=replica.concurrency if replica else None, found=limit.limit_found),

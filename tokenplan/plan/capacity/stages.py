@@ -15,7 +15,7 @@ from tokenplan.loadgen.results.rate_limit import RateLimit
 from tokenplan.loadgen.results.summary import LENGTH_TOLERANCE
 from tokenplan.loadgen.search.history import History
 from tokenplan.plan.capacity.affinity import as_routed
-from tokenplan.plan.capacity.mismatches import other_engine
+from tokenplan.plan.capacity.mismatches import other_engine, poor_fit
 from tokenplan.plan.capacity.value import (
     BatchLimit,
     Capacity,
@@ -189,7 +189,7 @@ def capacity_from_stages(
             closed_rate=closed_rate if limit_rate < closed_rate else None,
         )
     as_tested = Capacity(
-        findings,
+        [*findings, *poor_fit(profile)],
         replica=replica,
         tokens=mean_tokens(requirements, counted_lengths) if replica else None,
         batch=batch,

@@ -25,7 +25,8 @@ def _place(candidate: CandidatePlan, survive: str, after_horizon: AfterHorizon |
                 findings.append(FleetCannotBeHad(level.problem))
     judgement = judge(findings)
     place = HeadroomPlace(name=candidate.name, verdict=judgement.verdict, reason=judgement.reason)
-    return rank_key(judgement.verdict, candidate.evidence, deciding_cost(priced, after_horizon)), place
+    cost = deciding_cost(priced, after_horizon)
+    return rank_key(judgement.verdict, candidate.evidence, cost, poor_fit=bool(candidate.poor_fit)), place
 
 
 def _ranked(

@@ -8,6 +8,7 @@ from tokenplan.scenarios.study.gates import unknowns
 from tokenplan.scenarios.study.prices import LINES
 from tokenplan.scenarios.study.study import Study
 from tokenplan.simulator.cost.accounting import Account
+from tokenplan.simulator.cost.ranking import Proof
 
 
 def _is_level(account: Account) -> bool:
@@ -33,13 +34,20 @@ def _difference(account: Account, leaders: Account) -> str:
     return text
 
 
+def _weakness(contender: Contender) -> str:
+    """Says what puts a candidate behind a dearer one."""
+    if contender.rank_key.proof == Proof.POOR_FIT:
+        return "based on a profile that is too poor to plan on"
+    return "only emulated" if contender.judgement.verdict == "pass" else "unproven"
+
+
 def lost_because(loser: Contender, leader: Contender) -> str:
     if not loser.rank_key.can_lead:
         return loser.judgement.reason
     more = loser.account.deciding_cost - leader.account.deciding_cost
     difference = _difference(loser.account, leader.account)
     if more < 0:
-        flaw = "only emulated" if loser.judgement.verdict == "pass" else "unproven"
+        flaw = _weakness(loser)
         if unknown := unknowns(loser.review.gates.results):
             flaw += f" ({unknown})"
         return f"it would cost {difference}, but is {flaw}"
@@ -128,9 +136,13 @@ def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str
     warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals)
     if len(rivals) > 1:
         warnings += _costs_of_capital_left_out(study, rivals)
+    if leader.rank_key.proof == Proof.POOR_FIT:
+        warnings.append(
+            f"{leader.name} comes first only because no other candidate can be planned on. Its own profile is too "
+            f"poor to plan on: {leader.judgement.poor_fit}. Measure more loads before you commit to it."
+        )
     for rival in rivals[1:]:
         if rival.account.deciding_cost < leader.account.deciding_cost:
-            flaw = "emulated" if rival.judgement.verdict == "pass" else "unproven"
-            warnings.append(f"{rival.name} would cost less, but is {flaw}.")
+            warnings.append(f"{rival.name} would cost less, but is {_weakness(rival)}.")
         warnings += _different_lines(leader, rival)
     return warnings

@@ -38,7 +38,8 @@ class Contender:
     @property
     def rank_key(self) -> RankKey:
         cost = self.account.deciding_cost if self.is_priced else None
-        return rank_key(self.judgement.verdict, self.review.projection.evidence.provenance.kind, cost)
+        evidence = self.review.projection.evidence.provenance.kind
+        return rank_key(self.judgement.verdict, evidence, cost, poor_fit=bool(self.judgement.poor_fit))
 
 
 @dataclass(frozen=True)

@@ -168,6 +168,7 @@ def _decision(place: Place) -> Entries:
         "verdict": judgement.verdict,
         "reason": judgement.reason,
         "exit_status": judgement.exit_status,
+        "poor_fit": judgement.poor_fit,
         "lost_because": place.lost_because,
         "chance_cheapest": place.against_rivals.chance_cheapest,
         "savings": place.against_rivals.savings,

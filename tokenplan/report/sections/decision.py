@@ -63,6 +63,8 @@ def _leader_by_sla(ranking: Ranking) -> str:
     another_is_cheaper = least_cost < (deciding_cost(leader, ranking.after_horizon) or 0)
     if leader.verdict != "pass":
         among = " that is not ruled out" if another_is_cheaper else ""
+        if another_is_cheaper and not leader.poor_fit and any(plan.poor_fit for plan in ranking.candidates):
+            among = " that can be planned on"
         return f"{leader.name} is the cheapest candidate{among}, but that it meets the SLA is unproven ({evidence})."
     meets = "is proven to meet" if another_is_cheaper else "meets"
     return f"{leader.name} is the cheapest candidate that {meets} the SLA ({evidence})."
