@@ -171,6 +171,14 @@ def test_a_poor_fit_comes_after_all_that_can_be_planned_on(plan, errors):
     assert "poor comes first only because" in str(plan({"poor": poor})["warnings"])
 
 
+def test_a_poor_fit_does_not_serve_until_delivery_where_another_can(plan):
+    owned = {"price": {"own": {"purchase": 10_000, "life": "4y", "lead_time": "60d"}}}
+    sound = {"owned": profile("sound.yaml", CHECKED) | owned, "sound": {"profile": "sound.yaml"}}
+    poor = profile("poor.yaml", {"held_out_error": {}}) | {"price": {"rent": "1/h"}}
+    without, beside = (plan(candidates)["by_name"]["owned"] for candidates in (sound, sound | {"poor": poor}))
+    assert beside["present_cost"] == without["present_cost"] > 0
+
+
 def test_a_pass_on_a_real_server_stands_whatever_its_fit():
     assert rank_key("pass", "measured", 200, poor_fit=True) < rank_key("unproven", "assumed", 100, poor_fit=False)
     assert rank_key("pass", "emulated", 100, poor_fit=True) > rank_key("unproven", "assumed", 200, poor_fit=False)

@@ -11,6 +11,7 @@ from tokenplan.plan.findings import Finding, FleetCannotBeHad, StandInUnproven
 from tokenplan.plan.projection import Projection
 from tokenplan.plan.review.review import Review
 from tokenplan.scenarios.study.study import Study
+from tokenplan.simulator.cost.ranking import Proof
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def _stand_ins(study: Study, owner: Contender, contenders: Sequence[Contender]) 
     able = [other for other in contenders if other.rank_key.can_lead and study.candidates[other.name].price.on_demand]
     if own.until_delivery:
         return [other for other in able if other.name == own.until_delivery]
+    able = [other for other in able if other.rank_key.proof != Proof.POOR_FIT] or able
     # A proven candidate stays so where it can.
     proven = [other for other in able if other.judgement.verdict == "pass"]
     return proven if proven and owner.judgement.verdict == "pass" else able
