@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tokenplan.report.sections import wording
-from tokenplan.report.sections.finance import chance, costed, p10_to_p90
+from tokenplan.report.sections.finance import anything_varies, chance, costed, p10_to_p90
 from tokenplan.report.sections.wording import counted, figure, money, rough
 from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback
 from tokenplan.scenarios.records.priced import Priced
@@ -98,6 +98,8 @@ def spread(plan: CandidatePlan) -> str | None:
 def closeness(ranking: Ranking) -> str | None:
     if not ranking.too_close_to_call:
         return None
+    if not anything_varies(ranking.candidates):
+        return f"Too close to call: another candidate costs the same as {ranking.recommended}."
     wins = chance(ranking.leader_wins)
     return f"Too close to call: {ranking.recommended} is the cheapest in only {wins} of paired draws."
 

@@ -24,6 +24,15 @@ def p10_to_p90(spread: Spread | None) -> str:
     return UNKNOWN if spread is None else wording.between(rough(spread.p10), rough(spread.p90))
 
 
+def anything_varies(plans: Sequence[CandidatePlan]) -> bool:
+    """Whether the draws differ at all. Where they do not, a share of them is no chance."""
+    return any(plan.drivers for plan in plans if plan.chance_cheapest is not None)
+
+
+def _chance_cheapest(plan: CandidatePlan, plans: Sequence[CandidatePlan]) -> str:
+    return chance(plan.chance_cheapest) if anything_varies(plans) else UNKNOWN
+
+
 def chance(share: float | None) -> str:
     if share is None:
         return UNKNOWN
@@ -69,7 +78,7 @@ def candidates_sheet(ranking: Ranking) -> Sheet:
         "Candidate": [plan.name for plan in plans],
         "Verdict": [plan.verdict for plan in plans],
         **costs,
-        "Chance\ncheapest": [chance(plan.chance_cheapest) for plan in plans],
+        "Chance\ncheapest": [_chance_cheapest(plan, plans) for plan in plans],
         "Serving\n+ spare": [wording.serving_and_spare(plan) for plan in plans],
         "Paid": [count(plan.paid_replicas) for plan in plans],
         "Evidence": [wording.evidence(plan) for plan in plans],
@@ -196,7 +205,7 @@ def _spreads_sheet(plans: Sequence[CandidatePlan]) -> Sheet:
     rows = []
     for plan in plans:
         if cost := plan.mean_cost_spread:
-            rows.append([plan.name, rough(cost.p10), rough(cost.p50), rough(cost.p90), chance(plan.chance_cheapest)])
+            rows.append([plan.name, rough(cost.p10), rough(cost.p50), rough(cost.p90), _chance_cheapest(plan, plans)])
     return Sheet("Mean cost a month", ["Candidate", "P10", "P50", "P90", "Chance\ncheapest"], rows)
 
 

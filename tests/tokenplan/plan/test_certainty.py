@@ -1,0 +1,38 @@
+"""A plan claims no more than its evidence shows, and says how to get more."""
+
+import shutil
+from pathlib import Path
+
+from tests.conftest import ROOT
+
+
+def api(price):
+    return {"price": {"per_million": {"input": 0, "output": price}}}
+
+
+def test_no_chance_is_printed_where_nothing_was_varied(cli, study):
+    def report(price):
+        cli("plan", study({"a": api(price), "b": api(5)}), "-o", "out")
+        return Path("out/report.md").read_text()
+
+    assert "over 99%" in report("1..2")
+    assert "over 99%" not in report(1)
+    assert "Too close to call: another candidate costs the same as a." in report(5)
+
+
+def test_a_cheaper_unproven_candidate_shows_its_saving_and_the_command_that_would_prove_it(cli):
+    shutil.copytree(ROOT / "tests/frozen/studies", "s")
+    study = Path("s/measured.study.yaml")
+    text = study.read_text().partition("scenarios:")[0].replace("parity: {max_tokens: 3}\n", "")
+    study.write_text(f"""{text}candidates:
+  pair: {{url: ["http://127.0.0.1:18731/v1", "http://127.0.0.1:18732/v1"], price: {{rent: 2/h}}}}
+  an api: {{price: {{per_million: {{input: 0, output: 1}}}}}}
+""")
+    plan = cli("plan", study, "-o", "s/run", "--json").json
+    proven, cheaper = plan["candidates"]
+    assert (proven["name"], proven["verdict"]) == ("pair", "pass")
+    saving = proven["paid_replicas"] * 2 * 730 - 30 * 4 * 730 * 3600 / 1e6
+    assert (
+        f"{cheaper['name']} would cost {saving:,.0f} a month less, but is unproven. "
+        "To prove it, give it the API's url, and then: tokenplan run STUDY -o DIR --only 'an api'"
+    ) in plan["warnings"]
