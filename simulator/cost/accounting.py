@@ -38,7 +38,9 @@ from tokenplan.simulator.cost.supply import FORECAST, Flow, Supply, months_in
 from tokenplan.simulator.kernel.arrays import Floats
 
 _MONTHS_AHEAD = 120
-_DEMANDS = np.geomspace(0.01, 100, 161)
+_CHARTED_DEMANDS = np.geomspace(0.01, 100, 161).round(12)
+# Multiples of the forecast. A fleet's cost rises in steps, so near the forecast they are only 1% apart.
+DEMANDS = np.union1d(_CHARTED_DEMANDS, np.geomspace(10**-0.6, 10**0.6, 289).round(12))
 _SLOWEST = 2.0  # times the fleet, where the slow end of its range has none
 _STAND_IN_ERROR = f"{STAND_IN}{SIZING_ERROR}"
 
@@ -92,7 +94,16 @@ class Account:
     bridge_replicas: dict[str, float]
     uncertainty: Uncertainty
     risks: list[Exposure]
-    by_demand: list[tuple[float, float]]  # mean requests a second, and the deciding cost per million output tokens
+    deciding_by_demand: Floats  # at each of `DEMANDS`, with the fleet planned afresh
+    discounted_millions: float  # the horizon's output tokens, each month's weighed as its payments are
+
+    @property
+    def by_demand(self) -> list[tuple[float, float]]:
+        """The first month's mean requests a second, each with the deciding cost per million output tokens."""
+        costs = np.interp(_CHARTED_DEMANDS, DEMANDS, self.deciding_by_demand)
+        costs_per_m = costs / (_CHARTED_DEMANDS * self.discounted_millions)
+        rates = _CHARTED_DEMANDS * self.months[0].mean_rate
+        return [(float(f"{rate:.6g}"), float(f"{cost:.6g}")) for rate, cost in zip(rates, costs_per_m, strict=True)]
 
 
 def discounted(monthly: Sequence[float], yearly_rate: float) -> float:
@@ -298,12 +309,12 @@ class Books:
             curve.append((share, float(self._per_million(usage)[0])))
         return curve
 
-    def _by_demand(self) -> list[tuple[float, float]]:
-        """Prices a fleet that is planned afresh for each rate of the first month."""
-        parts = np.array_split(_DEMANDS[:, None] * self.forecast, self.flow.months // 12 + 1)  # to bound the memory
-        costs = np.concatenate([self._per_million(self.usage(part)) for part in parts])
-        rates = _DEMANDS * self.flow.mean_rate
-        return [(float(f"{rate:.6g}"), float(f"{cost:.6g}")) for rate, cost in zip(rates, costs, strict=True)]
+    def deciding_by_demand(self) -> Floats:
+        """Prices a fleet that is planned afresh for each of `DEMANDS`."""
+        parts = np.array_split(DEMANDS[:, None] * self.forecast, self.flow.months // 12 + 1)  # to bound the memory
+        costs = np.concatenate([self.valuation.deciding_costs(self.prices, self.usage(part)) for part in parts])
+        # Rounded, so that equal costs tie however they are paid.
+        return np.array([float(f"{cost:.10g}") for cost in costs])
 
     def sizing_error_factors(self) -> tuple[float, float]:
         """Returns what multiplies the need for replicas at each end of the fixed fleet's range."""
@@ -368,13 +379,14 @@ class Books:
         owned = self.terms.price.own
         life_months = months_in(owned.life_s) if owned else None
         ahead = self.usage(np.pad(self.forecast, ((0, 0), (0, _MONTHS_AHEAD - self.flow.months)), "edge"))
+        weights = self.valuation.weights(self.flow.months)
         return Account(
             first_month=self.first_month,
             months=months,
             mean_cost=self.mean_cost,
             present=self.present,
             deciding_cost=self.deciding_cost,
-            level_cost=self.deciding_cost / float(self.valuation.weights(self.flow.months).sum()),
+            level_cost=self.deciding_cost / float(weights.sum()),
             cash=self._cash(months),
             cash_ahead=self._cash_ahead(ahead),
             if_ended_by_month=self.valuation.if_ended_by_month(self.prices, ahead, life_months),
@@ -384,5 +396,6 @@ class Books:
             bridge_replicas=self.bridge_replicas(),
             uncertainty=self._uncertainty(),
             risks=self._risks(),
-            by_demand=self._by_demand(),
+            deciding_by_demand=self.deciding_by_demand(),
+            discounted_millions=float(self.planned.output_tokens[0] @ weights) / 1e6,
         )

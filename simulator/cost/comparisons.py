@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback, Savings
-from tokenplan.simulator.cost.accounting import Account, discounted
+from tokenplan.simulator.cost.accounting import DEMANDS, Account, discounted
 from tokenplan.simulator.kernel.arrays import Floats
 
 CostCurve = list[tuple[float, float]]  # the cost per million output tokens at each utilization or demand
@@ -38,9 +38,9 @@ def _crossings(places: Floats, costs: Mapping[str, Floats]) -> list[Crossing]:
 
 
 def winners_by_demand(accounts: Mapping[str, Account]) -> list[Crossing]:
-    curves = {name: np.array(account.by_demand) for name, account in accounts.items()}
-    rates = next(iter(curves.values()))[:, 0]
-    return _crossings(rates, {name: curve[:, 1] for name, curve in curves.items()})
+    """Compares the cost of the same requests, as the rank does, since tokenizers differ."""
+    rates = DEMANDS * next(iter(accounts.values())).months[0].mean_rate
+    return _crossings(rates, {name: account.deciding_by_demand for name, account in accounts.items()})
 
 
 def _at_every_utilization(account: Account, curve: CostCurve) -> Floats:
@@ -52,7 +52,10 @@ def _at_every_utilization(account: Account, curve: CostCurve) -> Floats:
 
 
 def winners_by_utilization(accounts: Mapping[str, Account], curves: Mapping[str, CostCurve]) -> list[Crossing]:
-    costs = {name: _at_every_utilization(account, curves[name]) for name, account in accounts.items()}
+    costs = {
+        name: _at_every_utilization(account, curves[name]) * account.discounted_millions  # of the same requests
+        for name, account in accounts.items()
+    }
     return _crossings(_UTILIZATIONS, costs)
 
 
@@ -69,12 +72,11 @@ def api_by_utilization(api: Account, fleet_curve: CostCurve, fleet_utilization: 
 
 
 def break_even(fleet: Account, api: Account, api_name: str) -> BreakEven:
-    rates, fleet_costs = np.array(fleet.by_demand).T
-    api_costs = np.array(api.by_demand)[:, 1]
-    if fleet_costs[-1] >= api_costs[-1]:
+    if fleet.deciding_by_demand[-1] >= api.deciding_by_demand[-1]:
         return BreakEven(against=api_name, mean_rate=None, output_tokens_per_month=None)
-    crossings = _crossings(rates, {"api": api_costs, "fleet": fleet_costs})
-    rate = crossings[-1].at if crossings else float(rates[0])
+    crossings = winners_by_demand({"api": api, "fleet": fleet})
+    least_rate_tried, _ = fleet.by_demand[0]
+    rate = crossings[-1].at if crossings else least_rate_tried
     tokens = (fleet.first_month.output_tokens_per_month or 0) * rate / fleet.months[0].mean_rate
     return BreakEven(against=api_name, mean_rate=rate, output_tokens_per_month=tokens)
 

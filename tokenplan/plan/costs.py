@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from tokenplan.inputs.case import Case
 from tokenplan.plan.capacity.value import Capacity, MeanTokens
 from tokenplan.plan.findings import Caveat, Finding, FleetCannotBeHad
@@ -95,10 +97,18 @@ class _Pricer:
         books = Books(
             self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.replicas_range
         )
-        if self.stand_in is None:
-            return books
-        stand_in = self.stand_in.books(survive)
+        return self._served_until_delivery(books, self.stand_in, survive) if self.stand_in else books
+
+    def _served_until_delivery(self, books: Books, offer: StandInOffer, survive: str | None = None) -> Books:
+        stand_in = offer.books(survive)
         return replace(books, terms=self.terms.with_stand_in(stand_in.terms), stand_in=stand_in)
+
+    def account(self, books: Books, offers: Sequence[StandInOffer]) -> Account:
+        """At another demand, another of the `offers` may be the cheapest to serve until delivery."""
+        account = books.account()
+        others = [self._served_until_delivery(books, offer) for offer in offers if offer is not self.stand_in]
+        by_demand = [account.deciding_by_demand, *(other.deciding_by_demand() for other in others)]
+        return replace(account, deciding_by_demand=np.min(by_demand, axis=0))
 
     def with_cheapest_of(self, offers: Sequence[StandInOffer], pools: list[Pool]) -> "_Pricer":
         pricers = [replace(self, stand_in=offer) for offer in offers]
@@ -218,7 +228,8 @@ def price_fleet(
     else:
         books = pricer.books_for(plan.pools)
     stand_in = pricer.stand_in.name if pricer.stand_in else None
-    return Costs(pricer.power_findings(books), books.account(), pricer.fleet_costs(books, plan), scalings, stand_in)
+    account = pricer.account(books, stand_ins)
+    return Costs(pricer.power_findings(books), account, pricer.fleet_costs(books, plan), scalings, stand_in)
 
 
 def no_costs() -> Costs:

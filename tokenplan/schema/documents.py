@@ -260,7 +260,8 @@ class Ranking(msgspec.Struct, frozen=True, kw_only=True):
     leader_wins: float | None = None  # of the paired draws, against candidates that are as well proven
     too_close_to_call: bool = False
     winners_by_utilization: list[Crossing] = []
-    winners_by_demand: list[Crossing] = []
+    winners_by_demand: list[Crossing] = []  # where the cheapest changes, proven or not
+    leaders_by_demand: list[Crossing] = []  # where the recommendation changes
     unlike: list[str] = []  # those of the warnings that say how the candidates are not comparable
     warnings: list[str]
     candidates: list[CandidatePlan]  # best first

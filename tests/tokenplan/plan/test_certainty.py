@@ -36,3 +36,8 @@ def test_a_cheaper_unproven_candidate_shows_its_saving_and_the_command_that_woul
         f"{cheaper['name']} would cost {saving:,.0f} a month less, but is unproven. "
         "To prove it, give it the API's url, and then: tokenplan run STUDY -o DIR --only 'an api'"
     ) in plan["warnings"]
+
+    study.write_text(study.read_text().replace("output: 1}", f"output: {proven['cost_per_m_output_tokens'] * 2}}}"))
+    plan = cli("plan", study, "-o", "s/run", "--json").json
+    assert plan["winners_by_demand"][0]["below"] == "an api"
+    assert plan["leaders_by_demand"] == []  # no demand makes it proven

@@ -96,6 +96,7 @@ def _recommendation(rivals: Sequence[Contender], curves: Mapping[str, CostCurve]
         too_close_to_call=wins < CLEAR_WIN,
         winners_by_utilization=comparisons.winners_by_utilization(accounts, curves),
         winners_by_demand=comparisons.winners_by_demand(accounts),
+        leaders_by_demand=comparisons.winners_by_demand({rival.name: rival.account for rival in as_well_proven}),
     )
 
 

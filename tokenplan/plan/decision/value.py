@@ -77,6 +77,7 @@ class Recommendation:
     too_close_to_call: bool = False
     winners_by_utilization: list[Crossing] = field(default_factory=list)
     winners_by_demand: list[Crossing] = field(default_factory=list)
+    leaders_by_demand: list[Crossing] = field(default_factory=list)  # among those as well proven as the leader
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ def _ranking(
         too_close_to_call=recommendation.too_close_to_call,
         winners_by_utilization=recommendation.winners_by_utilization,
         winners_by_demand=recommendation.winners_by_demand,
+        leaders_by_demand=recommendation.leaders_by_demand,
         unlike=differences,
         warnings=differences + decision.warnings,
         candidates=candidates,
