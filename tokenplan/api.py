@@ -211,6 +211,7 @@ def trace(
     values: str | None = None,
     decimal: str | None = None,
     gaps: str | None = None,
+    cached_tokens: str | None = None,
     sheet: str | None = None,
     max_skipped: float | str | None = None,
 ) -> dict[str, Any]:
@@ -237,6 +238,7 @@ def trace(
         values=values,
         decimal=decimal,
         gaps=gaps,
+        cached_tokens=cached_tokens,
         sheet=sheet,
         max_skipped=optional_text(max_skipped),
     )

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from tokenplan.scenarios.tables.skips import Skips
 
 Columns = Mapping[str, Sequence[str]]
 Row = Sequence[str]
+# Given the header and the places of the columns found by name, it returns the places of more to keep.
+ColumnFinder = Callable[[Row, Mapping[str, int]], dict[str, int]]
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 10_000
@@ -101,6 +103,7 @@ class Builder:
     lenient: bool
     sampled: Collection[str]
     hint: str
+    finders: Sequence[ColumnFinder] = ()
     unit: str = "line"
     origin: str = ""  # the delimiter, or the name of a format whose numbers have types
     header: Row = ()
@@ -134,6 +137,8 @@ class Builder:
                 raise InputError(f"{place(self.path, self.unit, line)}: two columns hold {column}, {names}; keep one")
         self.header = [cell.strip() for cell in row]
         self.places = {column: places[0] for column, places in matched.items()}
+        for find in self.finders:
+            self.places |= find(self.header, self.places)
         self.chunks = {column: [] for column in self.places}
         return best
 

@@ -1,16 +1,16 @@
-"""The day and the zone of a time that is not ISO 8601, as dateutil reads them.
+"""The day and the zone of a time that is not ISO 8601.
 
 dateutil makes something of almost any text: it fills in a missing year, swaps a day and a month to make them fit, and
-drops a zone that it does not know. So it is given complete dates only, and each of those guesses is refused.
+drops a zone that it does not know. So it is given complete dates only, and never a zone.
 """
 
 import math
 import re
-from datetime import datetime, tzinfo
+from datetime import datetime
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from dateutil import parser, tz
+from dateutil import parser
 
 from tokenplan.scenarios.units import DAY_S, HOUR_S
 
@@ -19,18 +19,18 @@ _ZONE_HOURS = {
     "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3,
     "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
     "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10,
+    "AWST": 8, "ACST": 9.5, "ACDT": 10.5, "SAST": 2, "WAT": 1, "CAT": 2, "EAT": 3, "PKT": 5, "WIB": 7,
 }
 # fmt: on
-_NAMES_OF_SEVERAL_ZONES = ("CST", "CDT", "IST", "BST")
+NAMES_OF_SEVERAL_ZONES = ("CST", "CDT", "IST", "BST")
 _WORDS_FOR_O_CLOCK = ("UHR", "H")
 _SUFFIX = re.compile(
     r"\s*(?:(?P<half>[AP])\.?M\.?)?"
     r"\s*(?P<name>[A-Z]{1,5})?"
     r"\s*(?:(?P<hours>[-+]\d\d?):?(?P<minutes>\d\d)?)?"
-    r"(?P<remark>\s+[A-Z]+|\s*[\[(].*)?",
+    r"(?P<remark>\s+[A-Z][A-Z_/ ]*|\s*[\[(].*)?",
     re.IGNORECASE,
 )
-_ABBREVIATION = re.compile(r"\s*[\[(]?([A-Z]{2,5})[\])]?")
 _YEAR_FIRST = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?")
 _YEAR_LAST = re.compile(r"(?:[a-z]+,? )?\d\d?([-/.]) ?\d\d?\1 ?(?:\d\d|\d{4})\.?")
 _ENGLISH = parser.parserinfo()
@@ -98,33 +98,25 @@ class Suffix(NamedTuple):
 
     half_of_day: Literal["am", "pm"] | None = None
     offset_s: float | None = None  # from UTC; None if no zone is stated, and NaN if it cannot be read
-    unclear_zone: str | None = None  # an abbreviation that names several zones
+    unclear_zone: str | None = None  # a name whose offset is not known
 
 
-def _known_zone(name: str | None, offset_s: int | None) -> tzinfo:
-    if offset_s is not None:
-        return tz.tzoffset(name, offset_s)
-    if name not in _ZONE_HOURS:
-        raise ValueError("unknown zone")
-    return tz.tzoffset(name, _ZONE_HOURS[name] * HOUR_S)
-
-
-def _offset_s(zone: str) -> float:
-    """Returns NaN for a zone that is not known."""
-    try:
-        offset = parser.parse(f"0:00 {zone}", default=_EPOCH, tzinfos=_known_zone).utcoffset()
-    except ValueError:
+def _offset_s(hours: str, minutes: str | None) -> float:
+    if abs(int(hours)) > 23 or int(minutes or 0) > 59:
         return math.nan
-    return math.nan if offset is None else offset.total_seconds()
+    sign = -1 if hours.startswith("-") else 1
+    return int(hours) * HOUR_S + sign * int(minutes or 0) * 60
 
 
 def _zone_name(match: re.Match[str]) -> str | None:
-    """Returns the abbreviation after the clock, which may stand in brackets or after a word like "Uhr"."""
-    name = (match["name"] or "").upper()
-    if name and name not in _WORDS_FOR_O_CLOCK:
+    """Returns the zone after the clock, which may stand in brackets or after a word like "Uhr"."""
+    name = match["name"] or ""
+    remark = (match["remark"] or "").strip(" []()")
+    if name.upper() in _ZONE_HOURS:
         return name
-    in_remark = _ABBREVIATION.fullmatch(match["remark"] or "")
-    return in_remark[1] if in_remark else None
+    if name and name.upper() not in _WORDS_FOR_O_CLOCK:
+        return f"{name} {remark}".strip()
+    return remark if remark and _ENGLISH.weekday(remark) is None else None
 
 
 @lru_cache(1000)
@@ -136,9 +128,8 @@ def read_suffix(text: str) -> Suffix:
     if match["half"]:
         half = "am" if match["half"] in "aA" else "pm"
     if match["hours"]:
-        # Without the name before it, since dateutil would read GMT+1 as POSIX does, an hour behind.
-        return Suffix(half, _offset_s(f"{match['hours']}:{match['minutes'] or '00'}"))
+        return Suffix(half, _offset_s(match["hours"], match["minutes"]))
     name = _zone_name(match)
-    if name is None or name in _NAMES_OF_SEVERAL_ZONES:
-        return Suffix(half, unclear_zone=name)
-    return Suffix(half, _offset_s(name))
+    if name and name.upper() in _ZONE_HOURS:
+        return Suffix(half, _ZONE_HOURS[name.upper()] * HOUR_S)
+    return Suffix(half, unclear_zone=name)

@@ -4,15 +4,20 @@ Arrow reads ISO 8601. It splits any other form into a day, the figures of a cloc
 millions of rows but few different days and zones, so dateutil reads each of those once.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenplan.scenarios.tables.date_parts import has_two_readings, midnight_s, read_suffix
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.tables.builder import listed, shown
+from tokenplan.scenarios.tables.date_parts import NAMES_OF_SEVERAL_ZONES, has_two_readings, midnight_s, read_suffix
 from tokenplan.scenarios.tables.local_times import Floats, from_local
 from tokenplan.scenarios.tables.reader import Table
 from tokenplan.scenarios.tables.table_file import TableOptions, setting
@@ -24,6 +29,12 @@ _ISO = r"^(?:19|20)\d\d-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?"
 _ISO_BY_ZONE = {None: _ISO + "$", "UTC": _ISO + r"(?:Z|[-+]\d\d(?::?\d\d)?)$"}
 _PARTS = r"^(?:(?P<day>.*?)[T ,:_@]+)??(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?(?P<after>.*)$"
 _RANGE = r"(?P<start>(?:^| )\d\d?:\d\d) ?(?:-|\x{2013}|to) ?(?P<end>\d\d?:\d\d)$"
+# Forms in which the zone is not last, and how each is put in order: 13 Mar 2026 PST 10:00, and Mar 13 10:00 PST 2026.
+_REORDERED = {
+    r"^(.*\d{4}(?:[-/.]\d\d?){0,2}),? \(?([A-Z]{3,5})\)? (\d\d?:[\d:.,]+(?: ?[AaPp][Mm])?)$": r"\1 \3 \2",
+    r"^(.*) (\d\d?:[\d:.]+(?: [A-Za-z]+)?) (\d{4})$": r"\1 \3 \2",
+}
+_ZONE_IN_HEADER = re.compile(r"\b(?!UTC|GMT)[A-Z]{2,4}T\b")
 _UNDATED_S = 7 * DAY_S  # a time with no date, or only a weekday, lies in the first week
 _TOGETHER_S = 14 * DAY_S
 _SPREAD_OUT_S = 28 * DAY_S
@@ -70,6 +81,13 @@ def _with_clocks(chunk: pa.Array) -> pa.Array:
     return pc.if_else(pc.or_(has_clock, pc.equal(chunk, "")), chunk, completed)
 
 
+def _with_zones_last(chunk: pa.Array) -> pa.Array:
+    for pattern, order in _REORDERED.items():
+        if _matching(chunk[:: len(chunk) // 100 + 1], pattern).any():
+            chunk = pc.replace_substring_regex(chunk, pattern, order)
+    return chunk
+
+
 def _clock_figures(texts: pa.Array) -> Floats:
     """Returns 0 for seconds that are left out, and NaN for a cell that has no clock."""
     numbers = pc.utf8_lpad(pc.replace_substring(texts, ",", "."), 1, "0")
@@ -85,7 +103,7 @@ class _SplitTimes:
 
 
 def _split(chunk: pa.Array) -> _SplitTimes:
-    day, *clock, after = pc.extract_regex(_with_clocks(chunk), _PARTS).flatten()
+    day, *clock, after = pc.extract_regex(_with_zones_last(_with_clocks(chunk)), _PARTS).flatten()
     hour, minute, second = map(_clock_figures, clock)
 
     after = after.fill_null("").dictionary_encode()
@@ -150,22 +168,46 @@ def _add_days(table: Table, seconds: Floats, pending: list[_Pending], reading: T
         seconds[part.chunk][part.rows] += by_index_s[part.days.indices.to_numpy()]
 
 
+def _doubt_other_names(table: Table, names: set[str], time_zone: str, at_s: float) -> None:
+    """Warns of zones in the file that are not names of the stated one."""
+    year = datetime.fromtimestamp(at_s, ZoneInfo(time_zone)).year
+    own = {time_zone, *(datetime(year, month, 15, tzinfo=ZoneInfo(time_zone)).tzname() or "" for month in (1, 7))}
+    if others := sorted(name for name in names if name not in own and name.upper() not in own):
+        table.doubts.append(f"Times in {listed(others)} in {table.path.name} are read as those of {time_zone}.")
+
+
+def _check_unclear_zones(table: Table, names: set[str], *, has_others: bool) -> None:
+    """Refuses zones whose offset is not known. One name for the whole file changes no rate, if it is a real one."""
+    decides = f"set {setting('time_zone')} to the place that the times are of, like Asia/Kolkata"
+    if unknown := sorted(name for name in names if name.upper() not in NAMES_OF_SEVERAL_ZONES):
+        row = pc.index(pc.match_substring(table.cells["start_s"], unknown[0]), True).as_py()
+        raise table.error(max(row, 0), "start_s", f'and the zone "{shown(unknown[0])}" is not known; {decides}')
+    if has_others or len(names) > 1:
+        raise InputError(f"{table.path}: {min(names)} names several zones, and other rows are in another; {decides}")
+    table.doubts.append(
+        f"{min(names)} in {table.path.name} names several zones, so its times stay on the file's own clock and are "
+        f"shown as UTC. That changes no rate; {setting('time_zone')} decides."
+    )
+
+
 def _place_local_times(
     table: Table, seconds: Floats, states_zone: Mask, unclear_zones: set[str], time_zone: str | None
 ) -> None:
     local = ~states_zone & (seconds > _UNDATED_S)
-    if not local.any():
-        return
-    if time_zone:
+    has_zoned_rows = bool((states_zone & ~np.isnan(seconds)).any())
+    if time_zone and local.any():
+        _doubt_other_names(table, unclear_zones, time_zone, float(seconds[local][0]))
         seconds[local] = from_local(table, seconds[local], time_zone)
-    elif (states_zone & ~np.isnan(seconds)).any():
+    elif unclear_zones and not time_zone:
+        _check_unclear_zones(table, unclear_zones, has_others=has_zoned_rows)
+    elif local.any() and has_zoned_rows:
         table.doubts.append(
             f"Some times in {table.path.name} state a zone, and {local.sum():,} do not. Those are read as UTC; "
             f"{setting('time_zone')} decides."
         )
-    elif unclear_zones:
+    elif local.any() and (in_header := _ZONE_IN_HEADER.search(table.headers["start_s"].partition("(")[2])):
         table.doubts.append(
-            f"{min(unclear_zones)} in {table.path.name} names several zones, so its times are read as UTC; "
+            f"The header of {table.path.name} says {in_header[0]}, and its times are read as UTC; "
             f"{setting('time_zone')} decides."
         )
 

@@ -17,6 +17,7 @@ MAX_DEPTH = 6  # of the keys that are looked at
 _SAMPLE = 2000  # records, whose keys are the header
 _MOST_POINTS = 20_000_000  # times by series
 _STARTS_AS_JSON = re.compile(rb'\s*(?:(?:#|//)[^\n]*\n\s*)*(?:\{\s*["}\'/]|\[\s*[\[\]{/])').match
+_HAS_BUCKETS = re.compile(rb'"object"\s*:\s*"bucket"|"results?"\s*:\s*\[\s*\{[^\]]{0,2000}"num_model_requests"').search
 _BETWEEN = re.compile(r"(?:\s|(?:#|//)[^\n]*)*+")
 
 
@@ -150,6 +151,20 @@ def _documents(builder: Builder, text: str) -> list[Any]:
     return documents
 
 
+def _records_of_buckets(builder: Builder, documents: list[Any]) -> list[Any]:
+    """Returns a record for each result in the pages of OpenAI's usage report. Pages that overlap count once."""
+    pages = [page for document in documents for page in (document if isinstance(document, list) else [document])]
+    if all(page.get("has_more") for page in pages):
+        builder.notes.append(f"{builder.path.name} says has_more, so it is a part of the report; add its next pages.")
+    buckets = {json.dumps(bucket): bucket for page in pages for bucket in page.get("data", [page])}
+    records = []
+    for bucket in buckets.values():
+        empty = {"start_time": bucket.get("start_time"), "end_time": bucket.get("end_time"), "num_model_requests": 0}
+        results = bucket.get("results") or bucket.get("result") or [{}]
+        records += [empty | result for result in results]
+    return records
+
+
 def _records_of_documents(builder: Builder, documents: list[Any]) -> list[Any]:
     if len(documents) != 1:
         return documents
@@ -164,13 +179,15 @@ def _records_of_documents(builder: Builder, documents: list[Any]) -> list[Any]:
 
 def read_json(builder: Builder, first: bytes, rest: Iterator[bytes]) -> None:
     builder.origin = "JSON"
-    if _is_lines(first):
+    has_buckets = _HAS_BUCKETS(first[: 2**16])
+    if _is_lines(first) and not has_buckets:
         _read_lines(builder, first, rest)
         return
     text = joined(builder.path, chain([first], rest), "one JSON document; save it as JSON Lines").decode()
     builder.unit = "record"
     try:
-        records = _records_of_documents(builder, _documents(builder, text))
+        records_of = _records_of_buckets if has_buckets else _records_of_documents
+        records = records_of(builder, _documents(builder, text))
         lines = msgspec.json.Encoder().encode_lines(records)
     except RecursionError:
         raise InputError(f"{builder.path}: nested too deeply to be a table") from None

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.text import joined, line_blocks, read_pieces
-from tokenplan.scenarios.tables.builder import Builder, Columns, place, plain_name, shown
+from tokenplan.scenarios.tables.builder import Builder, ColumnFinder, Columns, place, plain_name, shown
 from tokenplan.scenarios.tables.delimited import read_csv
 from tokenplan.scenarios.tables.json_tables import is_json, read_json
 from tokenplan.scenarios.tables.skips import Skips
@@ -91,13 +91,15 @@ def read_table(
     lenient: bool = False,
     sampled: Collection[str] = (),
     hint: str = "",
+    finders: Sequence[ColumnFinder] = (),
 ) -> Table:
     """Read the named columns. `columns` maps our name for each to the headers that mean it, the likeliest first.
 
     A broken row is refused, or if `lenient` counted in `skips`. Of a bulky column that is `sampled`, a large file
-    gives the first rows alone. `hint` ends the message for a missing column.
+    gives the first rows alone. `hint` ends the message for a missing column. `finders` choose more columns once the
+    header is known.
     """
-    builder = Builder(path, columns, optional or {}, lenient, sampled, hint)
+    builder = Builder(path, columns, optional or {}, lenient, sampled, hint, finders)
     _fill(builder, sheet)
     if not builder.lines:
         raise InputError(builder.skips.first_fault or f"{path}: has a header but no rows")

@@ -45,6 +45,7 @@ class TableOptions(Settings):
     values: Annotated[Literal["count", "per-second", "per-minute", "per-hour", "counter", "rows"], _Word] | None = None
     decimal: Annotated[Literal["point", "comma"], _Word] | None = None
     gaps: Annotated[Literal["hold", "zero"], _Word] = "hold"
+    cached_tokens: Annotated[Literal["apart", "included"], _Word] | None = None  # in the input tokens
     sheet: Name | None = None
     max_skipped: Annotated[float, BeforeValidator(units.portion)] = 0.1
 

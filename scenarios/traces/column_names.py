@@ -9,7 +9,7 @@ DATE = ("date", "day", "Datum", "fecha", "weekday")
 # fmt: off
 TIME = (
     "start_s", "start_time", "started_at", "request_start_time", "request_created_at", "arrived_at", "arrival_time",
-    "timestamp", "datetime", "created_at", "created", "ts", "start", "start_time_unix_nano", "event_time",
+    "timestamp", "datetime", "created_at", "created", "createTime", "ts", "start", "start_time_unix_nano", "event_time",
     "TimeGenerated", "TimeGenerated UTC", "TimeBucket", "Zeitstempel", "epoch", "unix_time",
     "time_iso8601", *_ZONED,
     # These may also name how long a request took.
@@ -31,6 +31,10 @@ OUTPUT = (
 COUNT = (
     "requests", "request_count", "num_requests", "n_requests", "num_model_requests", "api_requests", "total_requests",
     "number_of_requests", "Invocations", "Anfragen", "requêtes", "solicitudes",
+)
+REQUEST_ID = (
+    "message.id", "response_id", "gen_ai.response.id", "completion_id", "request_id", "x_request_id", "req_id",
+    "message_id", "id",
 )
 RATE = (
     "requests_per_s", "requests_per_second", "requests_per_sec", "rps", "qps", "requests_per_minute",

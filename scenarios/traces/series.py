@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.tables.cells import Floats, from_zero, read_moments
 from tokenplan.scenarios.tables.reader import Table
 from tokenplan.scenarios.tables.table_file import TableFile, setting
+from tokenplan.scenarios.traces.buckets import buckets_in, holds_buckets, totals_in
 from tokenplan.scenarios.traces.rates import meaning, read_values
 from tokenplan.scenarios.traces.trace import LENGTHS, Log, holds_totals, log_in, open_traffic, skip_unread
 from tokenplan.scenarios.units import DAY_S, write_duration
@@ -24,6 +26,11 @@ _LEAST_RUN = 4  # equal steps in a row, which are then no gaps
 _MOST_RATE = 1e9
 
 
+class TokenTotal(NamedTuple):
+    sum: int
+    mean: float  # of a request
+
+
 @dataclass(frozen=True, eq=False)
 class Series:
     edges_s: Floats
@@ -32,6 +39,7 @@ class Series:
     notes: tuple[str, ...] = ()
     first_s: float | None = None  # since 1970, if the file has dates
     mix: Floats | None = None  # beside each rate: the mean prompt and the mean answer, over those of the whole
+    tokens: tuple[TokenTotal, TokenTotal] | None = None  # in and out, of a usage report
 
 
 def binned(arrivals_s: Floats, step_s: float) -> tuple[Floats, Floats]:
@@ -127,6 +135,22 @@ def _of_counter(table: Table, times_s: Floats, totals: Floats, step_s: float) ->
     return Series(times_s, requests / np.diff(times_s), step_s, tuple(table.warnings))
 
 
+def _token_totals(table: Table, source: TableFile) -> tuple[TokenTotal, TokenTotal] | None:
+    if not LENGTHS.keys() <= table.cells.keys():
+        return None
+    requests = float(totals_in(table, source, "count").sum())
+    inputs, outputs = (int(totals_in(table, source, column).sum()) for column in LENGTHS)
+    return TokenTotal(inputs, inputs / requests), TokenTotal(outputs, outputs / requests)
+
+
+def _of_buckets(table: Table, source: TableFile) -> Series:
+    buckets = buckets_in(table, source)
+    first_s = float(buckets.edges_s[0])
+    tokens = _token_totals(table, source)
+    notes = tuple(table.warnings)
+    return Series(from_zero(buckets.edges_s), buckets.rates, buckets.step_s, notes, first_s, tokens=tokens)
+
+
 def _of_rates(first_look: Table, source: TableFile) -> tuple[Series, Table]:
     """Reads a rate series, in which each rate holds until the next that is known."""
     if len(first_look.lines) > MAX_POINTS:
@@ -166,6 +190,8 @@ def _of_rates(first_look: Table, source: TableFile) -> tuple[Series, Table]:
 def read_traffic(source: TableFile, *more: str) -> tuple[Log | Series, Table]:
     """Returns a log or a rate series, whichever the file is. `more` are other columns to read."""
     table = open_traffic(source, ["start_s"], ["date", "rate", "count", *LENGTHS, *more])
+    if holds_buckets(table, source):
+        return _of_buckets(table, source), table
     # Without lengths, a table of counts or of rates would pass for one request a row.
     has_lengths = LENGTHS.keys() <= table.cells.keys() and not holds_totals(table, source)
     says_series = source.values or source.columns.requests or "rate" in table.cells

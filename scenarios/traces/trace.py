@@ -1,9 +1,7 @@
 """Request traces: when each request came, and how long its prompt and answer were."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.tables.builder import listed, shown
+from tokenplan.scenarios.tables.builder import shown
 from tokenplan.scenarios.tables.cells import (
     EXPECTED_TOKENS,
     MAX_TOKENS,
@@ -22,9 +20,11 @@ from tokenplan.scenarios.tables.cells import (
     tokens,
 )
 from tokenplan.scenarios.tables.decimals import read_numbers
-from tokenplan.scenarios.tables.reader import Table, plain_name, read_table
+from tokenplan.scenarios.tables.reader import Table, read_table
 from tokenplan.scenarios.tables.table_file import TableFile, setting
-from tokenplan.scenarios.traces import column_names
+from tokenplan.scenarios.traces import buckets, column_names
+from tokenplan.scenarios.traces.repeats import id_column, join_repeats, rows_of_requests
+from tokenplan.scenarios.traces.token_parts import part_columns, with_parts
 from tokenplan.scenarios.units import write_duration
 
 TIME = {"start_s": ("start_s", "timestamp")}  # of a request table; a log has many more names
@@ -36,7 +36,6 @@ _USUAL = LENGTHS | {
     "rate": column_names.RATE,
     "blocks": ("hash_ids", "block_hash_ids"),
 }
-_CACHED = re.compile(r"cache(?:read|creation|write)inputtoken(?:s|count)").fullmatch
 _COARSE_S = 10
 _LEAST_TO_TELL = 20  # rows
 _TOTALS_ABOVE = 250_000  # tokens
@@ -96,37 +95,12 @@ def open_traffic(source: TableFile, needs: Sequence[str], may_have: Sequence[str
     columns = {column: named.get(column, _USUAL[column]) for column in (*needs, *may_have)}
     needed = {column: names for column, names in columns.items() if column in needs or column in named}
     hint = ". Name yours under columns in the study, or with --time-column and its like for `tokenplan trace`"
-    read = partial(read_table, source.file, needed, sheet=source.sheet, lenient=True, sampled=["blocks"], hint=hint)
-    table = read(columns)
-    cached = _cache_columns(table)
-    return read(columns | cached) if cached else table
-
-
-def _cache_columns(table: Table) -> dict[str, tuple[str]]:
-    """Returns the columns in which Anthropic and Bedrock count a prompt's cached tokens beside its input tokens."""
-    block, _, input_header = table.headers.get("input_tokens", "").rpartition(".")
-    if not plain_name(input_header).startswith("inputtoken"):
-        return {}
-    columns = {}
-    for header in table.others:
-        its_block, _, name = header.rpartition(".")
-        if its_block == block and _CACHED(plain_name(name)):
-            columns[f"cached {header}"] = (header,)
-    return columns
-
-
-def _with_cached(table: Table, source: TableFile, inputs: Floats) -> Floats:
-    """Adds the cached tokens. Some gateways have done so, and then no row has more of them than of input tokens."""
-    columns = [column for column in table.cells if column.startswith("cached ")]
-    if not columns:
-        return inputs
-    counts = (read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal) for column in columns)
-    cached = sum(map(np.nan_to_num, counts))
-    if not (cached > inputs).any():
-        return inputs
-    names = listed([table.headers[column] for column in columns])
-    table.doubts.append(f"The input tokens of {table.path.name} leave out {names}, so those are added to each prompt.")
-    return np.asarray(np.minimum(inputs + cached, MAX_TOKENS))
+    finders = [buckets.end_column, part_columns]
+    if source.values != "rows":
+        finders.append(id_column)
+    return read_table(
+        source.file, needed, columns, sheet=source.sheet, lenient=True, sampled=["blocks"], hint=hint, finders=finders
+    )
 
 
 def skip_unread(table: Table, source: TableFile, column: str, values: Floats, kept: Mask, expected: str) -> None:
@@ -152,24 +126,26 @@ def holds_totals(table: Table, source: TableFile) -> bool:
     """Whether a row stands for many requests, as in a usage report."""
     if "count" not in table.cells or source.values == "rows":
         return False
+    if buckets.holds_buckets(table, source):
+        return True
     return bool((read_numbers(table, "count", most=1e15, whole=False, decimal=source.decimal) > 1).any())
 
 
-def _token_counts(table: Table, source: TableFile, kept: Mask) -> list[NDArray[np.int32]]:
+def _token_counts(
+    table: Table, source: TableFile, kept: Mask, times_s: Floats | None = None
+) -> list[NDArray[np.int32]]:
     """Returns every row's input and output tokens, and takes the rows that have none out of `kept`."""
     if holds_totals(table, source):
         raise InputError(
             f'{table.path}: "{shown(table.headers["count"])}" shows that a row stands for many requests, so its tokens '
             f"are totals; if each row is one request, set {setting('values', 'rows')}"
         )
+    logged = [read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal) for column in LENGTHS]
+    ends_in_a_total = len(kept) > 3 and kept[-1] and all(0 < values[-1] == np.nansum(values[:-1]) for values in logged)
+    inputs, outputs = with_parts(table, source, *logged)
+    join_repeats(table, kept, times_s, inputs, outputs)
     counts = []
-    ends_in_a_total = len(kept) > 3 and bool(kept[-1])
-    for column in LENGTHS:
-        values = read_numbers(table, column, most=MAX_TOKENS, whole=True, decimal=source.decimal)
-        if ends_in_a_total:
-            ends_in_a_total = values[-1] > 0 and values[-1] == np.nansum(values[:-1])
-        if column == "input_tokens":
-            values = _with_cached(table, source, values)
+    for column, values in zip(LENGTHS, (inputs, outputs), strict=True):
         skip_unread(table, source, column, values, kept, EXPECTED_TOKENS)
         counts.append(np.nan_to_num(values, copy=False).astype(np.int32))
         del table.cells[column]  # the text of a large log takes more room than its numbers
@@ -232,11 +208,11 @@ def _check_rows_are_requests(table: Table, source: TableFile, log: Log) -> None:
 def log_in(table: Table, source: TableFile) -> Log:
     """Returns the table's requests. It uses up the table's cells, freeing each column as soon as it is read."""
     moments = read_moments(table, source)
-    kept = np.ones(len(table.lines), bool)
+    kept = rows_of_requests(table)
     skip_unread(table, source, "start_s", moments.seconds, kept, moments.expected)
     del table.cells["start_s"]
     pa.default_memory_pool().release_unused()
-    counts = _token_counts(table, source, kept) if LENGTHS.keys() <= table.cells.keys() else []
+    counts = _token_counts(table, source, kept, moments.seconds) if LENGTHS.keys() <= table.cells.keys() else []
     pa.default_memory_pool().release_unused()
     seconds = moments.seconds if kept.all() else moments.seconds[kept]
     first_s = float(seconds.min()) if moments.is_dated else None
@@ -261,11 +237,14 @@ def read_lengths(source: TableFile | Path, notes: list[str] | None = None) -> Le
     """Returns the lengths in the file's order. What was skipped or in doubt is added to `notes`."""
     source = as_source(source)
     table = open_traffic(source, list(LENGTHS), ["count"])
-    kept = np.ones(len(table.lines), bool)
-    inputs, outputs = _token_counts(table, source, kept)
+    if buckets.holds_buckets(table, source):
+        inputs, outputs = buckets.mean_lengths(table, source)
+    else:
+        kept = rows_of_requests(table)
+        inputs, outputs = (counts[kept].astype(np.int64) for counts in _token_counts(table, source, kept))
     if notes is not None:
         notes += table.warnings
-    return Lengths(inputs[kept].astype(np.int64), outputs[kept].astype(np.int64))
+    return Lengths(inputs, outputs)
 
 
 def read_requests(source: TableFile | Path, notes: list[str] | None = None) -> tuple[Floats, Lengths]:

@@ -27,6 +27,9 @@ def trace(
         str | None, Option(metavar="KIND", help="count, per-second, per-minute, per-hour, counter, or rows for a log.")
     ] = None,
     decimal: Annotated[str | None, Option(metavar="MARK", help="point or comma.")] = None,
+    cached_tokens: Annotated[
+        str | None, Option(metavar="WHERE", help="apart from the input tokens, as Anthropic counts them, or included.")
+    ] = None,
     gaps: Annotated[
         str | None, Option(metavar="KIND", help="In a series: hold the last rate (the default), or zero.")
     ] = None,
@@ -54,6 +57,7 @@ def trace(
         values=values,
         decimal=decimal,
         gaps=gaps,
+        cached_tokens=cached_tokens,
         sheet=sheet,
         max_skipped=max_skipped,
     )

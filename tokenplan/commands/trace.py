@@ -18,6 +18,7 @@ from tokenplan.scenarios.tables.builder import shown
 from tokenplan.scenarios.tables.cells import Floats
 from tokenplan.scenarios.tables.reader import Table
 from tokenplan.scenarios.tables.table_file import TableFile, setting
+from tokenplan.scenarios.traces.buckets import means_only
 from tokenplan.scenarios.traces.reuse import block_ids
 from tokenplan.scenarios.traces.series import Series, binned, read_traffic, silence
 from tokenplan.scenarios.traces.trace import Log
@@ -188,7 +189,10 @@ def _add_series_figures(summary: TraceSummary, series: Series, source: TableFile
         summary.daily_shape = _daily_shape(curve, series.first_s, source.time_zone)
     plot_step_s = _plot_step_s(curve.duration_s, least_step_s=step_s)
     summary.rate = RateCurve(plot_step_s, _resampled(curve, plot_step_s).rates.tolist())
-    summary.study_block = block_of_series(curve, step_s)
+    summary.study_block = block_of_series(curve, step_s, series.tokens)
+    if series.tokens:
+        summary.input_tokens, summary.output_tokens = (TokenLengths(total.sum, total.mean) for total in series.tokens)
+        summary.warnings.append(means_only(source.name))
     if step_s > 60:
         summary.warnings.append(
             f"Steps of {write_duration(step_s)} hide shorter bursts, which often size a fleet; "
@@ -249,6 +253,7 @@ def trace_file(
     values: str | None,
     decimal: str | None,
     gaps: str | None,
+    cached_tokens: str | None,
     sheet: str | None,
     max_skipped: str | None,
 ) -> TraceSummary:
@@ -269,6 +274,7 @@ def trace_file(
         "values": values,
         "decimal": decimal,
         "gaps": gaps,
+        "cached_tokens": cached_tokens,
         "sheet": sheet,
         "max_skipped": max_skipped,
     }

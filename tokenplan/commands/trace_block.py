@@ -4,7 +4,8 @@ import textwrap
 
 import numpy as np
 
-from tokenplan.scenarios.traces.trace import Lengths, Log
+from tokenplan.scenarios.traces.series import TokenTotal
+from tokenplan.scenarios.traces.trace import LENGTHS, Lengths, Log
 from tokenplan.scenarios.units import write_duration
 from tokenplan.scenarios.workload.lengths import Integers, Length, paired, rank_correlation
 from tokenplan.scenarios.workload.traffic import RateLevels, Traffic
@@ -95,5 +96,9 @@ def block_of_log(log: Log, minutes: Curve, notes: list[str]) -> str:
     return "\n".join(workload_lines + _traffic_block(traffic, knows_gaps=True)) + "\n"
 
 
-def block_of_series(curve: Curve, step_s: float) -> str:
-    return "\n".join(_traffic_block(like_series(curve, step_s), knows_gaps=False)) + "\n"
+def block_of_series(curve: Curve, step_s: float, tokens: tuple[TokenTotal, TokenTotal] | None = None) -> str:
+    lines = []
+    if tokens:
+        lines.append("workload:   # means; real lengths vary")
+        lines += [f"  {key}: {max(round(total.mean), 1)}" for key, total in zip(LENGTHS, tokens, strict=True)]
+    return "\n".join(lines + _traffic_block(like_series(curve, step_s), knows_gaps=False)) + "\n"

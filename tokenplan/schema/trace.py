@@ -17,11 +17,11 @@ class Burstiness(Struct, frozen=True):
 class TokenLengths(Struct, frozen=True):
     sum: int
     mean: float
-    p50: int
-    p90: int
-    p99: int
-    max: int
-    histogram: list[tuple[int, int]]  # up to so many tokens, so many requests
+    p50: int | None = None  # a usage report gives the sum and the mean alone
+    p90: int | None = None
+    p99: int | None = None
+    max: int | None = None
+    histogram: list[tuple[int, int]] = []  # up to so many tokens, so many requests
 
 
 class RateCurve(Struct, frozen=True):

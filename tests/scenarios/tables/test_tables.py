@@ -171,6 +171,11 @@ def test_a_doubt_names_the_setting_that_decides_it(read, cells, doubt, settings,
         ("Fri Mar 13 2026 10:00:00 GMT+0100 (Central European Time)", 9),
         ("13 marzo 2026 10 pm", 22),
         ("2026/03/13 11:00 aest", 1),
+        ("2026-03-13 10:30 ACST", 1),
+        ("2026-03-13 10:30 -03:30", 14),
+        ("13 Mar 2026 PST 10:00", 18),
+        ("13 Mar 2026 PST", 8),
+        ("Fri Mar 13 10:00:00 PST 2026", 18),
     ],
 )
 def test_a_written_zone_is_applied(read, written, utc_hour):
@@ -180,11 +185,40 @@ def test_a_written_zone_is_applied(read, written, utc_hour):
 
 @pytest.mark.parametrize(
     "written",
-    ["13 Mar 2026 10:00 XYZT", "13 Mar 2026 10:00 (XYZT)", "13 Mar 2026 10:00 MON", "Mar 13 10:00", "13/03/2026 10:00"],
+    ["Mar 13 10:00", "13/03/2026 10:00", "13 Mar 2026 10:00 +25:00"],
 )
 def test_no_part_of_a_time_is_guessed_or_dropped(read, written):
     with pytest.raises(InputError, match="not a valid time"):
         read(f"time;isl;osl\n{written};5;5\n", dates="month-first")
+
+
+@pytest.mark.parametrize(
+    "time",
+    ["10:00 XYZT", "10:00 (XYZT)", "10:00 (brt)", "10:00 Uhr xyz", "XYZT 10:00", "XYZT", "10:00 Pacific", "10:00 MON",
+     "10:00 Eastern Standard Time", "10:00:00[Asia/Tokyo]"],
+)  # fmt: skip
+def test_a_zone_that_is_not_known_is_never_taken_for_none(read, time):
+    content = "time;isl;osl\n" + "13 Mar 2026 09:00 UTC;5;5\n" * 30 + f"13 Mar 2026 {time};5;5\n"
+    with pytest.raises(InputError, match=r"log:32: .*is not known; set time_zone"):
+        read(content)
+
+
+def test_a_stated_zone_places_an_unknown_one_and_says_if_it_is_no_name_of_it(read):
+    log, table = read("time;isl;osl\n13 Mar 2026 10:00 BRT;5;5\n", time_zone="America/Sao_Paulo")
+    assert log.first_s == epoch(datetime(2026, 3, 13, 13))
+    assert table.warnings == ['Times in "BRT" in log are read as those of America/Sao_Paulo.']
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "zone"),
+    [("08 Mar 2026 01:59 CST", "08 Mar 2026 03:00 CDT", "America/Chicago"),
+     ("29 Mar 2026 00:59 GMT", "29 Mar 2026 02:00 BST", "Europe/London")],
+)  # fmt: skip
+def test_a_change_of_clocks_between_unclear_zones_adds_no_hour(read, before, after, zone):
+    content = f"time;isl;osl\n{before};5;5\n{after};5;5\n"
+    with pytest.raises(InputError, match="names several zones, and other rows are in another"):
+        read(content)
+    assert read(content, time_zone=zone)[0].starts_s.tolist() == [0, 60]
 
 
 def test_an_abbreviation_of_several_zones_is_decided_by_the_setting(read):
@@ -327,13 +361,6 @@ def test_counts_are_of_their_own_step_where_exports_were_joined(read):
 def test_a_counter_that_stands_still_at_night_is_still_a_counter(read):
     series, _ = read(prometheus(({"__name__": "x_total"}, [600, 600, 600, 600, 600, 720, 780])))
     assert series.rates.tolist() == [0, 0, 0, 0, 2, 1]
-
-
-@pytest.mark.parametrize(("own", "whole"), [(12, 9312), (9312, 9312)])
-def test_cached_tokens_count_once_in_a_prompt(read, own, whole):
-    usage = {"input_tokens": own, "cache_read_input_tokens": 9000, "cache_creation_input_tokens": 300}
-    log, _ = read(json.dumps([{"start_s": n, "usage": usage | {"output_tokens": 5}} for n in range(3)]))
-    assert log.lengths.input_tokens.tolist() == [whole] * 3
 
 
 def log_at(times_s, input_tokens=900):

@@ -66,6 +66,6 @@ def trace_charts(trace: TraceSummary) -> list[TitledFigure]:
         charts.append(TitledFigure("Rate", _rate(trace, trace.rate)))
     if trace.daily_shape:
         charts.append(TitledFigure("Daily shape", _daily_shape(trace)))
-    if known_lengths(trace):
+    if trace.input_tokens and trace.input_tokens.histogram:
         charts.append(TitledFigure("Lengths", _lengths(trace)))
     return charts
