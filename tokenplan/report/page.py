@@ -6,7 +6,7 @@ from tokenplan.report.charts import costs as cost_charts
 from tokenplan.report.charts import drills as drill_charts
 from tokenplan.report.charts import fleets as fleet_charts
 from tokenplan.report.charts import replicas as replica_charts
-from tokenplan.report.charts.plotting import palette
+from tokenplan.report.charts.figures import palette
 from tokenplan.report.headroom import at_headroom
 from tokenplan.report.sections import (
     candidates,
@@ -20,7 +20,7 @@ from tokenplan.report.sections import (
     telemetry,
     wording,
 )
-from tokenplan.report.templating import plotly_script, render_template
+from tokenplan.report.templating import render_template
 from tokenplan.schema.documents import Plan, Ranking
 
 MOST_SCENARIOS = 12
@@ -80,7 +80,6 @@ def render_page(plan: Plan) -> str:
         scenarios=[_scenario_view(name, ranking, losses) for name, ranking in rankings],
         losses=losses,
         colours=palette(plan),
-        plotly_js=plotly_script(),
         **_MODULES,
     )
 

@@ -7,7 +7,7 @@ from tokenplan.schema.trace import TraceSummary
 
 def render_trace(trace: TraceSummary) -> str:
     # `trace` seldom writes a page, so Jinja is loaded only when it does.
-    from tokenplan.report.templating import plotly_script, render_template
+    from tokenplan.report.templating import render_template
 
     return render_template(
         "trace.html",
@@ -16,5 +16,4 @@ def render_trace(trace: TraceSummary) -> str:
         source=source(trace),
         sheets=sheets(trace),
         charts=trace_charts(trace),
-        plotly_js=plotly_script(),
     )

@@ -1,11 +1,14 @@
 """Plans from profiles, whose answers can be worked by hand, and their reports."""
 
-import json
 from html.parser import HTMLParser
 from pathlib import Path
 
+import msgspec
 import pytest
 import yaml
+
+from tokenplan.report.charts import costs, fleets, replicas
+from tokenplan.schema.documents import Plan
 
 HOSTILE = "</script><img src=x onerror=alert(1)>'[red]"
 
@@ -19,12 +22,11 @@ def slots(count, **more):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.figures, self.text = [], [], ""
+        self.tags, self.text = [], ""
         self.feed(Path(path).read_text())
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
-        self.figures += [json.loads(value) for name, value in attributes if name == "data-figure"]
 
     def handle_data(self, data):
         self.text += "" if self.cdata_elem else data
@@ -85,19 +87,18 @@ def test_absent_bursts_are_warned_of(cli, study):
 
 def test_the_report_stands_alone_draws_the_plan_and_keeps_names_as_text(cli, study):
     result = cli("plan", study({HOSTILE: slots(4)}, name=HOSTILE, currency=HOSTILE), "-o", "out")
-    page, [plan] = Page("out/report.html"), json.loads(Path("out/plan.json").read_text())["candidates"]
+    page = Page("out/report.html")
     assert HOSTILE in result.out
     assert f"{HOSTILE} is the cheapest" in page.text
     assert not [tag for tag, attributes in page.tags if tag == "img" or {"src", "href"} & set(attributes)]
-    assert "<img" not in json.dumps(page.figures)
     assert "None" not in page.text
 
-    charts = {json.dumps(figure["layout"]["xaxis"].get("title")): figure["data"] for figure in page.figures}
-    latency, fleet, cost = (
-        next(data for title, data in charts.items() if words in title)
-        for words in ("Concurrent requests", "Replicas paid for", "Utilization")
-    )
-    assert (latency[1]["name"], latency[1]["y"], latency[2]["x"]) == ("SLA", [1000, 1000], [plan["max_concurrency"]])
-    assert sum(bar["x"][0] for bar in fleet) == plan["paid_replicas"]
-    assert (cost[1]["x"], cost[1]["y"]) == ([plan["utilization"]], [plan["cost_per_m_output_tokens"]])
-    assert cost[0]["y"][-1] == pytest.approx(plan["cost_per_m_output_tokens"] * plan["utilization"])
+    plan = msgspec.json.decode(Path("out/plan.json").read_bytes(), type=Plan)
+    [one] = plan.candidates
+    colours = {HOSTILE: "red"}
+    _, sla, planned_load = replicas.latencies(plan, colours)[0].series
+    assert ([ms for _, ms in sla.points], planned_load.points[0][0]) == ([1000, 1000], one.max_concurrency)
+    assert fleets.composition([one]).longest == one.paid_replicas
+    curve, planned = costs.utilization(plan, colours, None).series
+    assert planned.points == [(one.utilization, one.cost_per_m_output_tokens)]
+    assert curve.points[-1][1] == pytest.approx(one.cost_per_m_output_tokens * one.utilization)

@@ -14,6 +14,7 @@ import yaml
 
 import tokenplan
 from tests.tokenplan.conftest import STUDY
+from tokenplan.report.sections.cost_words import step_name
 
 pytestmark = pytest.mark.slow
 
@@ -106,7 +107,10 @@ def assert_same_to_the_cent(path, plan, only=PRICES):
     for one in (one for one in plan["candidates"] if one["name"] in only):
         name = one["name"]
         cash = one["cash"]
-        expected = {line: amount for line, amount in one["lines"].items() if amount is not None} | {
+        lines = {
+            "API tokens" if name == "api" and line == "hosting" else line: cost for line, cost in one["lines"].items()
+        }
+        expected = {line: amount for line, amount in lines.items() if amount is not None} | {
             "cost a month": one["cost_per_month"],
             "mean cost a month": one["mean_cost_per_month"],
             "up front": cash["up_front"],
@@ -122,7 +126,7 @@ def assert_same_to_the_cent(path, plan, only=PRICES):
         }
         assert {label: summary[name, label] for label in expected} == pytest.approx(expected, abs=0.005)
         prices = {step["name"]: step["cost_per_m_output_tokens"] for step in one["bridge"]}
-        assert {step: bridge[name, step] for step in prices} == pytest.approx(prices, abs=1e-7)
+        assert {step: bridge[name, step_name(step)] for step in prices} == pytest.approx(prices, abs=1e-7)
         assert summary[name, "split: per million input"] == pytest.approx(one["split_per_m"]["input"])
 
 
@@ -185,7 +189,7 @@ def shown(out, folder, view):
     probe = """<script>document.title = JSON.stringify({text: document.body.innerText, images: document.images.length,
       wide: document.documentElement.scrollWidth > innerWidth, errors,
       blank: [...document.querySelectorAll(".chart")]
-        .filter(c => c.offsetParent && !c.querySelector(".main-svg")).length})</script>"""
+        .filter(c => c.offsetParent && !c.querySelector("path, text.mark, .bars i")).length})</script>"""
     catching = "<head><script>errors = []; addEventListener('error', event => errors.push(event.message))</script>"
     path = folder / "probed.html"
     path.write_text((out / "report.html").read_text().replace("<head>", catching, 1) + probe)

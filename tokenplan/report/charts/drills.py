@@ -2,41 +2,32 @@
 
 from collections.abc import Callable
 
-from tokenplan.report.charts.plotting import Figure, TitledFigure, axis_from_zero, figure_of, uprights
+from tokenplan.report.charts.figures import COLOURS, Axis, Plot, Point, Series
 from tokenplan.scenarios.records.rehearsals import DrillAccount, Rehearsal, Stretch
 
 ValueOfStretch = Callable[[Stretch], float | None]
 
 
-def _timeline(name: str, account: DrillAccount, value_of: ValueOfStretch, line: Figure) -> Figure:
-    return {
-        "name": name,
-        "x": [round((stretch.from_s + stretch.to_s) / 2, 2) for stretch in account.timeline],
-        "y": [value_of(stretch) for stretch in account.timeline],
-        "mode": "lines",
-        "line": line | {"shape": "hvh"},
-    }
+def _timeline(account: DrillAccount, value_of: ValueOfStretch) -> list[Point]:
+    return [((stretch.from_s + stretch.to_s) / 2, value_of(stretch)) for stretch in account.timeline]
 
 
-def _chart(rehearsal: Rehearsal, y_title: str, value_of: ValueOfStretch) -> Figure:
-    traces = []
+def _chart(title: str, rehearsal: Rehearsal, y_axis: Axis, value_of: ValueOfStretch) -> Plot:
+    series = []
     if rehearsal.measured:
-        traces.append(_timeline("seen", rehearsal.measured, value_of, {"color": "#0072b2"}))
+        series.append(Series("seen", _timeline(rehearsal.measured, value_of), COLOURS[0], steps="around"))
     if rehearsal.predicted:
-        traces.append(_timeline("predicted", rehearsal.predicted, value_of, {"color": "#d55e00", "dash": "dot"}))
-    events = uprights(event.at_s for event in rehearsal.events)
-    return figure_of(traces, axis_from_zero("Seconds"), axis_from_zero(y_title), shapes=events, height=260)
+        series.append(
+            Series("predicted", _timeline(rehearsal.predicted, value_of), COLOURS[1], "dotted", steps="around")
+        )
+    return Plot(title, Axis("Seconds"), y_axis, series, [event.at_s for event in rehearsal.events])
 
 
-def _miss_percent(stretch: Stretch) -> float | None:
-    return None if stretch.miss_share is None else 100 * stretch.miss_share
-
-
-def timelines(rehearsal: Rehearsal) -> list[TitledFigure]:
+def timelines(rehearsal: Rehearsal) -> list[Plot]:
     if rehearsal.drill == "soak":
-        throughput = _chart(rehearsal, "Output tokens/s", lambda stretch: stretch.output_tokens_per_s)
-        return [TitledFigure("Throughput", throughput)]
+        return [_chart("Throughput", rehearsal, Axis("Output tokens/s"), lambda stretch: stretch.output_tokens_per_s)]
+    missing = Axis("Requests that miss the SLA", percent=True)
     return [
-        TitledFigure("Latency", _chart(rehearsal, "E2E P99, ms", lambda stretch: stretch.e2e_p99_ms)),
-        TitledFigure("Lost or late", _chart(rehearsal, "Missing the SLA, %", _miss_percent)),
+        _chart("Latency", rehearsal, Axis("E2E P99, ms"), lambda stretch: stretch.e2e_p99_ms),
+        _chart("Requests lost or late", rehearsal, missing, lambda stretch: stretch.miss_share),
     ]

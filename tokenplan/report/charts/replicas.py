@@ -1,83 +1,50 @@
 """Charts of one replica's latency: against load, by phase, by prompt length, and as predicted."""
 
 import itertools
-from collections.abc import Callable, Sequence
 
-from tokenplan.report.charts.plotting import (
-    Figure,
-    Palette,
-    TitledFigure,
-    axis_from_zero,
-    coordinates,
-    dashed_line,
-    figure_of,
-    label,
-    log_axis,
-    star,
-    values_along,
-)
+from tokenplan.report.charts.figures import DOT, Axis, Palette, Plot, Series, dashed, label, star
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.schema.documents import Plan
 
-_SYMBOL_BY_VERDICT = {"pass": "circle", "fail": "x", "unproven": "circle-open", None: "diamond-open"}
-_TOKENS_AND_MS = "%{x:,.0f}: %{y:,.1f} ms"
+_SYMBOL_BY_VERDICT = {"pass": DOT, "fail": "✕", "unproven": "○", None: "◇"}
 
 
-def _for_each_rule(
-    plan: Plan, colours: Palette, draw: Callable[[Plan, int, Palette], Figure | None]
-) -> list[TitledFigure]:
-    charts = []
-    for rule_index, rule in enumerate(plan.sla):
-        if figure := draw(plan, rule_index, colours):
-            charts.append(TitledFigure(rule, figure))
-    return charts
-
-
-def _latency_against_load(plan: Plan, rule_index: int, colours: Palette) -> Figure | None:
-    hover = "concurrency %{x}: %{y:,.1f} ms"
-    curves: list[Figure] = []
+def _latency_against_load(plan: Plan, rule_index: int, colours: Palette) -> Plot | None:
+    curves = []
     stars = []
+    loads = []
     for candidate in plan.candidates:
-        points = [point for point in candidate.levels if point.observed_ms[rule_index]]
-        if not points:
+        levels = [level for level in candidate.levels if level.observed_ms[rule_index]]
+        if not levels:
             continue
         colour = colours[candidate.name]
-        curve = {
-            "name": label(candidate),
-            "x": [point.concurrency for point in points],
-            "y": [point.observed_ms[rule_index] for point in points],
-            "mode": "lines+markers",
-            "line": {"color": colour, "dash": "dot" if candidate.has_own_profile else "solid"},
-            "marker": {"size": 8, "symbol": [_SYMBOL_BY_VERDICT[point.verdict] for point in points]},
-            "hovertemplate": hover,
-        }
-        curves.append(curve)
-        for point in points:
-            if point.concurrency == candidate.max_concurrency:
-                stars.append(star(point.concurrency, point.observed_ms[rule_index], colour, hover))
+        points = [(level.concurrency, level.observed_ms[rule_index]) for level in levels]
+        marks = "".join(_SYMBOL_BY_VERDICT[level.verdict] for level in levels)
+        curves.append(
+            Series(label(candidate), points, colour, "dotted" if candidate.has_own_profile else "solid", marks)
+        )
+        stars += [star(load, latency_ms, colour) for load, latency_ms in points if load == candidate.max_concurrency]
+        loads += [level.concurrency for level in levels]
     if not curves:
         return None
 
     rule = parse_rule(plan.sla[rule_index])
     limit_ms = rule.limit_s * 1000
-    loads = values_along("x", curves)
-    sla = dashed_line("SLA", [min(loads) / 1.1, max(loads) * 1.1], [limit_ms, limit_ms], width=1.5)
-    x_axis = {
-        "title": {"text": "Concurrent requests on one replica"},
-        "type": "log",
-        "tickvals": [2**power for power in range(15)],
-    }
-    y_axis = log_axis(f"{rule.metric.upper()} P{rule.percentile:g}, ms", [limit_ms, *values_along("y", curves)])
-    return figure_of([*curves, sla, *stars], x_axis, y_axis)
+    sla = dashed("SLA", (min(loads) / 1.1, limit_ms), (max(loads) * 1.1, limit_ms))
+    x_axis = Axis("Concurrent requests on one replica", logarithmic=True)
+    y_axis = Axis(f"{rule.metric.upper()} P{rule.percentile:g}, ms", logarithmic=True)
+    return Plot(plan.sla[rule_index], x_axis, y_axis, [*curves, sla, *stars])
 
 
-def latencies(plan: Plan, colours: Palette) -> list[TitledFigure]:
+def latencies(plan: Plan, colours: Palette) -> list[Plot]:
     """Returns a chart of latency against load for each rule of the SLA."""
-    return _for_each_rule(plan, colours, _latency_against_load)
+    charts = [_latency_against_load(plan, rule_index, colours) for rule_index in range(len(plan.sla))]
+    return [chart for chart in charts if chart]
 
 
-def _predicted_against_observed(plan: Plan, rule_index: int, colours: Palette) -> Figure | None:
-    traces: list[Figure] = []
+def _predicted_against_observed(plan: Plan, rule_index: int, colours: Palette) -> Plot | None:
+    series = []
+    values: list[float] = []
     for candidate in plan.candidates:
         pairs = [
             (point.observed_ms[rule_index], point.predicted_ms[rule_index])
@@ -86,73 +53,64 @@ def _predicted_against_observed(plan: Plan, rule_index: int, colours: Palette) -
         ]
         known_pairs = [(observed, predicted) for observed, predicted in pairs if observed and predicted]
         if known_pairs:
-            trace = {
-                "name": label(candidate),
-                **coordinates(known_pairs),
-                "mode": "markers",
-                "marker": {"color": colours[candidate.name], "size": 9},
-                "hovertemplate": "%{x:,.1f} ms, predicted %{y:,.1f}",
-            }
-            traces.append(trace)
-    if not traces:
+            series.append(Series(label(candidate), known_pairs, colours[candidate.name], "none", DOT))
+            values += itertools.chain(*known_pairs)
+    if not series:
         return None
-    values = values_along("x", traces) + values_along("y", traces)
-    ends = [min(values) / 1.1, max(values) * 1.1]
-    traces.append(dashed_line("equal", ends, ends))
-    return figure_of(traces, log_axis("Observed, ms", ends), log_axis("Predicted, ms", ends))
+    low = min(values) / 1.1
+    high = max(values) * 1.1
+    series.append(dashed("equal", (low, low), (high, high)))
+    x_axis = Axis("Observed, ms", logarithmic=True)
+    return Plot(plan.sla[rule_index], x_axis, Axis("Predicted, ms", logarithmic=True), series)
 
 
-def predictions(plan: Plan, colours: Palette) -> list[TitledFigure]:
+def predictions(plan: Plan, colours: Palette) -> list[Plot]:
     """Returns a chart of the fitted profile's latency against the observed one, for each rule of the SLA."""
-    return _for_each_rule(plan, colours, _predicted_against_observed)
+    charts = [_predicted_against_observed(plan, rule_index, colours) for rule_index in range(len(plan.sla))]
+    return [chart for chart in charts if chart]
 
 
-def _curve(name: str, points: Sequence[tuple[float | None, float | None]], line: Figure) -> Figure:
-    return {"name": name, **coordinates(points), "mode": "lines+markers", "line": line, "hovertemplate": _TOKENS_AND_MS}
-
-
-def _prefill_curves(plan: Plan, colours: Palette) -> list[Figure]:
+def _prefill_curves(plan: Plan, colours: Palette) -> list[Series]:
     curves = []
     for candidate in plan.candidates:
         if candidate.prefill:
             points = [(point.input_tokens, point.ttft_ms) for point in candidate.prefill]
-            curves.append(_curve(label(candidate), points, {"color": colours[candidate.name], "dash": "solid"}))
+            curves.append(Series(label(candidate), points, colours[candidate.name], marks=DOT))
     return curves
 
 
-def _decode_curves(plan: Plan, colours: Palette) -> list[Figure]:
+def _decode_curves(plan: Plan, colours: Palette) -> list[Series]:
     """Returns a curve for each candidate at each length of context."""
     curves = []
     for candidate in plan.candidates:
         measured = [point for point in candidate.decode if point.step_ms]
-        dashes = itertools.cycle(("dot", "solid"))
-        for context, group in itertools.groupby(measured, lambda point: point.asked_context_tokens):
+        by_context = itertools.groupby(measured, lambda point: point.asked_context_tokens)
+        for index, (context, group) in enumerate(by_context):
             points = [(point.batch, point.step_ms) for point in group]
-            line = {"color": colours[candidate.name], "dash": next(dashes)}
-            curves.append(_curve(f"{label(candidate)}, {context:,} tokens", points, line))
+            name = f"{label(candidate)}, {context:,} tokens"
+            curves.append(Series(name, points, colours[candidate.name], "solid" if index % 2 else "dotted", DOT))
     return curves
 
 
-def phases(plan: Plan, colours: Palette) -> list[TitledFigure]:
+def phases(plan: Plan, colours: Palette) -> list[Plot]:
     """Returns the charts of prefill and of decode, where they were measured apart."""
     charts = []
     if prefill := _prefill_curves(plan, colours):
-        figure = figure_of(prefill, axis_from_zero("Prompt tokens"), axis_from_zero("Median TTFT, ms"))
-        charts.append(TitledFigure("Prefill: one request alone", figure))
+        charts.append(Plot("Prefill: one request alone", Axis("Prompt tokens"), Axis("Median TTFT, ms"), prefill))
     if decode := _decode_curves(plan, colours):
-        figure = figure_of(decode, axis_from_zero("Sequences decoding together"), axis_from_zero("Mean step, ms"))
-        charts.append(TitledFigure("Decode: by batch and context", figure))
+        x_axis = Axis("Requests decoding together")
+        charts.append(Plot("Decode: by batch and context", x_axis, Axis("Mean time for one token, ms"), decode))
     return charts
 
 
-def staircases(plan: Plan, colours: Palette) -> list[TitledFigure]:
+def staircases(plan: Plan, colours: Palette) -> list[Plot]:
     """Returns the chart of TTFT over prompt length, if any candidate has one."""
     curves = [
-        _curve(label(candidate), candidate.staircase.points, {"color": colours[candidate.name]})
+        Series(label(candidate), candidate.staircase.points, colours[candidate.name], marks=DOT)
         for candidate in plan.candidates
         if candidate.staircase and candidate.staircase.points
     ]
     if not curves:
         return []
-    figure = figure_of(curves, axis_from_zero("Prompt tokens"), axis_from_zero("TTFT of one request alone, ms"))
-    return [TitledFigure("Latency over prompt length: flat treads show padding", figure)]
+    title = "Latency by prompt length: flat steps mean that prompts are padded"
+    return [Plot(title, Axis("Prompt tokens"), Axis("TTFT of one request alone, ms"), curves)]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tokenplan.report.sections import wording
+from tokenplan.report.sections.cost_words import API_TOKENS, shown_lines, step_name
 from tokenplan.report.sections.wording import NOT_STATED, UNKNOWN, Sheet, count, figure, money, rough
 from tokenplan.scenarios.records.accounts import Savings, Spread
 from tokenplan.scenarios.records.priced import Priced
@@ -12,7 +13,7 @@ from tokenplan.simulator.cost.bridge import STEPS
 from tokenplan.simulator.cost.lines import UNTIL_DELIVERY
 
 _MOST_DRIVERS = 4
-_OPTIONAL_LINES = ("overflow", UNTIL_DELIVERY, "risk")
+_OPTIONAL_LINES = (API_TOKENS, "overflow", UNTIL_DELIVERY, "risk")
 
 
 def costed(ranking: Ranking) -> list[CandidatePlan]:
@@ -95,16 +96,17 @@ def _by_candidate(title: str, corner: str, plans: Sequence[CandidatePlan], rows:
 
 def line_cell(priced: Priced, name: str) -> str:
     """Writes the amount of one line of the cost, or why it has none."""
-    amount = priced.lines.get(name)
+    amounts = shown_lines(priced)
+    amount = amounts.get(name)
     if amount is not None:
         return money(amount)
-    if name in priced.included:
+    if name in priced.included or (name == "hosting" and API_TOKENS in amounts):
         return "included"
-    return UNKNOWN if name in ("overflow", UNTIL_DELIVERY) else NOT_STATED
+    return UNKNOWN if name in (API_TOKENS, "overflow", UNTIL_DELIVERY) else NOT_STATED
 
 
 def line_names(plans: Sequence[CandidatePlan]) -> list[str]:
-    in_use = [name for name in _OPTIONAL_LINES if any(name in plan.lines for plan in plans)]
+    in_use = [name for name in _OPTIONAL_LINES if any(name in shown_lines(plan) for plan in plans)]
     return [*LINES, *in_use]
 
 
@@ -140,7 +142,7 @@ def bridge_figures(plan: CandidatePlan, ranking: Ranking) -> dict[str, str]:
 def bridge_sheet(ranking: Ranking) -> Sheet:
     plans = costed(ranking)
     bridges = [bridge_figures(plan, ranking) for plan in plans]
-    rows = {name: [bridge.get(name, UNKNOWN) for bridge in bridges] for name in (*STEPS, "total")}
+    rows = {step_name(name): [bridge.get(name, UNKNOWN) for bridge in bridges] for name in (*STEPS, "total")}
     return _by_candidate("From the benchmark's price to the real one", "Per M output", plans, rows)
 
 

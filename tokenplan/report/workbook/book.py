@@ -78,7 +78,7 @@ def render_workbook(plan: Plan) -> bytes:
         styles = add_styles(book)
         summary = Tab(book, styles, "Summary", widths=(38, 18))
         inputs = Tab(book, styles, "Inputs", widths=(24, 32, 14, 26))
-        bridge = Tab(book, styles, "Bridge", widths=(30, 18))
+        bridge = Tab(book, styles, "Bridge", widths=(34, 18))
         months = Tab(book, styles, "Months", widths=(20, 8, 19))
         assumptions = Tab(book, styles, "Assumptions", widths=(20, 36, 12, 90))
         _write_opening(summary, plan)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from tokenplan.report.sections import finance
+from tokenplan.report.sections.cost_words import line_name
 from tokenplan.report.workbook.inputs import PriceCells
 from tokenplan.report.workbook.tabs import Tab, average_of, sum_of
 from tokenplan.scenarios.records.accounts import Month
@@ -119,7 +120,7 @@ def _write_month(
     if plan.until_delivery:
         usage = _write_stand_in(tab, month, usage, first_column=cost_column + len(_TOTALS) + len(_QUANTITIES))
 
-    amounts = lines.lines_of(prices, usage)
+    amounts = {line_name(key, plan): amount for key, amount in lines.lines_of(prices, usage).items()}
     line_cells = []
     cells_with_amounts = {}
     for column, name in enumerate(line_names, start=_FIRST_LINE_COLUMN):

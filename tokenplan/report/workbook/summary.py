@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokenplan.report.sections import finance, wording
+from tokenplan.report.sections.cost_words import step_name
 from tokenplan.report.workbook.months import CandidateCells, whole_months
 from tokenplan.report.workbook.tabs import Content, Tab, TextFormula, column_sums, least_of, sum_of
 from tokenplan.schema.documents import Plan
@@ -39,7 +40,7 @@ def write_first_month(
         per_m_output.append(cost / usage.output_tokens * 1e6)
         split_per_m_output.append(cost / (usage.output_tokens + usage.input_tokens / output_to_input) * 1e6)
         per_k_requests.append(cost / usage.requests * 1000)
-    tab.add_row("per million output tokens", per_m_output, "price")
+    tab.add_row("per million output tokens, all in", per_m_output, "price")
     split_cells = tab.add_row("split: per million output", split_per_m_output, "price")
     tab.add_row("split: per million input", [cell / output_to_input for cell in split_cells], "price")
     tab.add_row("per thousand requests", per_k_requests, "price")
@@ -149,16 +150,16 @@ def write_bridge(tab: Tab, candidates: Sequence[CandidateCells]) -> None:
     replica_rows = {}
     for level in LEVELS:
         replicas = [candidate.plan.bridge_replicas.get(level) for candidate in candidates]
-        replica_rows[level] = tab.add_row(level, replicas, "quantity")
+        replica_rows[level] = tab.add_row(step_name(level), replicas, "quantity")
     bridges = []
     for column, candidate in enumerate(candidates):
         replica_cells = {level: row[column] for level, row in replica_rows.items()}
         bridges.append(_bridge_prices(candidate, replica_cells))
 
     tab.add_row("")
-    tab.add_row("Per million output tokens", _names(candidates), "heading")
+    tab.add_row("Per million output tokens, all in", _names(candidates), "heading")
     step_rows = []
     for name in STEPS:
         if any(name in bridge for bridge in bridges):
-            step_rows.append(tab.add_row(name, [bridge.get(name) for bridge in bridges], "price"))
+            step_rows.append(tab.add_row(step_name(name), [bridge.get(name) for bridge in bridges], "price"))
     tab.add_row("total", column_sums(step_rows), "price")

@@ -1,22 +1,8 @@
 const chosen = (name) => document.getElementById(name)?.value ?? "0";
 
-// A chart is drawn when it is first shown, since a hidden one has no size.
-function show() {
+function showChosenView() {
   for (const name of ["scenario", "headroom"]) {
     for (const part of document.querySelectorAll(`[data-${name}]`)) part.hidden = part.dataset[name] !== chosen(name);
-  }
-  for (const chart of document.querySelectorAll(".chart:not(.js-plotly-plot)")) {
-    if (chart.closest("[hidden]")) continue;
-    const { data, layout } = JSON.parse(chart.dataset.figure);
-    chart.style.height = `${layout.height ?? 380}px`;
-    Plotly.newPlot(chart, data, layout, { responsive: true, displayModeBar: false });
-  }
-  fit();
-}
-
-function fit() {
-  for (const chart of document.querySelectorAll(".js-plotly-plot")) {
-    if (!chart.closest("[hidden]") && chart.clientWidth) Plotly.relayout(chart, { width: chart.clientWidth });
   }
 }
 
@@ -26,18 +12,17 @@ for (const control of document.querySelectorAll("select")) {
   if ([...control.options].some((option) => option.value === asked.get(control.id))) control.value = asked.get(control.id);
   control.addEventListener("change", () => {
     history.replaceState(null, "", `#scenario=${chosen("scenario")}&headroom=${chosen("headroom")}`);
-    show();
+    showChosenView();
   });
 }
-addEventListener("resize", fit);
-addEventListener("toggle", fit, true);
+showChosenView();
+
+// Paper cannot be unfolded, so everything is printed.
+let folded = [];
 addEventListener("beforeprint", () => {
-  document.body.classList.add("printing");
-  for (const details of document.querySelectorAll("details")) details.open = true;
-  fit();
+  folded = [...document.querySelectorAll("details:not([open])")];
+  for (const details of folded) details.open = true;
 });
 addEventListener("afterprint", () => {
-  document.body.classList.remove("printing");
-  fit();
+  for (const details of folded) details.open = false;
 });
-show();

@@ -1,0 +1,100 @@
+"""What a chart shows: lines and marks against two axes, or bars that lie across."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tokenplan.schema.documents import CandidatePlan, Plan
+
+Point = tuple[float | None, float | None]  # one that is not known leaves a gap
+Palette = dict[str, str]  # a colour for each candidate's name
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+INK = "#333333"
+DOT = "●"
+STAR = "★"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis runs from zero to a round number above its values, unless it is logarithmic or has a `span`."""
+
+    title: str
+    logarithmic: bool = False
+    percent: bool = False
+    span: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str | None  # None keeps it out of the legend
+    points: Sequence[Point]
+    colour: str
+    line: Literal["solid", "dotted", "dashed", "filled", "none"] = "solid"
+    marks: str = ""  # one symbol for all the points, or one for each
+    steps: Literal["none", "after", "around"] = "none"  # where each value holds, if the line is a staircase
+    on_the_right: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    uprights: Sequence[float] = ()  # places on the x axis that are marked with a dotted line
+    right: Axis | None = None
+
+
+@dataclass(frozen=True)
+class BarPart:
+    name: str | None  # None keeps it out of the legend
+    size: float
+    colour: str
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    parts: Sequence[BarPart]
+    text: str
+    start: float = 0
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    bars: Sequence[Bar]
+
+    @property
+    def longest(self) -> float:
+        return max(bar.start + sum(part.size for part in bar.parts) for bar in self.bars) or 1
+
+    @property
+    def legend(self) -> dict[str, str]:
+        return {part.name: part.colour for bar in self.bars for part in bar.parts if part.name and part.size}
+
+
+def palette(plan: Plan) -> Palette:
+    return {candidate.name: COLOURS[index % len(COLOURS)] for index, candidate in enumerate(plan.candidates)}
+
+
+def label(candidate: CandidatePlan) -> str:
+    """Returns a candidate's name, with a note unless it is a measured pass."""
+    notes: list[str] = []
+    if candidate.evidence and candidate.evidence != "measured":
+        notes.append(candidate.evidence)
+    if candidate.verdict != "pass":
+        notes.append(candidate.verdict)
+    return f"{candidate.name} ({', '.join(notes)})" if notes else candidate.name
+
+
+def star(x: float | None, y: float | None, colour: str) -> Series:
+    return Series(None, [(x, y)], colour, line="none", marks=STAR)
+
+
+def dashed(name: str, *points: Point) -> Series:
+    """Returns a line to read the others against, such as the SLA."""
+    return Series(name, points, INK, line="dashed")
