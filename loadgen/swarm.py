@@ -20,8 +20,6 @@ from tokenplan.version import __version__
 _START_TIMEOUT_S = 60
 _REMOTE_TIMEOUT_S = 300
 _EXIT_TIMEOUT_S = 2.0
-# We watch the workers ourselves; Locust would stop a stage for a worker that was merely slow.
-_PATIENT_LOCUST = {"LOCUST_HEARTBEAT_LIVENESS": "100000"}
 
 
 def _start(log: IO[bytes], *arguments: object) -> subprocess.Popen[bytes]:
@@ -32,7 +30,7 @@ def _start(log: IO[bytes], *arguments: object) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE if arguments[0] == "master" else log,
         stderr=log,
-        env=environment | _PATIENT_LOCUST,
+        env=environment,
         start_new_session=True,  # Ctrl-C reaches the parent alone, which still has records to collect
     )
 

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import gevent
 from flask import request
 from gevent.fileobject import FileObjectPosix
+from locust import runners
 from locust.env import Environment
 from locust.exception import RPCError
 from locust.rpc.protocol import Message
@@ -28,6 +29,7 @@ from tokenplan.version import __version__
 
 _LEASE_S = 15.0  # a worker that has not heard from its master for this long ends
 _LAST_WORD_S = 0.05
+_MISSED_HEARTBEATS = 10**9
 
 
 def _end(status: int, message: str = "") -> NoReturn:
@@ -55,6 +57,9 @@ def _show_web_page(environment: Environment, port: int) -> None:
 
 
 def _master(parent: Any, host: str, port: str, web_port: str) -> None:
+    # We watch the workers ourselves. After three missed heartbeats Locust would stop the stage for a worker that was
+    # merely slow, and it has no setting for that number but this constant.
+    runners.HEARTBEAT_LIVENESS = _MISSED_HEARTBEATS
     environment = Environment(user_classes=[StreamUser])
     try:
         runner = environment.create_master_runner(host, int(port))
