@@ -3,6 +3,7 @@
 TokenplanError
 ├── InputError          2   a file, flag or workload is wrong
 ├── MeasurementError    3   the load generator itself failed
+├── PlanningError       3   a process that was planning was killed or lost
 └── ServerError         4   a server cannot be started, reached or used
 """
 
@@ -31,6 +32,12 @@ class InputError(TokenplanError):
 
 class MeasurementError(TokenplanError):
     """The load generator failed, so nothing is known about the server."""
+
+    exit_code = Exit.UNPROVEN
+
+
+class PlanningError(TokenplanError):
+    """A process that was working out the plan was killed or lost, so there is no new plan."""
 
     exit_code = Exit.UNPROVEN
 

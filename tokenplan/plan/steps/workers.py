@@ -1,12 +1,15 @@
 """Running independent tasks at once through joblib: in processes on this machine, or on a Dask cluster."""
 
+import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from typing import TypeVar
 
 from tokenplan.plan.effort import Effort
-from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.errors import InputError, PlanningError
 from tokenplan.scenarios.secrets import with_public_urls
 from tokenplan.version import __version__
 
@@ -14,6 +17,8 @@ T = TypeVar("T")
 
 _CONNECT_S = 10
 _WORTH_PROCESSES_S = 6.0  # of work that is left; a process takes a second or two to load the kernel
+_PARENT_CHECK_S = 0.5
+_KEPT = "The steps that were finished are kept, and plan.json is as it was"
 
 
 def _installed_version() -> str:
@@ -57,15 +62,46 @@ def _on_dask(tasks: Sequence[Callable[[], T]], address: str) -> Iterator[T]:
     from joblib import Parallel, delayed
 
     with _dask(address):
-        yield from Parallel(-1, batch_size=1)(delayed(task)() for task in tasks)
+        from distributed import KilledWorker
+        from distributed.comm import CommClosedError
+
+        try:
+            yield from Parallel(-1, batch_size=1)(delayed(task)() for task in tasks)
+        except (KilledWorker, CancelledError, CommClosedError):
+            raise PlanningError(
+                f"--dask: the cluster at {with_public_urls(address)} lost its scheduler, or workers died of one step, "
+                f"most often for lack of memory. {_KEPT}; check the cluster's logs, and run again"
+            ) from None
+
+
+def _end_with_parent(parent_pid: int) -> None:
+    """Runs in each new process. A parent that is killed cannot dismiss it, so it watches for that itself."""
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(_PARENT_CHECK_S)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _in_processes(tasks: Sequence[Callable[[], T]], jobs: int | None) -> Iterator[T]:
     from joblib import Parallel, cpu_count, delayed
 
-    processes = min(jobs or cpu_count(), len(tasks))
-    parallel = Parallel(processes, batch_size=1, max_nbytes=None, return_as="generator")
-    yield from parallel(delayed(task)() for task in tasks)
+    parallel = Parallel(
+        min(jobs or cpu_count(), len(tasks)),
+        batch_size=1,
+        max_nbytes=None,
+        return_as="generator",
+        initializer=_end_with_parent,
+        initargs=(os.getpid(),),
+    )
+    try:
+        yield from parallel(delayed(task)() for task in tasks)
+    except BrokenExecutor:
+        raise PlanningError(
+            f"a planning process was killed, most often for lack of memory. {_KEPT}; run again, with fewer --jobs"
+        ) from None
 
 
 def _here_while_quick(tasks: Sequence[Callable[[], T]]) -> Iterator[T]:
