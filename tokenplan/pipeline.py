@@ -7,12 +7,11 @@ from tokenplan.inputs.case import case_of
 from tokenplan.inputs.stored import named_results, stored_for
 from tokenplan.inputs.study_file import StudyFile, StudySource, load_study
 from tokenplan.loadgen.progress import Progress
-from tokenplan.loadgen.results.folder import RunFolder, open_run, write_file, write_json
+from tokenplan.loadgen.results.folder import RunFolder, as_json, open_run, write_json
 from tokenplan.plan.capacity.step import capacity_step
 from tokenplan.plan.costs import costs_step
 from tokenplan.plan.decision.delivery import deliveries
 from tokenplan.plan.decision.step import decide
-from tokenplan.plan.decision.value import Decision
 from tokenplan.plan.document.plan import Decisions, plan_document
 from tokenplan.plan.effort import USUAL, Effort
 from tokenplan.plan.evidence import gather_evidence
@@ -24,8 +23,9 @@ from tokenplan.plan.review.gates import ruled_out
 from tokenplan.plan.review.review import Review, review_all
 from tokenplan.plan.steps.runner import Steps
 from tokenplan.plan.steps.workers import check_workers
-from tokenplan.report.files import write_reports
+from tokenplan.report.files import report_files
 from tokenplan.scenarios.errors import TokenplanError
+from tokenplan.scenarios.files.outputs import write_together
 from tokenplan.schema.documents import Plan
 
 Failures = Mapping[str, TokenplanError]  # of the servers that could not be measured, by candidate
@@ -80,24 +80,20 @@ def decide_study(
     return decisions
 
 
-def _save_profiles(file: StudyFile, folder: RunFolder, decision: Decision) -> dict[str, str]:
-    paths = {}
-    for place in decision.places:
+def publish(file: StudyFile, folder: RunFolder, decisions: Decisions) -> Plan:
+    """Writes the settings, the fitted profiles, the reports and plan.json: all of them, or else none."""
+    files: dict[Path, str | bytes] = {folder.path / "study.json": as_json(file.resolved_settings())}
+    profile_paths = {}
+    for place in decisions[None].places:
         name = place.contender.name
         if profile := place.contender.review.projection.capacity.fitted_profile:
-            measurement = file.measurement(folder, name)
-            measurement.create()
-            path = measurement.path / "profile.yaml"
-            write_file(path, profile.to_yaml())
-            paths[name] = path.relative_to(folder.path).as_posix()
-    return paths
-
-
-def publish(file: StudyFile, folder: RunFolder, decisions: Decisions) -> Plan:
-    """Writes the fitted profiles, plan.json and the reports."""
-    plan = plan_document(file, decisions, _save_profiles(file, folder, decisions[None]))
-    write_json(folder.path / "plan.json", plan)
-    write_reports(plan, folder.path)
+            path = file.measurement(folder, name).path / "profile.yaml"
+            files[path] = profile.to_yaml()
+            profile_paths[name] = path.relative_to(folder.path).as_posix()
+    plan = plan_document(file, decisions, profile_paths)
+    files |= report_files(plan, folder.path)
+    files[folder.path / "plan.json"] = as_json(plan)
+    write_together(files, make_folders=True)
     return plan
 
 
@@ -121,9 +117,9 @@ def measure_study(file: StudyFile, folder: RunFolder, names: Sequence[str], prog
     for name, candidate in candidates.items():
         if live and candidate.results:
             named_results(file, name)  # so that a wrong path stops the run before its load, not after
-    write_json(folder.path / "study.json", file.resolved_settings())
     if not live:
         return {}
+    write_json(folder.path / "study.json", file.resolved_settings())  # a run that is interrupted never publishes
     # Only now, since a plan alone has no use for the load generator, which is slow to import.
     from tokenplan.measure.job import measure_all
 

@@ -15,6 +15,7 @@ import msgspec
 
 from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.outputs import cannot_write, write_together
 from tokenplan.scenarios.records.audits import Audit
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.records.setups import Fingerprint, Startup
@@ -89,19 +90,20 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path}: cannot write there: {error.strerror}") from None
+        raise cannot_write(path, error) from None
 
 
 def write_file(path: Path, content: str | bytes) -> None:
     """Writes the file whole or not at all."""
-    draft = path.with_name(f".{path.name}.draft")
-    with writing(path):
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(path)
+    write_together({path: content})
+
+
+def as_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 
 def write_json(path: Path, value: object) -> None:
-    write_file(path, msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+    write_file(path, as_json(value))
 
 
 def read_json(path: Path, kind: type[T]) -> T:

@@ -1,5 +1,6 @@
 """The studies, profiles and prices that come with tokenplan."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.outputs import write_together
 from tokenplan.scenarios.study.prices import Price
 
 EXAMPLES = {
@@ -22,14 +24,15 @@ def shipped(name: str) -> str:
     return files("tokenplan.scenarios.examples").joinpath(name).read_text(encoding="utf-8")
 
 
+def _write_all_new(texts: dict[Path, str]) -> None:
+    for path in texts:
+        if os.path.lexists(path):
+            raise InputError(f"{path}: exists already and is left as it is; choose another name")
+    write_together(texts)
+
+
 def write_new(path: Path, text: str) -> None:
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path}: exists already and is left as it is; choose another name") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot write there: {error.strerror}") from None
+    _write_all_new({path: text})
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,4 @@ def write_example(name: str, path: Path) -> None:
         if not is_there:
             to_write[target] = profile
     to_write[path] = study
-    # Any file that exists comes first, so that its refusal stops the rest from being written.
-    for target in sorted(to_write, key=Path.exists, reverse=True):
-        write_new(target, to_write[target])
+    _write_all_new(to_write)

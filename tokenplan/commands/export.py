@@ -18,6 +18,7 @@ from tokenplan.loadgen.results.folder import Facts, StageLog, read_json, writing
 from tokenplan.loadgen.results.summary import summarize
 from tokenplan.report.tables import as_text
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.outputs import drafts_of
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.records.stages import Latency, Stage, StageSummary
 from tokenplan.scenarios.sla import METRICS, parse_rule
@@ -215,10 +216,6 @@ def _has_stages(run: Path) -> bool:
     return any(candidate.imported for candidate in _result_of(run).candidates)
 
 
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.draft")
-
-
 def export_run(run: Path, out: Path) -> Exported:
     """Writes all four files as drafts first, so that a failure leaves an earlier export whole."""
     if not _has_stages(run):
@@ -229,16 +226,11 @@ def export_run(run: Path, out: Path) -> Exported:
         out.mkdir(parents=True, exist_ok=True)
         for path in files:
             _check_overwritable(path, _SCHEMAS[path.stem])
-        try:
+        with drafts_of(files) as drafts:
             for table, schema in _SCHEMAS.items():
-                csv_draft = _draft_of(out / f"{table}.csv")
-                parquet_draft = _draft_of(out / f"{table}.parquet")
+                csv_draft = drafts[out / f"{table}.csv"]
+                parquet_draft = drafts[out / f"{table}.parquet"]
                 counts[table] = _write_table(_row_groups(run, table), schema, csv_draft, parquet_draft)
-            for path in files:
-                _draft_of(path).replace(path)
-        finally:
-            for path in files:
-                _draft_of(path).unlink(missing_ok=True)
     return Exported(stages=counts["stages"], requests=counts["requests"], files=[str(path) for path in files])
 
 

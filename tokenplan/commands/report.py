@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from tokenplan.loadgen.results.folder import RunFolder, open_run, read_json
 from tokenplan.plan.decision.headroom import rankings_by_headroom
-from tokenplan.report.files import write_reports
+from tokenplan.report.files import report_files
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.outputs import write_together
 from tokenplan.schema.documents import Plan, Ranking
 
 R = TypeVar("R", bound=Ranking)
@@ -32,5 +33,5 @@ def rebuild_reports(out: Path) -> Plan:
         if any(candidate.lines and not candidate.months for candidate in plan.candidates):
             raise InputError(f"{path}: lacks the monthly figures that the reports need; {again}")
         plan = replace(_with_headroom_ranks(plan), scenarios=list(map(_with_headroom_ranks, plan.scenarios)))
-        write_reports(plan, out)
+        write_together(report_files(plan, out), make_folders=True)
     return plan

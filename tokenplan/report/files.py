@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from tokenplan.loadgen.results.folder import write_file, writing
 from tokenplan.report.markdown import render_markdown, render_record
 from tokenplan.report.page import render_page, render_record_page
 from tokenplan.report.tables import render_tables
@@ -10,14 +9,15 @@ from tokenplan.report.workbook.book import render_workbook
 from tokenplan.schema.documents import Plan
 
 
-def write_reports(plan: Plan, out: Path) -> None:
-    write_file(out / "report.html", render_page(plan))
-    write_file(out / "report.md", render_markdown(plan))
-    write_file(out / "report.xlsx", render_workbook(plan))
-    write_file(out / "record.html", render_record_page(plan))
-    write_file(out / "record.md", render_record(plan))
-    tables = out / "tables"
-    with writing(tables):
-        tables.mkdir(exist_ok=True)
+def report_files(plan: Plan, out: Path) -> dict[Path, str | bytes]:
+    """Returns the content of each report by its path."""
+    files: dict[Path, str | bytes] = {
+        out / "report.html": render_page(plan),
+        out / "report.md": render_markdown(plan),
+        out / "report.xlsx": render_workbook(plan),
+        out / "record.html": render_record_page(plan),
+        out / "record.md": render_record(plan),
+    }
     for name, text in render_tables(plan).items():
-        write_file(tables / f"{name}.csv", text)
+        files[out / "tables" / f"{name}.csv"] = text
+    return files

@@ -35,3 +35,15 @@ def test_a_stored_study_profile_and_run_open_whole(cli, sample):
         assert all(new[key] == old[key] for key in stored if key in old)
         assert (new["max_concurrency"], new["verdict"]) == (old["max_concurrency"], old["verdict"])
         assert new["cost_per_month"] == pytest.approx(old["cost_per_month"], rel=0.1)
+
+
+def test_a_report_that_cannot_be_written_leaves_the_earlier_plan_and_reports(cli):
+    def outputs():
+        files = [*Path("then/run").glob("*"), *Path("then/run").glob("tables/*"), *Path("then").rglob("profile.yaml")]
+        return {path: path.read_bytes() for path in files if path.is_file()}
+
+    shutil.copytree(ROOT / "tests/formats/1", "then")
+    Path("then/run/record.md").mkdir()
+    earlier = outputs()
+    assert "record.md: cannot write there" in cli("plan", "then/study.yaml", "-o", "then/run", "--json").json["error"]
+    assert outputs() == earlier

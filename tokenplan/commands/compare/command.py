@@ -4,10 +4,10 @@ from pathlib import Path
 
 from tokenplan.commands.compare.reading import read_side
 from tokenplan.commands.compare.verdict import compare
-from tokenplan.loadgen.results.folder import write_file, writing
 from tokenplan.report.comparison_files import render_junit, render_markdown
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.outputs import write_together
 from tokenplan.scenarios.files.settings import parse_option
 from tokenplan.schema.comparison import Comparison
 
@@ -25,12 +25,6 @@ def _check_output(flag: str, path: Path, suffix: str) -> None:
         raise InputError(f"{flag}: {path} must end in {suffix}")
     if path.name == "report.md" and (path.parent / "run.json").exists():
         raise InputError(f"{flag}: {path} is that run's own report; choose another name")
-
-
-def _write(path: Path, text: str) -> None:
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_file(path, text)
 
 
 def compare_folders(
@@ -53,8 +47,10 @@ def compare_folders(
     a_runs = read_side(a, a_name)
     b_runs = read_side(b, b_name)
     comparison = compare(a_runs, b_runs, names=names, tolerance=share, same_model=same_model)
+    files = {}
     if markdown:
-        _write(markdown, render_markdown(comparison))
+        files[markdown] = render_markdown(comparison)
     if junit:
-        _write(junit, render_junit(comparison))
+        files[junit] = render_junit(comparison)
+    write_together(files, make_folders=True)
     return comparison
