@@ -177,7 +177,9 @@ class Fit(Settings):
             return f"its {metric.upper()} was never checked against data"
         nearest = min(errors, key=lambda rank: abs(rank - rule.percentile))
         if errors[nearest] > _TAIL_POOR_TIMES * POOR_ABOVE[metric]:
-            return f"on held-out data its {metric.upper()} P{nearest:g} is {errors[nearest]:.0%} off"
+            return (
+                f"on data that was kept out of the fit, its {metric.upper()} P{nearest:g} is {errors[nearest]:.0%} off"
+            )
         return None
 
     def outside_load(self, concurrency: float) -> list[str]:
@@ -220,7 +222,7 @@ class Fit(Settings):
             error = self.typical_error(metric) or 0
             if error > most:
                 poor.append(f"{metric.upper()} is {error:.0%} off")
-        return f"on held-out data its typical {' and '.join(poor)}" if poor else None
+        return f"on data that was kept out of the fit, its typical {' and '.join(poor)}" if poor else None
 
     @property
     def _ranges(self) -> tuple[tuple[float, float], tuple[float, float]]:
@@ -244,7 +246,7 @@ def _outside(what: str, asked: float, low: float, high: float) -> list[str]:
     fitted = f"{low:,.0f}"
     if f"{high:,.0f}" != fitted:
         fitted += f" to {high:,.0f}"
-    return [f"Outside the measured range: {what} average {asked:,.0f} tokens, and were {fitted}."]
+    return [f"Outside the measured range: {what} average {asked:,.0f} tokens, and those measured had {fitted}."]
 
 
 @lru_cache(maxsize=16)
@@ -362,7 +364,7 @@ class Profile(Settings):
         if not self.fit or self.fit.flaw:
             return []
         by_rule = {rule: self.fit.doubt(rule) for rule in rules}
-        return [f'The profile cannot vouch for "{rule}": {doubt}.' for rule, doubt in by_rule.items() if doubt]
+        return [f'The profile is not reliable for "{rule}": {doubt}.' for rule, doubt in by_rule.items() if doubt]
 
     @property
     def stated(self) -> dict[str, Any]:

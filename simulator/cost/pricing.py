@@ -27,7 +27,7 @@ def stale_price(price: Price) -> list[str]:
     days = (date.today() - price.as_of).days
     if days <= STALE_AFTER_DAYS:
         return []
-    return [f"The price is stale: it is of {price.as_of}, {days:,} days ago. Get a current quote."]
+    return [f"The price is stale: it dates from {price.as_of}, {days:,} days ago. Get a current quote."]
 
 
 def plain_lines(prices: Prices, usage: Usage) -> Lines:

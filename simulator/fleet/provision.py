@@ -84,13 +84,16 @@ class Provider:
             advice = "raise autoscaler.max" if most < self.replicas else "try a higher min or warm standbys"
             return f"{which}, {settings.target:g}, fails {missed(autoscaled.attainment)}; {advice}"
         if most < service.floor:
-            return f"the busiest window needs {service.floor:,} replicas at their limit, which is above autoscaler.max"
+            return f"the peak needs at least {service.floor:,} replicas, which is above autoscaler.max; raise it"
         if given and settings.min < service.floor:
             limit = service.limit_rate
             if not settings.counts_rate:
                 limit *= service.mean_stay_s(service.limit_rate, self.replicas)
             if given > limit:
-                return f"the autoscaler's target, {given:g}, is above a replica's limit of {limit:.3g}"
+                return (
+                    f"the autoscaler's target, {given:g}, is above a replica's limit of {limit:.3g}; lower it, "
+                    "or leave it out"
+                )
         return None
 
     def provide(self, scaling: Scaling) -> Provision:

@@ -219,7 +219,9 @@ class Resilience:
         period = service.demand.period
         layout = siting.layout(self.provision.tenure.peak)
         if period.requests > _MOST_REPLAYED or layout.size > MAX_REPLICAS:
-            raise InputError(f"--replay: takes at most {_MOST_REPLAYED:,} requests and {MAX_REPLICAS:,} replicas")
+            raise InputError(
+                f"--replay: takes at most {_MOST_REPLAYED:,} requests and {MAX_REPLICAS:,} replicas; plan without it"
+            )
         operation, places = self._operation(siting, period, 0, _REPLAY_SEED)
         operation.outages = outages.all_of(
             service.fleet, layout, places, period.duration_s, service.demand.peak_s, service.model.seed

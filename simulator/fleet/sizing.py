@@ -95,7 +95,10 @@ class Service:
         """Returns how many of the replicas to simulate."""
         requests_each = window.requests / replicas
         if requests_each > _REFUSED_REQUESTS:
-            raise InputError(f"fleet.window: one replica would get over {_REFUSED_REQUESTS:,} requests; shorten it")
+            raise InputError(
+                f"fleet.window: one replica would get over {_REFUSED_REQUESTS:,} requests in a window, "
+                "too many to simulate; shorten it"
+            )
         affordable = int(_MOST_REQUESTS * self._effort / max(requests_each, 1))
         return min(replicas, _MOST_REPLICAS, max(affordable, 1))
 

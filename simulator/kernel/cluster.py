@@ -134,7 +134,8 @@ class Cluster:
         longest = int((lengths.input_tokens + lengths.output_tokens).max(initial=1))
         if longest > engine.longest_request:
             raise InputError(
-                f"a request of {longest:,} tokens does not fit the profile's kv_tokens of {engine.kv_tokens:,}"
+                f"a request of {longest:,} tokens does not fit the profile's kv_tokens of {engine.kv_tokens:,}; "
+                "shorten the requests, or raise kv_tokens"
             )
         token_ps = engine.per_prefill_token_ps + engine.per_attention_pair_ps * longest
         request_ps = engine.per_prompt_ps + engine.per_decode_sequence_ps + engine.per_kv_token_ps * longest

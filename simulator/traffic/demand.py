@@ -69,7 +69,10 @@ def _named_shape(traffic: Traffic) -> Curve:
     least = peak_to_mean(0)
     most = peak_to_mean(_MOST_EXPONENT)
     if not least - 1e-9 <= asked <= most:
-        raise InputError(f"traffic.peak_to_mean: this shape can peak from {least:.2f} to {most:.1f}, not {asked:g}")
+        raise InputError(
+            f"traffic.peak_to_mean: this shape can peak from {least:.2f} to {most:.1f} times its mean, not {asked:g}; "
+            "choose a value in that range, or another shape"
+        )
     exponent = _exponent_for(peak_to_mean, asked)
     return _smooth(day**exponent, traffic.weekend)
 
@@ -137,7 +140,7 @@ class Demand:
         if series is None:
             return self.traffic.warnings
         warnings = list(series.notes)
-        subject = "The shape's file" if self.traffic.file else "The shape"
+        subject = "The traffic file" if self.traffic.file else "The traffic shape"
         if series.step_s > 60 and self.traffic.bursts is None:
             warnings.append(
                 f"{subject} is too coarse to show bursts shorter than {series.step_s / 60:,.0f} minutes; "
@@ -145,7 +148,7 @@ class Demand:
             )
         if self.shape.duration_s < 23 * HOUR_S:
             warnings.append(
-                f"{subject} spans {self.shape.duration_s / HOUR_S:.1f} h and is taken to repeat all month, "
+                f"{subject} spans {self.shape.duration_s / HOUR_S:.1f} h and is assumed to repeat all month, "
                 "so no quiet nights or daily peaks are priced."
             )
         return warnings

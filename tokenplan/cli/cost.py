@@ -11,20 +11,24 @@ from tokenplan.scenarios.errors import Exit
 
 
 def cost(
-    tokens_per_second: Annotated[float, Option(metavar="N", help="Output of one replica, within the SLA.")],
+    tokens_per_second: Annotated[float, Option(metavar="N", help="Output tokens/s of one replica, within the SLA.")],
     hourly: Annotated[float | None, Option(metavar="X", help="The price of one replica for an hour.")] = None,
-    price: Annotated[Path | None, Option(metavar="FILE", help="A price block, as in a study.")] = None,
-    devices_per_replica: Annotated[int, whole(bounds.DEVICES)] = 1,
-    replicas: Annotated[int, whole(bounds.PRICED_REPLICAS, "Serving replicas.")] = 1,
-    spares: Annotated[int, whole(bounds.SPARES, "Paid for, but add no tokens.")] = 0,
-    zones: Annotated[int, whole(bounds.ZONES, "Equal zones of whole nodes.")] = 1,
-    utilization: Annotated[str | None, Option(metavar="SHARE", help="Like 60% or 0.6. Default: 100%.")] = None,
+    price: Annotated[
+        Path | None, Option(metavar="FILE", help="A YAML file with a price, written as in a study.")
+    ] = None,
+    devices_per_replica: Annotated[int, whole(bounds.DEVICES, "GPUs or other accelerators in one replica.")] = 1,
+    replicas: Annotated[int, whole(bounds.PRICED_REPLICAS, "Replicas that serve traffic.")] = 1,
+    spares: Annotated[int, whole(bounds.SPARES, "Extra replicas for failover. They add cost and no tokens.")] = 0,
+    zones: Annotated[int, whole(bounds.ZONES, "Availability zones. Each gets the same number of whole nodes.")] = 1,
+    utilization: Annotated[
+        str | None, Option(metavar="SHARE", help="How busy the serving replicas are, like 60%. Default: 100%.")
+    ] = None,
     input_tokens_per_second: Annotated[
-        float | None, Option(metavar="N", help="Of one replica, to split the price.")
+        float | None, Option(metavar="N", help="Input tokens/s of one replica, to price input and output separately.")
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Price a fleet from figures that you have."""
+    """Price a fleet whose throughput you already know."""
     from tokenplan.cli.output import show
     from tokenplan.commands.cost import price_fleet
     from tokenplan.report.terminal.cost import show_cost

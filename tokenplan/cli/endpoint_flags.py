@@ -36,45 +36,60 @@ def _subject(
     sla: Sla = None,
     model: Annotated[str | None, Option(metavar="NAME", help="The model to ask for. Default: the one served.")] = None,
     input_tokens: Annotated[
-        str | None, Option(metavar="N", help="Prompt length, as the server counts. Default: 256.")
+        str | None, Option(metavar="N", help="Prompt length, in the server's tokens. Default: 256.")
     ] = None,
-    output_tokens: Annotated[str | None, Option(metavar="N", help="Answer length. Default: 128.")] = None,
+    output_tokens: Annotated[str | None, Option(metavar="N", help="Answer length in tokens. Default: 128.")] = None,
     prompts: Annotated[Path | None, Option(metavar="FILE", help="Your own prompts, as JSON Lines or ShareGPT.")] = None,
     verbatim: Annotated[
-        bool, Option("--verbatim", help="Send them with no fresh opening; repeats may be cached.")
+        bool, Option("--verbatim", help="Send your prompts unchanged. Repeats may then hit the server's cache.")
     ] = False,
     shared_prefix: Annotated[int | None, Option(metavar="N", help="Tokens that every prompt starts with.")] = None,
-    turns: Annotated[int | None, Option(metavar="N", help="Requests in a conversation, each with its history.")] = None,
+    turns: Annotated[int | None, Option(metavar="N", help="Turns in a conversation. Each resends the history.")] = None,
     think_time: Annotated[str | None, Option(metavar="TIME", help="A user's pause after each answer.")] = None,
     tokenizer: Annotated[
         str | None, Option(metavar="NAME", help="A tokenizer.json or Hugging Face model. Optional.")
     ] = None,
     workload: Annotated[
-        Path | None, Option(metavar="FILE", help="A study's workload block, for distributions and mixes.")
+        Path | None, Option(metavar="FILE", help="A YAML file with a study's workload, for varied lengths or a mix.")
     ] = None,
-    seed: Annotated[int, whole(bounds.SEED, "For lengths and arrivals, never text.")] = 0,
+    seed: Annotated[int, whole(bounds.SEED, "Seeds the lengths and arrival times. Prompt text is always new.")] = 0,
     protocol: Annotated[
-        str | None, Option(metavar="NAME", help="Like anthropic or ollama-chat, or a YAML file. Default: by the URL.")
+        str | None,
+        Option(metavar="NAME", help="Like anthropic or ollama-chat, or a YAML file. Default: told from the URL."),
     ] = None,
     api_key_env: Annotated[
-        str | None, Option(metavar="NAME", help="The key's variable. Default: the protocol's, like OPENAI_API_KEY.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The environment variable that holds the API key. Default: the protocol's, like OPENAI_API_KEY.",
+        ),
     ] = None,
     header: Annotated[
-        Texts, Option("--header", "-H", metavar="'NAME: VALUE'", help="May name a ${VARIABLE}. Repeatable.")
+        Texts,
+        Option("--header", "-H", metavar="'NAME: VALUE'", help="An HTTP header. May use a ${VARIABLE}. Repeatable."),
     ] = None,
-    extra_body: Annotated[str | None, Option(metavar="JSON", help="More fields for each request.")] = None,
+    extra_body: Annotated[str | None, Option(metavar="JSON", help="JSON fields to add to each request.")] = None,
     ca_file: Annotated[Path | None, Option(metavar="FILE", help="Trust this certificate authority too.")] = None,
-    force_length: Annotated[bool, Option(help="Ask the server to ignore the end of text.")] = True,
+    force_length: Annotated[bool, Option(help="Make answers run to the asked length (ignore EOS).")] = True,
     request_timeout: Annotated[
         str | None, Option(metavar="TIME", help="A request fails after this. Default: 300s.")
     ] = None,
-    limit_requests: Annotated[int | None, whole(bounds.REQUEST_LIMIT, "Send no more than this in all.")] = None,
-    limit_tokens: Annotated[int | None, whole(bounds.TOKEN_LIMIT, "Likewise, in and out together.")] = None,
+    limit_requests: Annotated[
+        int | None, whole(bounds.REQUEST_LIMIT, "Send at most this many requests in all.")
+    ] = None,
+    limit_tokens: Annotated[
+        int | None, whole(bounds.TOKEN_LIMIT, "Use at most this many tokens, input plus output.")
+    ] = None,
     limit_time: Annotated[str | None, Option(metavar="TIME", help="Stop sending after this long.")] = None,
-    workers: Annotated[int | None, Option(metavar="N", help="Local Locust workers to start with. Default: 1.")] = None,
-    remote_workers: Annotated[int | None, Option(metavar="N", help="Wait for this many `tokenplan worker`s.")] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Load-generating processes to start with on this host. Default: 1.")
+    ] = None,
+    remote_workers: Annotated[
+        int | None, Option(metavar="N", help="Wait for this many `tokenplan worker`s on other hosts.")
+    ] = None,
     listen: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Where they connect. Trusted networks only.")
+        str | None,
+        Option(metavar="HOST:PORT", help="The address that remote workers connect to. Trusted networks only."),
     ] = None,
     web_port: Annotated[int | None, Option(metavar="N", help="Show Locust's web page on this loopback port.")] = None,
     out: OptionalOut = None,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _LONGEST_WAIT_S = 300
 
-DryRun = Annotated[bool, Option("--dry-run", help="Print the estimate, and send nothing.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Estimate requests, tokens and time, and send nothing.")]
 
 
 def _show_estimate(estimate: "Estimate", as_json: bool) -> int:
@@ -41,24 +41,33 @@ def _warn(text: str) -> None:
 def bench(
     subject: "Subject",
     concurrency: Annotated[
-        str | None, Option(metavar="N,...", help="Closed-loop users: 8, 1,8,64 or a ramp, 1..64.")
+        str | None,
+        Option(metavar="N,...", help="Concurrent requests (closed loop): 8, a list like 1,8,64, or a ramp like 1..64."),
     ] = None,
     rate: Annotated[
-        str | None, Option(metavar="RATE,...", help="Open-loop arrivals: 5/s or a ramp, 1/s..20/s.")
+        str | None, Option(metavar="RATE,...", help="Arrival rate (open loop): 5/s, a list, or a ramp like 1/s..20/s.")
     ] = None,
-    arrivals: Annotated[str | None, Option(metavar="KIND", help="poisson (the default), constant or gamma.")] = None,
+    arrivals: Annotated[
+        str | None, Option(metavar="KIND", help="How --rate spaces requests: poisson (the default), constant or gamma.")
+    ] = None,
     gap_cv: Annotated[
-        float | None, Option(metavar="X", help="Of gamma gaps; above 1 is burstier than Poisson.")
+        float | None, Option(metavar="X", help="Burstiness of gamma arrivals: 1 is Poisson, and more is burstier.")
     ] = None,
-    trace: Annotated[Path | None, Option(metavar="FILE", help="Replay these requests' times and lengths.")] = None,
+    trace: Annotated[
+        Path | None, Option(metavar="FILE", help="Replay the times and lengths in this request log.")
+    ] = None,
     speed: Annotated[float | None, Option(metavar="X", help="Play the trace this many times as fast.")] = None,
-    max_in_flight: Annotated[int | None, whole(bounds.USERS, "Arrivals wait beyond this.")] = None,
-    requests: Annotated[int | None, whole(bounds.SENT_REQUESTS, "Exactly N, with no warm-up.")] = None,
-    duration: Annotated[str | None, Option(metavar="TIME", help="A window after warm-up. Default: 30s.")] = None,
+    max_in_flight: Annotated[
+        int | None, whole(bounds.USERS, "With --rate, the most requests in flight. Others wait.")
+    ] = None,
+    requests: Annotated[int | None, whole(bounds.SENT_REQUESTS, "Send exactly N requests, with no warm-up.")] = None,
+    duration: Annotated[
+        str | None, Option(metavar="TIME", help="How long to measure each load, after a warm-up. Default: 30s.")
+    ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
-    """Hold given loads on one endpoint."""
+    """Load-test one endpoint at the loads that you give."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands import endpoints
@@ -94,13 +103,17 @@ def bench(
 @with_endpoint_flags
 def search(
     subject: "Subject",
-    max_concurrency: Annotated[int, whole(bounds.USERS, "The top level to try.")] = 512,
-    time_budget: Annotated[str, Option(metavar="TIME", help="Stop after this much load, proven or not.")] = "30min",
-    arrival_rate: Annotated[bool, Option("--arrival-rate", help="Then find the highest Poisson rate too.")] = False,
+    max_concurrency: Annotated[int, whole(bounds.USERS, "The highest concurrency to try.")] = 512,
+    time_budget: Annotated[
+        str, Option(metavar="TIME", help="Stop after testing for this long, even with no proof.")
+    ] = "30min",
+    arrival_rate: Annotated[
+        bool, Option("--arrival-rate", help="Also find the highest rate of random (Poisson) arrivals.")
+    ] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
-    """Find one endpoint's largest concurrency within an SLA."""
+    """Find the highest concurrency at which an endpoint meets an SLA."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.endpoints import search_endpoint
@@ -126,7 +139,7 @@ def worker(
     wait: Annotated[str, Option(metavar="TIME", help="How long to wait for the run to start, up to 5min.")] = "5min",
     as_json: Json = False,
 ) -> int:
-    """Send load for a run on another host, until it ends."""
+    """Generate load for a run that was started on another host."""
     from tokenplan.cli.output import print_json
     from tokenplan.commands.flags.shared import duration_s
     from tokenplan.loadgen.swarm import work_for

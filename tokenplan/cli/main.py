@@ -20,7 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit status: 0 done, 1 missed or worse, 2 bad input, 3 unproven, 4 server unusable, 130 interrupted.",
+    epilog="Exit status: 0 done, 1 SLA missed or a regression, 2 bad input, 3 unproven, 4 server unusable, "
+    "130 interrupted.",
 )
 for command in (
     studies.init,
@@ -54,9 +55,11 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
-    """Load-test LLM servers, find the largest batch within a P99 SLA, and price the fleet that it takes."""
+    """Load-test LLM servers, find how much load each takes within your SLA, and price the fleet that you need."""
 
 
 def _fail(message: str, status: int, arguments: list[str]) -> int:

@@ -13,15 +13,23 @@ from tokenplan.scenarios.errors import Exit
 
 
 def fit(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Run folders, or whatever `import` reads or saves.")],
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Run folders, or any file that `import` reads or saves.")
+    ],
     out: Annotated[Path, Option("--out", "-o", metavar="PROFILE", help="The YAML file to write.")],
-    max_batch: Annotated[int | None, whole(bounds.ENGINE_LIMIT, "Of one engine, if known.")] = None,
-    token_budget: Annotated[int | None, whole(bounds.ENGINE_LIMIT, "Of one step, if known.")] = None,
-    kv_tokens: Annotated[int | None, whole(bounds.ENGINE_LIMIT, "Of one engine, if known.")] = None,
-    engines: Annotated[int | None, whole(bounds.ENGINES, "Behind the endpoint, if known.")] = None,
-    candidate: Annotated[str | None, Option(metavar="NAME", help="Which of a run's candidates.")] = None,
+    max_batch: Annotated[int | None, whole(bounds.ENGINE_LIMIT, "The engine's batch limit, if known.")] = None,
+    token_budget: Annotated[
+        int | None, whole(bounds.ENGINE_LIMIT, "The most tokens in one engine step, if known.")
+    ] = None,
+    kv_tokens: Annotated[
+        int | None, whole(bounds.ENGINE_LIMIT, "The engine's KV cache size in tokens, if known.")
+    ] = None,
+    engines: Annotated[int | None, whole(bounds.ENGINES, "How many engines share the endpoint, if known.")] = None,
+    candidate: Annotated[
+        str | None, Option(metavar="NAME", help="The candidate to fit, if the run has several.")
+    ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Record the model that was measured.")] = None,
-    engine_version: Annotated[str | None, Option(metavar="TEXT", help='Record it, like "vLLM 0.19".')] = None,
+    engine_version: Annotated[str | None, Option(metavar="TEXT", help='Record the engine, like "vLLM 0.19".')] = None,
     column: Columns = None,
     unit: Units = None,
     where: Where = None,
@@ -29,7 +37,7 @@ def fit(
     output_tokens: OutputTokens = None,
     as_json: Json = False,
 ) -> int:
-    """Fit a replica's profile to measured latencies."""
+    """Fit a profile (a replica's timing model) to measurements."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.fit import fit_files
@@ -55,36 +63,52 @@ def fit(
 
 
 def simulate(
-    profile: Annotated[Path, Option(metavar="FILE", help="One replica's timing model.")],
+    profile: Annotated[Path, Option(metavar="FILE", help="The timing model of one replica, as `fit` writes it.")],
     more_rules: MoreRules = None,
-    replicas: Annotated[int, whole(bounds.SIMULATED_REPLICAS, "An autoscaler starts with these.")] = 1,
-    concurrency: Annotated[str | None, Option(metavar="N,...", help="Closed-loop users, who start together.")] = None,
-    rate: Annotated[str | None, Option(metavar="RATE,...", help="Open-loop arrivals, like 5/s.")] = None,
-    trace: Annotated[Path | None, Option(metavar="FILE", help="These requests' times and lengths.")] = None,
-    traffic: Annotated[Path | None, Option(metavar="FILE", help="A study's traffic block, for one period.")] = None,
-    points: Annotated[Path | None, Option(metavar="FILE", help="Predict each row of this point table.")] = None,
-    requests: Annotated[int | None, whole(bounds.SIMULATED_REQUESTS, "Default: 10,000.")] = None,
-    duration: Annotated[str | None, Option(metavar="TIME", help="Of the arrivals, instead.")] = None,
-    gap_cv: Annotated[float | None, Option(metavar="X", help="Of gamma gaps: 0 is constant, 1 Poisson.")] = None,
+    replicas: Annotated[int, whole(bounds.SIMULATED_REPLICAS, "The fleet's size. An autoscaler starts from it.")] = 1,
+    concurrency: Annotated[
+        str | None, Option(metavar="N,...", help="Concurrent requests (closed loop), all starting together.")
+    ] = None,
+    rate: Annotated[str | None, Option(metavar="RATE,...", help="Arrival rate (open loop), like 5/s.")] = None,
+    trace: Annotated[
+        Path | None, Option(metavar="FILE", help="Replay the times and lengths in this request log.")
+    ] = None,
+    traffic: Annotated[
+        Path | None, Option(metavar="FILE", help="Simulate one period of the traffic in this study.")
+    ] = None,
+    points: Annotated[
+        Path | None, Option(metavar="FILE", help="Predict each row of this table of benchmark results.")
+    ] = None,
+    requests: Annotated[int | None, whole(bounds.SIMULATED_REQUESTS, "How many to simulate. Default: 10,000.")] = None,
+    duration: Annotated[
+        str | None, Option(metavar="TIME", help="How long requests arrive for, instead of --requests.")
+    ] = None,
+    gap_cv: Annotated[
+        float | None, Option(metavar="X", help="Burstiness of arrivals: 0 is evenly spaced, 1 is Poisson.")
+    ] = None,
     speed: Annotated[float | None, Option(metavar="X", help="Play the trace this many times as fast.")] = None,
     input_tokens: Annotated[str | None, Option(metavar="N", help="Prompt length. Default: 256.")] = None,
     output_tokens: Annotated[str | None, Option(metavar="N", help="Answer length. Default: 128.")] = None,
-    workload: Annotated[Path | None, Option(metavar="FILE", help="A study's workload block.")] = None,
+    workload: Annotated[Path | None, Option(metavar="FILE", help="Use the workload in this study.")] = None,
     sla: Sla = None,
     routing: Annotated[
         str | None, Option(metavar="KIND", help="least-outstanding (the default), round-robin, random or power-of-two.")
     ] = None,
-    max_queue: Annotated[int | None, Option(metavar="N", help="Waiting in one engine; more are refused.")] = None,
+    max_queue: Annotated[
+        int | None, Option(metavar="N", help="The longest queue in one engine. More are refused.")
+    ] = None,
     timeout: Annotated[str | None, Option(metavar="TIME", help="A request is abandoned after this.")] = None,
     fleet: Annotated[
-        Path | None, Option(metavar="FILE", help="A study's fleet block, for failures and scaling.")
+        Path | None, Option(metavar="FILE", help="Use the failures and scaling in this study's fleet.")
     ] = None,
-    replicas_per_node: Annotated[int, whole(bounds.SIMULATED_REPLICAS, "For node failures.")] = 1,
-    requests_out: Annotated[Path | None, Option(metavar="FILE", help="Write a request table.")] = None,
-    seed: Annotated[int, whole(bounds.SEED)] = 0,
+    replicas_per_node: Annotated[int, whole(bounds.SIMULATED_REPLICAS, "How many are lost when a node fails.")] = 1,
+    requests_out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each request's timings to this table.")
+    ] = None,
+    seed: Annotated[int, whole(bounds.SEED, "The same seed gives the same result.")] = 0,
     as_json: Json = False,
 ) -> int:
-    """Simulate a fleet of one profile under a load."""
+    """Simulate a fleet of identical replicas under a load."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.flags.offers import SimulatedLoadFlags
@@ -127,18 +151,20 @@ def simulate(
 
 
 def emulate(
-    profile: Annotated[Path, Option(metavar="FILE", help="The replica to stand in for.")],
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8000,
-    host: Annotated[str, Option(metavar="ADDRESS")] = "127.0.0.1",
-    model: Annotated[str | None, Option(metavar="NAME", help="Answer to this name only.")] = None,
-    max_batch: Annotated[int | None, Option(min=1, metavar="N", help="Instead of the profile's.")] = None,
-    token_budget: Annotated[int | None, Option(min=1, metavar="N", help="Instead of the profile's.")] = None,
+    profile: Annotated[Path, Option(metavar="FILE", help="The timing model of the replica to imitate.")],
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free port.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    model: Annotated[str | None, Option(metavar="NAME", help="Accept only this model name.")] = None,
+    max_batch: Annotated[int | None, Option(min=1, metavar="N", help="Override the profile's batch limit.")] = None,
+    token_budget: Annotated[
+        int | None, Option(min=1, metavar="N", help="Override the profile's tokens in a step.")
+    ] = None,
     fault: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="One to plant, for a drill. Repeatable.")
+        list[str] | None, Option(metavar="NAME=VALUE", help="A fault to inject, like pad_to=256. Repeatable.")
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Serve a profile as an OpenAI-compatible stand-in."""
+    """Imitate an OpenAI-compatible server with a profile's timings."""
     from tokenplan.scenarios.profile import load_profile
     from tokenplan.servers.emulator.faults import parse_faults
     from tokenplan.servers.emulator.server import serve

@@ -11,8 +11,10 @@ from tokenplan.scenarios.errors import Exit, InputError
 if TYPE_CHECKING:
     from tokenplan.scenarios.study.result_files import ResultColumns
 
-Columns = Annotated[Texts, Option(metavar="NAME=HEADER", help="A table's own header, like e2e_s=latency. Repeatable.")]
-Units = Annotated[Texts, Option(metavar="NAME=UNIT", help="Of a time column, like ttft=s. Repeatable.")]
+Columns = Annotated[
+    Texts, Option(metavar="NAME=HEADER", help="Which header holds a figure, like e2e_s=latency. Repeatable.")
+]
+Units = Annotated[Texts, Option(metavar="NAME=UNIT", help="A time column's unit, like ttft=s. Repeatable.")]
 Where = Annotated[Texts, Option(metavar="HEADER=VALUE", help="Keep only these rows or results. Repeatable.")]
 InputTokens = Annotated[float | None, Option(metavar="N", help="Mean prompt length, where a file does not say.")]
 OutputTokens = Annotated[float | None, Option(metavar="N", help="Mean answer length, where a file does not say.")]
@@ -48,7 +50,9 @@ def parse_table_flags(
 
 def import_(
     files: Annotated[list[str], Argument(metavar="FILE...", help="Result files, or folders or globs of them.")],
-    out: Annotated[Path | None, Option("--out", "-o", metavar="FILE", help="Save them, for `fit` or a study.")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE", help="Save the results, for `fit` or a study.")
+    ] = None,
     sla: Sla = None,
     column: Columns = None,
     unit: Units = None,
@@ -57,7 +61,7 @@ def import_(
     output_tokens: OutputTokens = None,
     as_json: Json = False,
 ) -> int:
-    """Read other tools' benchmark results, as stages."""
+    """Read other tools' benchmark results."""
     from tokenplan.cli.output import show
     from tokenplan.commands.flags.shared import rules_of
     from tokenplan.inputs.imports import import_files
@@ -79,16 +83,16 @@ def import_(
 def export(
     run: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
     out: Annotated[
-        Path | None, Option("--out", "-o", metavar="DIR", help="Default: export, in the run folder.")
+        Path | None, Option("--out", "-o", metavar="DIR", help="Where to write. Default: DIR/export.")
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Write a run's stages and requests as CSV and Parquet."""
+    """Write a run's results and requests as CSV and Parquet."""
     from tokenplan.cli.output import show
     from tokenplan.commands.export import export_run
     from tokenplan.report.terminal.console import say
 
     result = export_run(run, out or run / "export")
-    text = f"{result.stages:,} stages and {result.requests:,} requests: {', '.join(result.files)}"
+    text = f"{result.stages:,} load tests and {result.requests:,} requests: {', '.join(result.files)}"
     show(result, as_json, lambda console, _: say(console, text))
     return Exit.DONE

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from tokenplan.loadgen.progress import Progress
     from tokenplan.schema.documents import Plan
 
-Jobs = Annotated[int | None, whole(bounds.JOBS, "Plans to work on at once. Default: one a core.")]
-Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Work on them in this Dask cluster, like tcp://host:8786.")]
-Replay = Annotated[bool, Option("--replay", help="Also run each fleet through every request of the traffic's period.")]
+Jobs = Annotated[int | None, whole(bounds.JOBS, "Processes to plan with. Default: one for each core.")]
+Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Plan on this Dask cluster, like tcp://host:8786.")]
+Replay = Annotated[
+    bool, Option("--replay", help="Check each fleet by simulating every request in the traffic's period.")
+]
 
 
 def _show_plan(result: "Plan", out: Path, as_json: bool) -> None:
@@ -43,7 +45,9 @@ def _show_catalogue(as_json: bool) -> None:
 def init(
     path: Annotated[Path, Argument(metavar="[STUDY]", help="Where to write it.")] = Path("study.yaml"),
     example: Annotated[str | None, Option(metavar="NAME", help="A ready-made study that needs no endpoint.")] = None,
-    price: Annotated[Texts, Option(metavar="NAME", help="A candidate at this listed price. Repeatable.")] = None,
+    price: Annotated[
+        Texts, Option(metavar="NAME", help="Add a candidate with this price from --list. Repeatable.")
+    ] = None,
     list_them: Annotated[bool, Option("--list", help="Show the examples and the prices, and write nothing.")] = False,
     as_json: Json = False,
 ) -> int:
@@ -76,7 +80,7 @@ def init(
 
 
 def check(study: StudyPath, as_json: Json = False) -> int:
-    """Validate a study, probe it, and estimate its size."""
+    """Check a study and its servers, and estimate the test's length."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.check import check_study
@@ -111,14 +115,14 @@ def run(
     replay: Replay = False,
     as_json: Json = False,
 ) -> int:
-    """Measure, size, price and report. Resumes its folder."""
+    """Load-test, size and price a study's candidates. Can resume."""
     return _run(study, out, only=only or None, jobs=jobs, dask=dask, replay=replay, as_json=as_json)
 
 
 def plan(
     study: StudyPath, out: Out, jobs: Jobs = None, dask: Dask = None, replay: Replay = False, as_json: Json = False
 ) -> int:
-    """Size, price and report without sending a request."""
+    """Size and price a study's candidates, sending no requests."""
     return _run(study, out, only=[], jobs=jobs, dask=dask, replay=replay, as_json=as_json)
 
 
@@ -134,10 +138,12 @@ def drill(
             "Repeatable. Default: all but soak.",
         ),
     ] = None,
-    allow_commands: Annotated[bool, Option("--allow-commands", help="Run the study's drill.commands.")] = False,
+    allow_commands: Annotated[
+        bool, Option("--allow-commands", help="Allow the study's drill.commands to be run.")
+    ] = False,
     as_json: Json = False,
 ) -> int:
-    """Rehearse bursts, losses and upgrades under load."""
+    """Rehearse bursts, failures and upgrades under load."""
     from tokenplan.cli.output import name_reports, show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.drill import drill_study
@@ -170,14 +176,14 @@ def _run_demo(name: str, job: "Callable[[Path, Progress], Plan]", out: Path | No
 
 
 def demo(out: OptionalOut = None, as_json: Json = False) -> int:
-    """The whole job on a small real model, on this CPU."""
+    """Try tokenplan on a small real model, on this CPU."""
     from tokenplan.commands.demo import real_demo
 
     return _run_demo("demo", real_demo, out, as_json)
 
 
 def demo_offline(out: OptionalOut = None, as_json: Json = False) -> int:
-    """The whole job on emulated GPUs, with no download."""
+    """Try tokenplan on emulated GPUs, with no download."""
     from tokenplan.commands.demo import emulated_demo
 
     return _run_demo("demo-offline", emulated_demo, out, as_json)

@@ -10,36 +10,49 @@ from tokenplan.scenarios.errors import Exit
 
 
 def trace(
-    file: Annotated[Path, Argument(metavar="FILE", help="A request log or a rate series.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A request log, or request rates over time.")],
     out: Annotated[Path | None, Option("--out", "-o", metavar="PAGE", help="Write charts to this HTML file.")] = None,
-    time_column: Annotated[str | None, Option(metavar="NAME", help="Columns are found by name, unless named.")] = None,
-    input_tokens_column: Annotated[str | None, Option(metavar="NAME", help="A nested key is like usage.input.")] = None,
-    output_tokens_column: Annotated[str | None, Option(metavar="NAME")] = None,
-    requests_column: Annotated[
-        str | None, Option(metavar="NAME", help="Of a series; all adds up every column.")
+    time_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column of times. Default: found by its header.")
     ] = None,
-    time_unit: Annotated[str | None, Option(metavar="UNIT", help="Of numbers: ns, us, ms, s, min, h or d.")] = None,
-    dates: Annotated[str | None, Option(metavar="ORDER", help="day-first or month-first.")] = None,
+    input_tokens_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column of prompt lengths. Write a nested key like usage.input.")
+    ] = None,
+    output_tokens_column: Annotated[str | None, Option(metavar="NAME", help="The column of answer lengths.")] = None,
+    requests_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column of counts or rates. `all` adds up every column.")
+    ] = None,
+    time_unit: Annotated[
+        str | None, Option(metavar="UNIT", help="The unit of numeric times: ns, us, ms, s, min, h or d.")
+    ] = None,
+    dates: Annotated[str | None, Option(metavar="ORDER", help="How to read 03/04: day-first or month-first.")] = None,
     time_zone: Annotated[
-        str | None, Option(metavar="ZONE", help="Of times that state none, like Europe/Berlin.")
+        str | None, Option(metavar="ZONE", help="The zone of times that state none, like Europe/Berlin.")
     ] = None,
     values: Annotated[
-        str | None, Option(metavar="KIND", help="count, per-second, per-minute, per-hour, counter, or rows for a log.")
+        str | None,
+        Option(
+            metavar="KIND",
+            help="What the numbers are: count, per-second, per-minute, per-hour, counter, or rows for a log.",
+        ),
     ] = None,
-    decimal: Annotated[str | None, Option(metavar="MARK", help="point or comma.")] = None,
     cached_tokens: Annotated[
-        str | None, Option(metavar="WHERE", help="apart from the input tokens, as Anthropic counts them, or included.")
+        str | None,
+        Option(
+            metavar="WHERE", help="How the log counts cached tokens: apart (as Anthropic does), or included in input."
+        ),
     ] = None,
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: point or comma.")] = None,
     gaps: Annotated[
-        str | None, Option(metavar="KIND", help="In a series: hold the last rate (the default), or zero.")
+        str | None, Option(metavar="KIND", help="What a missing step means: hold (the last rate; the default) or zero.")
     ] = None,
-    sheet: Annotated[str | None, Option(metavar="NAME", help="Of a workbook.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet to read, in a workbook.")] = None,
     max_skipped: Annotated[
-        str | None, Option(metavar="SHARE", help="Of rows that cannot be read. Default: 10%.")
+        str | None, Option(metavar="SHARE", help="The most unreadable rows to allow. Default: 10%.")
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Describe a traffic file, and print the study block that reproduces it."""
+    """Describe a traffic file, and print study settings that match it."""
     from tokenplan.cli.output import print_beside, show
     from tokenplan.commands.trace import trace_file
     from tokenplan.report.terminal.trace import show_trace

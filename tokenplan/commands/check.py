@@ -52,7 +52,10 @@ def _probed(file: StudyFile, name: str) -> CandidateCheck:
     warnings = list(target.warnings)
     needed = math.ceil(proof_size(study.sla) * target.e2e_s / study.search.time_budget_s)
     if needed > 1 and not file.is_api(name):
-        warnings.append(f"A proof fits search.time_budget only if concurrency {needed} or more is within the SLA.")
+        warnings.append(
+            f"search.time_budget is long enough to prove the SLA only if the server meets it at concurrency {needed} "
+            "or more. If it may not, raise the budget."
+        )
     return CandidateCheck(
         name=name,
         source=file.source(name),
@@ -85,7 +88,9 @@ def _screened(file: StudyFile, name: str) -> CandidateCheck:
     stored = results if isinstance(results, Stored) else None
     gates = Screening(file, name, stored).before()
     if ruled_out(file, name, stored):
-        return CandidateCheck(name=name, source=source, ok=False, detail="it gets no load", gates=gates, ruled_out=True)
+        return CandidateCheck(
+            name=name, source=source, ok=False, detail="it will not be load-tested", gates=gates, ruled_out=True
+        )
     try:
         check = _checked(file, name)
     except ServerError as error:

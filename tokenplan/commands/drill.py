@@ -116,7 +116,7 @@ class _Driller:
             self._skip(name, drills, f"it is ruled out: {contender.judgement.reason}", None)
             return
         if replica is None:
-            reason = f"there is no load that it is known to carry: {contender.judgement.reason}"
+            reason = f"a drill needs a load that it is known to carry, and there is none: {contender.judgement.reason}"
             self._skip(name, drills, reason, Exit.UNPROVEN)
             return
         left = list(drills)
@@ -129,7 +129,7 @@ class _Driller:
         except (ServerError, MeasurementError) as error:
             self._skip(name, left, str(error), error.exit_code)
         else:
-            self._skip(name, left, "its limits were reached", Exit.UNPROVEN)
+            self._skip(name, left, "the study's `limits` on its requests, tokens or time were reached", Exit.UNPROVEN)
 
 
 def _rehearse(file: StudyFile, folder: RunFolder, decision: Decision, agenda: _Agenda, progress: Progress) -> DrillRun:

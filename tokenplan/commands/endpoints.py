@@ -53,7 +53,7 @@ def replayed(workload: Workload, trace: Path, load: Load) -> Workload:
     """Returns the workload of a replay, which is the part of the trace that is played."""
     assert load.lengths
     if str(workload) != str(Workload.model_validate(DEFAULT_LENGTHS)):
-        raise InputError("--trace gives the lengths, so it takes no other workload")
+        raise InputError("--trace gives the lengths, so it takes no other workload; remove the other workload flags")
     return Workload.of_trace(trace, load.lengths, workload.tokenizer)
 
 

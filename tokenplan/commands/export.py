@@ -219,7 +219,7 @@ def _has_stages(run: Path) -> bool:
 def export_run(run: Path, out: Path) -> Exported:
     """Writes all four files as drafts first, so that a failure leaves an earlier export whole."""
     if not _has_stages(run):
-        raise InputError(f"{run}: holds no stages to export; `run`, `bench` and `search` measure them")
+        raise InputError(f"{run}: holds no load tests to export; `run`, `bench` and `search` make them")
     files = [out / f"{table}.{suffix}" for table in _SCHEMAS for suffix in ("csv", "parquet")]
     counts = {}
     with writing(out):

@@ -53,7 +53,8 @@ class _FitInputs:
         self.replays, self.points = observations_of(imports.points)
         if len(self.points) > MAX_FITTED_POINTS:
             raise InputError(
-                f"a fit takes at most {MAX_FITTED_POINTS} points, and these files hold {len(self.points):,}"
+                f"a fit takes at most {MAX_FITTED_POINTS} points, and these files hold {len(self.points):,}; "
+                "choose some with --where or a glob"
             )
         self.warnings += [*imports.warnings, *imports.caveats]
         if failed := sum(point.result.failed or 0 for point in imports.points if not point.fault):
@@ -112,7 +113,9 @@ def _gather(paths: Sequence[Path], known: Known, candidate: str | None, columns:
     inputs.stages = [stage for stored in measurements for stage in stored.measurement.stages(())]
     replays = replays_of(inputs.stages)
     if not replays:
-        raise InputError(f"{paths[0]}: no valid stage has enough successful requests to fit a profile")
+        raise InputError(
+            f"{paths[0]}: no valid load test in it has enough successful requests to fit a profile; measure for longer"
+        )
     inputs.replays += replays
     inputs.known = known_from(inputs.stages, facts, known)
     inputs.replicas = facts.replicas
@@ -149,11 +152,12 @@ def _warnings(inputs: _FitInputs, profile: Profile) -> list[str]:
     warnings = list(profile.warnings)
     if profile.fit and not profile.fit.flaw:
         doubts = dict.fromkeys(profile.fit.doubt(Rule(metric, 99, 1)) for metric in TIMED)
-        warnings += [f"The profile cannot vouch for every rule: {doubt}." for doubt in doubts if doubt]
+        warnings += [f"The profile is not reliable for every SLA rule: {doubt}." for doubt in doubts if doubt]
     streams = max((replay.typical.streams for replay in inputs.replays), default=0)
     if profile.max_batch and streams > _OVERFULL * profile.max_batch * profile.engines:
         warnings.append(
-            f"{streams:,} answers streamed at once, more than the batch limit allows; is it several --engines?"
+            f"{streams:,} answers streamed at once, more than the batch limit allows. If several engines served them, "
+            "give --engines."
         )
     return warnings + inputs.warnings
 

@@ -39,10 +39,10 @@ class SimulateFlags:
 
 def _check_requests_out(path: Path, flags: SimulateFlags) -> None:
     if flags.load.is_several_loads:
-        raise InputError("--requests-out: goes with one load")
+        raise InputError("--requests-out: goes with one load; give a single rate or concurrency")
     inputs = (flags.profile, flags.load.trace, flags.load.traffic, flags.workload, flags.fleet)
     if path.resolve() in [file.resolve() for file in inputs if file]:
-        raise InputError(f"--requests-out: {path} is an input, and would be overwritten")
+        raise InputError(f"--requests-out: {path} is an input, and would be overwritten; choose another name")
     check_requests_file(path)
 
 

@@ -126,11 +126,11 @@ class _PlayedLoad:
         """Returns why the simulation does not settle the rule, if that is so."""
         profile = self.testbed.profile
         if profile.warnings or profile.doubts([rule]):
-            return "by a profile that cannot vouch for it"
+            return "but the profile is not reliable for this rule"
         if holds and samples * rule.tolerance < 1:
-            return "too few to tell"
+            return "but that is too few to tell"
         if holds and self.is_overloaded:
-            return "only because the load ends"
+            return "but only because the load ends before the queue has grown"
         return None
 
     def _rule_result(self, rule: Rule, misses: int, samples: int) -> RuleResult:
@@ -173,7 +173,7 @@ class _PlayedLoad:
             if batch > _BEYOND_RANGE * profile.fit.max_concurrency:
                 warnings.append(
                     f"Outside the measured range: a replica ran {batch:,} requests at once, "
-                    f"and was measured up to {profile.fit.max_concurrency:,}."
+                    f"but was measured only up to {profile.fit.max_concurrency:,}."
                 )
         for outage in self.operation.outages:
             if outage.start_s >= self.operation.duration_s:
@@ -186,7 +186,9 @@ def check_requests_file(path: Path) -> None:
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             if file.read(len(_HEADER)) != _HEADER.encode():
-                raise InputError(f"--requests-out: {path} is some other file, and would be overwritten")
+                raise InputError(
+                    f"--requests-out: {path} is some other file, and would be overwritten; choose another name"
+                )
 
 
 def _write_requests(path: Path, run: Simulated) -> None:
@@ -227,7 +229,7 @@ def _play(testbed: Testbed, offer: Offer, requests_out: Path | None) -> _PlayedL
     tally = operation.model.tally(play_and_summarize, _time_slots(operation))
     if requests_out:
         if summary.whole.sent > MAX_WRITTEN:
-            raise InputError(f"--requests-out: takes at most {MAX_WRITTEN:,} requests")
+            raise InputError(f"--requests-out: takes at most {MAX_WRITTEN:,} requests; simulate fewer")
         _write_requests(requests_out, collect(operation.play(math.inf)))
     return _PlayedLoad(testbed, operation, summary, tally)
 

@@ -139,7 +139,7 @@ def _prefix_reuse(table: Table) -> float | None:
         return None
     cells = table.cells.pop("blocks")
     if len(cells) < len(table.lines):
-        table.doubts.append(f"Prefix reuse is of the first {len(cells):,} rows.")
+        table.doubts.append(f"Prefix reuse is counted over the first {len(cells):,} rows.")
     ids = block_ids(cells).ids
     if not len(ids):
         return None
@@ -159,7 +159,8 @@ def _add_log_figures(summary: TraceSummary, log: Log, source: TableFile) -> None
     suffices_for_block = len(starts_s) >= _BLOCK_LEAST_REQUESTS and span_s >= _BLOCK_LEAST_S
     if not suffices_for_block:
         summary.warnings.append(
-            f"A study block needs at least {_BLOCK_LEAST_REQUESTS} requests over {_BLOCK_LEAST_S} s."
+            "The file is too short to give settings for a study: "
+            f"that needs at least {_BLOCK_LEAST_REQUESTS} requests over {_BLOCK_LEAST_S} s."
         )
     if not span_s:
         return
@@ -195,7 +196,7 @@ def _add_series_figures(summary: TraceSummary, series: Series, source: TableFile
         summary.warnings.append(means_only(source.name))
     if step_s > 60:
         summary.warnings.append(
-            f"Steps of {write_duration(step_s)} hide shorter bursts, which often size a fleet; "
+            f"Steps of {write_duration(step_s)} hide shorter bursts, which often decide a fleet's size; "
             "state them in traffic.bursts, or use a request log."
         )
 

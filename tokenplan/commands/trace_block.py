@@ -47,11 +47,16 @@ def _workload_block(lengths: Lengths) -> tuple[list[str], Lengths]:
 def _length_notes(side: str, in_file: Integers, in_block: Integers) -> list[str]:
     notes = []
     if zeros := np.count_nonzero(in_file == 0):
-        notes.append(f"{zeros:,} requests have no {side} tokens. The block and a replay give each of them one.")
+        notes.append(
+            f"{zeros:,} requests have no {side} tokens. The printed settings and a replay count one token for each."
+        )
     file_mean = in_file.mean()
     block_mean = in_block.mean()
     if abs(block_mean - file_mean) > 0.02 * file_mean + 1:
-        notes.append(f"The block's mean {side} is {block_mean:,.0f} tokens, not the file's; use workload.trace.")
+        notes.append(
+            f"The printed settings give a mean {side} of {block_mean:,.0f} tokens, which differs from the file's. "
+            "For exact lengths, use workload.trace."
+        )
     return notes
 
 
@@ -90,7 +95,8 @@ def block_of_log(log: Log, minutes: Curve, notes: list[str]) -> str:
     worst = int(np.abs(np.log(ratios)).argmax())
     if abs(ratios[worst] - 1) > _LIKE_WITHIN:
         notes.append(
-            f"The block's busiest stretches of {SCALES_S[worst]} s carry {ratios[worst]:.2f} times the file's work. "
+            f"With the printed settings, the busiest stretches of {SCALES_S[worst]} s carry {ratios[worst]:.2f} times "
+            "as many tokens as the file's. "
             "Check the planned fleet with `tokenplan simulate --trace`."
         )
     return "\n".join(workload_lines + _traffic_block(traffic, knows_gaps=True)) + "\n"

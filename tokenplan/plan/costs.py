@@ -123,7 +123,7 @@ class _Pricer:
 
     def power_findings(self, books: Books) -> list[Finding]:
         if self.fleet.power_cap_kw and books.most_kw is None:
-            return [Caveat("The price states no power, so fleet.power_cap is not checked.")]
+            return [Caveat("The price states no power, so fleet.power_cap is not checked; state price.power.busy.")]
         reason = self.over_the_power_cap(books)
         return [FleetCannotBeHad(reason)] if reason else []
 

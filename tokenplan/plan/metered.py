@@ -62,7 +62,7 @@ class _Meter:
             if start.time_s > fleet.cold_start_s:
                 self._warnings.append(
                     f"A replica took {start.time_s:,.0f} s to start {start.when}, "
-                    "which is longer than fleet.cold_start."
+                    "which is longer than fleet.cold_start. The plan uses the stated time; raise it to match."
                 )
             return
         node_s = 0 if start.includes_the_node else fleet.provisioning_s or 0
@@ -73,8 +73,8 @@ class _Meter:
         self._measurements.append(Assumption(COLD_START, text, start.evidence))
         if self._case.placement.starts_replicas and not start.includes_the_node and fleet.provisioning_s is None:
             self._warnings.append(
-                f"The cold start of {start.time_s:,.0f} s is the engine's alone; "
-                "state the wait for a node as fleet.provisioning."
+                f"The cold start of {start.time_s:,.0f} s covers only starting the engine; "
+                "state how long it takes to get a node as fleet.provisioning."
             )
 
     def use_detection(self, drill: Rehearsal, time_s: float) -> None:
@@ -82,14 +82,16 @@ class _Meter:
         if "detection_s" in failures.model_fields_set:
             if time_s > failures.detection_s and not drill.own_balancer:
                 self._warnings.append(
-                    f"A drill's failure took {time_s:.3g} s to detect, which is longer than fleet.failures.detection."
+                    f"A drill's failure took {time_s:.3g} s to detect, which is longer than fleet.failures.detection. "
+                    "The plan uses the stated time; raise it to match."
                 )
             return
         self._fleet = self._fleet.model_copy(update={"failures": failures.model_copy(update={"detection_s": time_s})})
         self._measurements.append(Assumption(DETECTION, f"{time_s:.3g} s in a drill", drill.evidence))
         if drill.own_balancer:
             self._warnings.append(
-                f"Failures are noticed in {time_s:.2g} s, as by tokenplan's health check; set fleet.failures.detection."
+                f"The plan assumes that a failure is noticed in {time_s:.2g} s, as it was by tokenplan's health check "
+                "in a drill. Your load balancer may be slower; state its time as fleet.failures.detection."
             )
 
     def use_power(self, reading: PowerReading | None) -> None:
@@ -111,12 +113,13 @@ class _Meter:
         idle_kw = to_node_kw * min(reading.idle_w or reading.busy_w, reading.busy_w)
         rest_kw = max((price.power.idle_kw or 0) - idle_kw, 0)
         self._price_power_at(idle_kw + rest_kw, busy_kw + rest_kw)
-        text = f"{idle_kw:.3g} kW at rest and {busy_kw:.3g} kW at the limit"
+        text = f"{idle_kw:.3g} kW when idle and {busy_kw:.3g} kW at the SLA's limit"
         if rest_kw:
-            text += f", and {rest_kw:.3g} kW for the rest from price.power.idle"
+            text += f", and {rest_kw:.3g} kW for the rest of the node, from price.power.idle"
         else:
             self._warnings.append(
-                "Energy is of the devices alone; state a whole node's draw at rest as price.power.idle."
+                "The energy cost covers the devices alone, and not the rest of the node; "
+                "state a whole node's idle draw as price.power.idle."
             )
         self._measurements.append(Assumption("a node's devices", text, reading.evidence))
 

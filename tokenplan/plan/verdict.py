@@ -25,7 +25,9 @@ class Judgement:
     poor_fit: str | None = None  # why its profile is too poor to plan on
 
 
-_NOT_MEASURED = Judgement("unproven", "not measured yet for this model, workload and engine", None)
+_NOT_MEASURED = Judgement(
+    "unproven", "not measured yet for this model, workload and engine; `tokenplan run` measures it", None
+)
 
 
 def _fails(reason: str) -> Judgement:
@@ -73,7 +75,11 @@ def _after(so_far: Judgement, finding: Finding, *, rests_on_a_server: bool) -> J
         case found.AnswersWrongly(reason):
             return so_far if has_failed else _fails(f"it answers wrongly: {reason}")
         case found.AnswersUnproven(reason):
-            return _unproven(f"{so_far.reason}; but its answers are unproven: {reason}") if has_passed else so_far
+            return (
+                _unproven(f"{so_far.reason}; but its answers are not confirmed to be right: {reason}")
+                if has_passed
+                else so_far
+            )
         case found.FailsGates(reason):
             besides = f"; besides, {so_far.reason}" if has_failed else ""
             return _fails(f"it is ruled out by {reason}{besides}")
@@ -81,14 +87,17 @@ def _after(so_far: Judgement, finding: Finding, *, rests_on_a_server: bool) -> J
             if has_failed:
                 return so_far
             status = Exit.UNPROVEN if so_far.exit_status == Exit.DONE else so_far.exit_status
-            return Judgement("unproven", f"{so_far.reason}; but it is not known to pass the gates ({reason})", status)
+            doubt = f"it is not known to pass the gates, the study's hard requirements ({reason})"
+            return Judgement("unproven", f"{so_far.reason}; but {doubt}", status)
         case found.OverflowFails(api):
-            return so_far if has_failed else _fails(f"{api}, which takes its overflow, fails")
+            return so_far if has_failed else _fails(f"{api}, the API that takes its overflow, fails")
         case found.OverflowUnproven(api):
             if has_failed:
                 return so_far
             status = Exit.UNPROVEN if has_passed else so_far.exit_status
-            return Judgement("unproven", f"{so_far.reason}; {api}, which takes its overflow, is unproven", status)
+            return Judgement(
+                "unproven", f"{so_far.reason}; {api}, the API that takes its overflow, is unproven", status
+            )
         case found.StandInUnproven(name):
             doubt = f"{name}, which serves until its nodes arrive, is unproven"
             return _unproven(f"{so_far.reason}; but {doubt}") if has_passed else so_far

@@ -132,7 +132,7 @@ def test_a_spike_that_the_peak_fleet_absorbs_is_not_taken_for_its_capacity(tmp_p
 def test_an_autoscaler_never_loads_a_replica_beyond_its_limit():
     """The simulated replica takes ten requests a second, and its limit is nine."""
     traffic = demand(mean_rate="38/s", gap_cv=0)
-    assert "needs 5 replicas at their limit" in provider(traffic, autoscaler={"max": 4}).provide("autoscaled").problem
+    assert "needs at least 5 replicas" in provider(traffic, autoscaler={"max": 4}).provide("autoscaled").problem
     assert (
         "above a replica's limit of 9"
         in provider(traffic, autoscaler={"target_rate": "9.8/s"}).provide("autoscaled").problem

@@ -138,7 +138,7 @@ def test_a_poor_profile_is_flagged_wherever_it_is_used(cli, simulate, study):
     result = simulate("--rate", "9/s", *ONE_SECOND, "--sla", "e2e p99 <= 1h", "--json", profile=SLOTS + POOR)
     assert (result.status, result.json["verdict"]) == (3, "unproven")
     assert "TPOT is 40% off" in result.json["warnings"][0]
-    assert "a replica ran 10 requests at once, and was measured up to 4" in result.json["stages"][0]["warnings"][1]
+    assert "a replica ran 10 requests at once, but was measured only up to 4" in result.json["stages"][0]["warnings"][1]
     assert "too poor to plan on" in cli("plan", study({"a": {"profile": "p.yaml"}}), "-o", "out").out
     assert "too poor to plan on" in Path("out/report.html").read_text()
 

@@ -86,7 +86,7 @@ def test_several_urls_share_the_load_and_the_plan_is_of_one(cli, study, emulator
     assert [one["requests_per_s"], two["requests_per_s"]] == pytest.approx([20, 20], rel=0.15)
     assert (two["scaling_efficiency"], two["max_concurrency"]) == (pytest.approx(1, abs=0.15), 2)
     assert abs(one["replicas"] - two["replicas"]) <= 1
-    assert "collectives are not timed" in Path("out/report.md").read_text()
+    assert "communication between devices is not timed" in Path("out/report.md").read_text()
 
     cli("fit", "out", "--candidate", "e-replicas2", "-o", "f.yaml")
     load = ("--concurrency", 8, "--input-tokens", 30, "--output-tokens", 10, "--json")

@@ -149,7 +149,7 @@ def test_run_measures_prefill_and_decode_apart_and_confirms_a_rate(cli, study):
     assert a["replicas_if_pooled"] <= a["replicas"]
     assert a["goodput_requests_per_s"] > 0 < a["cold_start"]["first_ttft_ms"]
     assert all(text in result.out for text in ("Prefill alone", "A decode step", "proven open-loop", "Goodput"))
-    assert "Decode: by batch and context" in Path("out/report.html").read_text()
+    assert "by batch size and context length" in Path("out/report.html").read_text()
 
 
 def test_a_mix_is_searched_and_sized_by_each_classs_own_rules(cli, study):

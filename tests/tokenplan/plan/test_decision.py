@@ -143,7 +143,7 @@ def test_an_api_takes_the_peak_when_that_costs_less(decide):
     assert (plan["recommended"], both["spares"]) == ("both", 0)
     assert both["replicas"] < 4 < 10 <= plan["by_name"]["alone"]["replicas"]
     assert both["lines"]["overflow"] == pytest.approx(both["overflow_share"] * plan["by_name"]["api"]["cost_per_month"])
-    assert "api, which takes its overflow, is unproven" in both["reason"]
+    assert "api, the API that takes its overflow, is unproven" in both["reason"]
 
 
 def test_cached_tokens_have_their_own_price(decide):

@@ -71,7 +71,7 @@ def test_spares_are_added_until_the_availability_is_reached(plan):
 def test_an_availability_beyond_reach_says_why(plan):
     result = plan(fleet={"availability": "99.99%", "failures": {"zone": {"every": "999h", "repair": "55min"}}})
     assert (result.status, result.json["recommended"]) == (1, None)
-    assert "zone failures hold it to 99.89" in best(result)["reason"]
+    assert "zone failures limit it to 99.89" in best(result)["reason"]
     assert "more zones" in best(result)["reason"]
 
 
@@ -146,7 +146,7 @@ def test_a_profile_of_another_engine_version_is_flagged(cli, study):
     }
     Path("p.yaml").write_text(json.dumps({"step": {"base": "50ms"}, "fit": fit}))
     out = cli("plan", study({"a": {"profile": "p.yaml", "engine": "vLLM 0.32"}}), "-o", "out").out
-    assert "The timings are of vLLM 0.19, and the plan is for vLLM 0.32." in out
+    assert "The timings come from vLLM 0.19, but the plan is for vLLM 0.32," in out
 
 
 @pytest.mark.parametrize(

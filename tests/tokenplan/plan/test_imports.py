@@ -49,7 +49,11 @@ def test_a_plan_stays_below_what_was_served_and_says_what_is_unproven(cli, study
     assert plan["flat_out_tokens_per_s"] <= 220 + 1e-9
     assert (plan["replicas"] >= 3, plan["cost_per_month"]) == (True, pytest.approx(plan["paid_replicas"] * 2 * 730))
     page = Path("out/report.html").read_text()
-    for text in ("2 of 4 imported points are saturated", "the study has 100 and 22", "No imported point shows the SLA"):
+    for text in (
+        "2 of 4 imported points are saturated",
+        "the study has 100 and 22",
+        "No imported result shows the SLA",
+    ):
         assert text in page
     assert tokenplan.frame("out")["saturated"].tolist() == [False, False, True, True]
 
@@ -69,7 +73,8 @@ def test_a_fleet_far_above_what_the_seen_load_needs_is_called_cautious(cli, stud
     [plan] = cli("plan", path, "-o", "out", "--json").json["candidates"]
     # Three a second were seen to hold, so two replicas would do.
     assert plan["replicas"] > 2
-    assert f"too cautious: the simulation asks for {plan['replicas']} replicas, and 2 would" in str(plan["warnings"])
+    assert f"too cautious: the simulation asks for {plan['replicas']} replicas, but" in str(plan["warnings"])
+    assert "at that rate 2 would" in str(plan["warnings"])
 
 
 def test_what_the_files_state_is_the_fingerprint_and_another_model_leads_the_report(cli, study):

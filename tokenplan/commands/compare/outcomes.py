@@ -48,11 +48,11 @@ def _not_compared(pair: Pair) -> list[str]:
             f"Latency is not compared at load {'; '.join(lossy)}, where many requests failed or did not end."
         )
     if not any(contrast.topic == "capacity" and contrast.load is None for contrast in pair.contrasts):
-        warnings.append("Capacity within the SLA is not compared: that takes a search that found one, in every run.")
+        warnings.append("Capacity within the SLA is not compared: every run would need a search that found its limit.")
     if "parity" not in topics:
-        warnings.append("Answers are not compared: that takes studies with the same parity questions.")
+        warnings.append("Answers are not compared: both studies would need the same parity questions.")
     if "cost" not in topics:
-        warnings.append("Cost is not compared: that takes a priced plan in every run, in one currency.")
+        warnings.append("Cost is not compared: every run would need a priced plan, in the same currency.")
     elif pair.other_prices:
         warnings.append(f"Cost is not judged, since the studies differ in {', '.join(pair.other_prices)}.")
     return warnings
@@ -98,7 +98,7 @@ def _outcome(pair: Pair, changes: Sequence[Change], leading: Change | None, tole
     b_plan = pair.b[0].plan
     why = f": {b_plan.reason}" if b_plan else ""
     if pair.is_another_model:
-        reason = "its figures are shown and not judged"
+        reason = "its figures are shown but not judged, since the models differ"
         if newly_fails:
             reason += f"; it passed with A's model, and fails with B's{why}"
         return "another model", reason
@@ -113,9 +113,9 @@ def _outcome(pair: Pair, changes: Sequence[Change], leading: Change | None, tole
     if doubt := _doubt(pair, leading, tolerance):
         return "unproven", doubt
     if newly_fails:
-        return "unproven", f"it passed, and now fails under other terms{why}"
+        return "unproven", f"it passed, and now fails under different requirements{why}"
     assert leading
-    return "no regression", f"no figure is worse beyond noise and the tolerance; {change_in_words(leading)}"
+    return "no regression", f"no figure is worse by more than noise and the tolerance allow; {change_in_words(leading)}"
 
 
 def _deviation_between_runs(pair: Pair) -> float | None:

@@ -119,7 +119,7 @@ class Pair:
         a_share = _delivered_share(a_stages)
         b_share = _delivered_share(b_stages)
         if a_share and abs(b_share / a_share - 1) > LENGTH_TOLERANCE:
-            return f"B's answers are {b_share / a_share:.0%} as long as A's, so it did other work"
+            return f"B's answers are {b_share / a_share:.0%} as long as A's, so the two did different work"
         return None
 
     @property
@@ -210,7 +210,7 @@ def _pair(a_entries: Repeats, b_entries: Repeats, *, same_model: bool) -> Pair:
     b_repeats, b_warnings = _true_repeats(b_entries, "B")
     warnings = a_warnings + b_warnings
     if {entry.digest for entry in a_repeats} & {entry.digest for entry in b_repeats if entry.stages}:
-        warnings.append("One measurement is on both sides, so this understates any change in the server.")
+        warnings.append("A and B share a measurement, so this understates any change in the server. Measure B again.")
     return Pair(a_repeats, b_repeats, same_model, list(dict.fromkeys(warnings)))
 
 

@@ -17,8 +17,8 @@ from tokenplan.schema.comparison import CandidateChange, Comparison, Outcome, Wi
 
 TOLERANCE = 0.05
 UNKNOWN_NOISE = (
-    "Without repeated runs, noise between runs is unknown. The intervals hold only the noise inside each run, and "
-    "the tolerance stands in for the rest. To measure it, give a folder of repeated runs for each side."
+    "Without repeated runs, noise between runs is unknown. The ranges shown cover only the noise inside each run, "
+    "and the tolerance has to allow for the rest. To measure it, give a folder of repeated runs for each side."
 )
 _WORST_FIRST: tuple[Outcome, ...] = ("regression", "unproven", "another model", "no regression")
 
@@ -39,7 +39,7 @@ def _unlike(pairs: Sequence[Pair]) -> list[str]:
         if model := pair.differs("model"):
             text = f"The models differ (A: {model.a}; B: {model.b})."
             if pair.is_another_model:
-                text += " If B is the same model under another name, say --same-model."
+                text += " If B is the same model under another name, add --same-model."
             texts.append(text)
         if precision := pair.differs("precision"):
             texts.append(f"The precision of {pair.a[0].name} differs (A: {precision.a}; B: {precision.b}).")

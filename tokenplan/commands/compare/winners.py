@@ -52,7 +52,7 @@ def winner_of(a: Sequence[Run], b: Sequence[Run]) -> Winner | None:
 
     failures = [candidate for candidate in _named(a_winner, b_plans) if candidate.verdict == "fail"]
     if b_picks == [None] and len(failures) == len(b_plans):
-        reason = f"The winner does not hold, and B recommends nothing. Of {a_winner} in B: {failures[0].reason}."
+        reason = f"The winner does not hold, and B recommends nothing. Why {a_winner} lost in B: {failures[0].reason}."
         return Winner(a=a_winner, b=None, holds=False, reason=reason)
     if a_winner is None:
         return _unknown(a_winner, b_winner, _no_single_winner("A", a_picks))
@@ -67,5 +67,5 @@ def winner_of(a: Sequence[Run], b: Sequence[Run]) -> Winner | None:
         finding = f"The winner holds: {a_winner} is recommended in both."
     else:
         why = a_winner_in_b.lost_because or a_winner_in_b.reason
-        finding = f"The winner changes from {a_winner} to {b_winner}. Of {a_winner} in B: {why}."
+        finding = f"The winner changes from {a_winner} to {b_winner}. Why {a_winner} lost in B: {why}."
     return Winner(a=a_winner, b=b_winner, holds=holds, reason=" ".join([finding, *_caveats(a_plans, b_plans)]))

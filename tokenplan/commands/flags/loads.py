@@ -58,7 +58,10 @@ class BenchLoadFlags:
         if self.max_in_flight is not None and not (self.rate or self.trace):
             raise InputError("--max-in-flight: goes with --rate")
         if self.max_in_flight and any(request_class.think_s for request_class in workload.classes):
-            raise InputError("--max-in-flight: does not go with a think time, since a conversation keeps its place")
+            raise InputError(
+                "--max-in-flight: does not go with a think time, since a conversation keeps its slot between turns; "
+                "remove one of them"
+            )
 
     def _chosen_gap_cv(self) -> float:
         default = "poisson" if self.gap_cv is None else "gamma"

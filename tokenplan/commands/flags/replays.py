@@ -21,7 +21,7 @@ def _table_file(trace: Path) -> TableFile:
     if not isinstance(workload, dict):
         return document.parse(TableFile)
     if "trace" not in workload:
-        raise document.error(("workload",), "names no trace")
+        raise document.error(("workload",), "names no trace; add a trace key, or give the trace file itself")
     return document.parse(TableFile, ("workload", "trace"))
 
 

@@ -42,8 +42,8 @@ def as_routed(measured: Capacity, requirements: Requirements) -> Capacity:
         rate_with_affinity=replica.limit_rate,
     )
     warning = (
-        f"One replica served {replica.limit_rate:.3g} requests/s with each conversation's history in its cache. With "
-        f"no session affinity it is planned at {routed.limit_rate:.3g} requests/s and {routed.concurrency:,} at once, "
-        "which is simulated."
+        f"One replica served {replica.limit_rate:.3g} requests/s with each conversation's history in its cache. "
+        f"The fleet has no session affinity, so a replica is planned at {routed.limit_rate:.3g} requests/s and "
+        f"{routed.concurrency:,} concurrent requests. Those figures are simulated."
     )
     return replace(measured, replica=routed, findings=[*measured.findings, Caveat(warning)])

@@ -12,7 +12,7 @@ from tokenplan.scenarios.study.study import Search
 
 
 def capacity_of_untested_api(requirements: Requirements) -> Capacity:
-    untested = CannotBeJudged("the API is priced and not load-tested; give its url, and `run` tests it")
+    untested = CannotBeJudged("the API is priced but not load-tested; give its url, and `tokenplan run` tests it")
     return Capacity([untested, *caveats(uncounted_prompts(requirements))], tokens=mean_tokens(requirements))
 
 

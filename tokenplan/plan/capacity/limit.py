@@ -10,6 +10,8 @@ from tokenplan.scenarios.records.projections import missed
 from tokenplan.schema.documents import LoadPoint
 from tokenplan.simulator.replica.levels import Level, simulate_level, simulate_limit
 
+HOW_TO_CONFIRM = "load-test it with `tokenplan run` to confirm"
+
 
 @dataclass(frozen=True)
 class SimulatedLimit:
@@ -43,7 +45,7 @@ def simulated_limit(profile: Profile, requirements: Requirements, deployment: De
     ]
     undefined = [share.rule for share in tried[0].attainment if share.miss_share is None]
     if undefined:
-        reason = f'"{undefined[0]}" is undefined for one-token answers'
+        reason = f'"{undefined[0]}" is undefined for one-token answers; remove the rule, or lengthen the answers'
         return SimulatedLimit(CannotBeJudged(reason), None, limit_found, levels, warnings)
     if best is None:
         reason = f"in simulation, even one request at a time fails {missed(tried[0].attainment)}"
@@ -55,7 +57,8 @@ def simulated_limit(profile: Profile, requirements: Requirements, deployment: De
     if tried[-1].concurrency < full_batch:
         flat_out = simulate_level(model, full_batch)
         levels.append(load_point(flat_out, flat_out.requests_per_s))
-    reason = f"concurrency {best.concurrency} is within the SLA in a simulation of the profile, which proves nothing"
+    reason = f"a replica meets the SLA in simulation, at a concurrency of up to {best.concurrency}"
     if not limit_found:
-        reason += f"; no level above {top} was tried"
+        reason += f" (nothing above {top} was tried)"
+    reason += f"; {HOW_TO_CONFIRM}"
     return SimulatedLimit(HoldsInSimulation(reason), best, limit_found, levels, warnings)

@@ -119,8 +119,8 @@ class NearbyPoints:
 
         rate = self._rate_within_any(below_its_misses)
         if rate < self.most_seen:
-            return rate, "which is fewer tokens a second than one served while it missed the SLA"
-        return rate, "which is as many tokens a second as one was seen to serve"
+            return rate, "which is fewer tokens a second than in an imported result that missed the SLA"
+        return rate, "which is the most tokens a second in the imported results"
 
     def ceiling(self) -> tuple[float, str]:
         """Returns the most that a replica may be given, and what sets it."""
@@ -131,12 +131,12 @@ class NearbyPoints:
         missed_rates = [self.scaled_rate(point) for point in (*self.telling_misses, *queued)]
         missed = min((rate for rate in missed_rates if rate > held), default=None)
         if missed is None:
-            return self.most_seen, "the most that one was seen to serve"
+            return self.most_seen, "the most in the imported results"
         if _BELOW_A_MISS * missed < held:
-            return held, "the most that one was seen to serve within the SLA"
+            return held, "the most in an imported result that met the SLA"
         return (
             _BELOW_A_MISS * missed,
-            f"{_BELOW_A_MISS:.0%} of the {missed:.3g} that one served while it missed the SLA",
+            f"{_BELOW_A_MISS:.0%} of the {missed:.3g} at which an imported result missed the SLA",
         )
 
     def _always_missed(self) -> list[str]:
@@ -148,7 +148,8 @@ class NearbyPoints:
             best_ms = min((_at_least_ms(point, rule) for point in self._at_the_same_lengths), default=0)
             if best_ms > 1000 * rule.limit_s:
                 notes.append(
-                    f"Every imported point at the study's lengths missed {rule}; the best was {best_ms:,.0f} ms."
+                    f"Every imported result at the study's request lengths missed {rule}; "
+                    f"the best was {best_ms:,.0f} ms."
                 )
         return notes
 
@@ -161,22 +162,22 @@ class NearbyPoints:
         nearest = min(self.points, key=lambda point: point.result.distance(*lengths)).result
         if nearest.distance(*lengths) > _NOTABLE:
             notes.append(
-                f"The nearest imported points have {nearest.input_tokens:,.0f} tokens in and "
+                f"The nearest imported results have {nearest.input_tokens:,.0f} tokens in and "
                 f"{nearest.output_tokens:,.0f} out, and the study has {self.input_tokens:,.0f} and "
-                f"{self.output_tokens:,.0f}. A replica is given no more input tokens a second, and no more output "
-                "tokens, than one was seen to serve."
+                f"{self.output_tokens:,.0f}. To be safe, the plan gives a replica no more tokens a second, in or out, "
+                "than it served in those results."
             )
         held = self._highest_rate(self.within_sla)
         if held is None:
-            why = ", since all of them are saturated" if all(point.saturated for point in self.points) else ""
+            why = ", since all were overloaded" if all(point.saturated for point in self.points) else ""
             notes.append(
-                f"No imported point shows the SLA being met at the study's lengths{why}. Latency within the SLA is the "
-                "profile's estimate; measure before you commit to this fleet."
+                f"No imported result shows the SLA being met at the study's request lengths{why}. "
+                "That it would be met is only simulated; load-test it before you commit to this fleet."
             )
             notes += self._always_missed()
         elif planned_rate and planned_rate > _NOTABLE * held:
             notes.append(
-                f"The SLA was seen to hold up to {held:.3g} requests/s a replica. From there to the planned "
-                f"{planned_rate:.3g} it is the profile's estimate."
+                f"The imported results meet the SLA at up to {held:.3g} requests/s a replica. "
+                f"The plan goes beyond that, to {planned_rate:.3g} requests/s, which is only simulated."
             )
         return notes

@@ -14,7 +14,7 @@ from tokenplan.inputs.imports import Imports
 from tokenplan.loadgen.importers.checks import Checked
 from tokenplan.loadgen.importers.deployment import stated
 from tokenplan.loadgen.importers.judging import stage_of
-from tokenplan.plan.capacity.limit import SimulatedLimit, load_point, simulated_limit
+from tokenplan.plan.capacity.limit import HOW_TO_CONFIRM, SimulatedLimit, load_point, simulated_limit
 from tokenplan.plan.capacity.mismatches import poor_fit
 from tokenplan.plan.capacity.nearby import NearbyPoints, rules_for_imports
 from tokenplan.plan.capacity.value import (
@@ -121,8 +121,8 @@ def _under_the_ceiling(limit: SimulatedLimit, model: Model, near: NearbyPoints) 
         best = replace(_least_level_that_serves(model, ceiling, limit.best.concurrency), requests_per_s=ceiling)
         levels[best.concurrency] = load_point(best, ceiling)
         reason = (
-            f"a replica is planned at {ceiling:.3g} requests/s, {source}; "
-            "a simulation of the fitted profile keeps that within the SLA, which proves nothing"
+            f"a replica is planned at {ceiling:.3g} requests/s, {source}, "
+            f"and there it meets the SLA in simulation; {HOW_TO_CONFIRM}"
         )
         limit = replace(limit, best=best, finding=HoldsInSimulation(reason))
     seen = near.most_seen
@@ -150,7 +150,8 @@ def _other_devices(imports: Imports, deployment: Deployment) -> list[str]:
     if not devices or devices == [str(deployment.devices_per_replica)]:
         return []
     return [
-        f"The results are of {devices[0]} devices, and a replica is priced as {deployment.devices_per_replica:,}; "
+        f"The results were measured on {devices[0]} devices, "
+        f"but a replica is priced on {deployment.devices_per_replica:,}; "
         "check devices_per_replica."
     ]
 
@@ -160,7 +161,7 @@ def _conclusion(limit: SimulatedLimit, profile: Profile, near: NearbyPoints) -> 
         return [HoldsInSimulation(limit.finding.reason, held_to_results=True)]
     points_miss_too = near.telling_misses and not near.within_sla
     if isinstance(limit.finding, MissesInSimulation) and (profile.warnings or not points_miss_too):
-        return [limit.finding, Unsupported("the imported points do not confirm that")]
+        return [limit.finding, Unsupported("the imported results do not confirm that")]
     return [limit.finding]
 
 

@@ -120,11 +120,20 @@ def _power(serving: StageSummary, facts: Facts) -> PowerReading | None:
 def _rate_warnings(rate: RateLimit | None, delivered: float, replicas: int) -> list[str]:
     warnings = []
     if rate is None:
-        warnings.append("No arrival rate was confirmed open-loop, so queueing is known from simulation alone.")
+        warnings.append(
+            "It was not tested under random arrivals (open loop), so queueing is known from simulation alone; "
+            "search.arrival_rate: true adds that test."
+        )
     elif rate.rate is not None and rate.verdict != "pass":
-        warnings.append(f"The fleet rests on an unproven arrival rate of {rate.rate / replicas:.3g}/s a replica.")
+        warnings.append(
+            f"The fleet is sized on an unproven arrival rate of {rate.rate / replicas:.3g}/s a replica. To prove it, "
+            "raise search.time_budget and run again."
+        )
     if delivered < 1 - LENGTH_TOLERANCE:
-        warnings.append(f"The plan takes {delivered:.0%} of the measured request rate, for full-length requests.")
+        warnings.append(
+            "The test's prompts or answers were shorter than the workload's, "
+            f"so the plan counts only {delivered:.0%} of the measured request rate."
+        )
     return warnings
 
 
@@ -156,7 +165,7 @@ def capacity_from_stages(
 
     batch = replace(batch, planned=operating.concurrency, engine_batch=operating.engine_batch)
     if measured.profile is None or history.operating is None:
-        findings.append(Unsupported("too few requests succeeded to fit a profile"))
+        findings.append(Unsupported("too few requests succeeded to fit a profile, the timing model that sizes a fleet"))
         return Capacity(findings, batch=batch, observed=_observed(history, facts, _levels(history, None, rules)))
 
     replicas = facts.replicas

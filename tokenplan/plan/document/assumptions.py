@@ -64,7 +64,11 @@ def _of_the_speed(projection: Projection) -> Assumption:
         return Assumption(name, "unknown, and left out of the ranges: the profile is hand-written", "assumed")
     if error.assumed_because:
         return Assumption(name, f"{error.share:.0%}, since {error.assumed_because}", "assumed")
-    return Assumption(name, f"{error.share:.1%} on held-out data", projection.evidence.provenance.kind or "assumed")
+    return Assumption(
+        name,
+        f"{error.share:.1%} on data that was kept out of the fit",
+        projection.evidence.provenance.kind or "assumed",
+    )
 
 
 def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
@@ -94,7 +98,7 @@ def _of_the_schedule(projection: Projection) -> list[Assumption]:
     if not any(option.schedule for option in projection.costs.scalings):
         return []
     error = f"{100 * projection.case.placement.fleet.forecast_error:.3g}%"
-    allowed = f"{error} more requests than forecast, up to the fixed fleet's size"
+    allowed = f"{error} more requests than forecast are allowed for, up to the fixed fleet's size"
     return [Assumption("the schedule's forecast error", allowed, "assumed")]
 
 
@@ -111,7 +115,10 @@ def _of_cached_prompts(projection: Projection) -> list[Assumption]:
     share = f"{usage['cached_tokens'] / usage['input_tokens']:.0%}"
     if projection.case.reused_tokens:
         lifetime = write_duration(projection.case.terms.price.cache_lifetime_s)
-        share += f", if the API keeps a prompt for {lifetime} after its last use and they recur at the trace's own pace"
+        share += (
+            f", if the API keeps a prompt for {lifetime} after its last use, "
+            "and prompts repeat as often as in the trace"
+        )
         kind = None
     return [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
 

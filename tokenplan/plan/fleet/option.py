@@ -119,8 +119,8 @@ class Option:
 def _unreachable(resilience: Resilience, siting: Siting, target: float) -> str:
     best, unit = resilience.ceiling(siting)
     return (
-        f"no number of spares reaches an availability of {100 * target:.10g}%: {unit} failures "
-        f"hold it to {100 * best:.6g}%; spread the fleet over more zones or regions, or retry lost requests"
+        f"no number of spares reaches an availability of {100 * target:.10g}%: {unit} failures limit it to "
+        f"{100 * best:.6g}%; spread the fleet over more zones or regions, or retry lost requests"
     )
 
 

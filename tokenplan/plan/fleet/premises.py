@@ -22,14 +22,16 @@ def premises(case: Case, replica: Replica) -> list[str]:
         warnings.append("Owned nodes are paid for even when idle, so scaling saves only their energy.")
     if "autoscaled" in (fleet.scaling, *fleet.compare) and series and series.step_s > _SHARP_STEP_S:
         warnings.append(
-            "The shape's file changes rate in sudden steps, which is harder on an autoscaler than real traffic."
+            "The file in traffic.shape changes rate in sudden steps, which is harder on an autoscaler than real "
+            "traffic, so the fleet may be oversized. Use a file with steps of 5 minutes or less."
         )
     if requirements.loses_cache_hits(replica.profile, replica.counted_lengths):
         warnings.append(
-            "A later turn is taken to miss the prefix cache; set fleet.session_affinity if your router keeps it."
+            "A conversation's later turns are assumed to miss the prefix cache; "
+            "set fleet.session_affinity if your router keeps a conversation on one replica."
         )
     if price.spot:
         warnings.append(
-            "Spot nodes are taken to be interrupted one at a time. A provider may take them all back at once."
+            "Spot nodes are assumed to be interrupted one at a time. A provider may take them all back at once."
         )
     return warnings

@@ -29,7 +29,10 @@ def _replay_warnings(replayed: ReplayedFleet | None) -> list[str]:
     far_off = [share for share in shares if (share.miss_share or 0) > _NOTABLE_MISS * share.tolerance]
     if not far_off:
         return []
-    return [f"The replay's worst window, failures included, is far outside the SLA: {missed(far_off)}."]
+    return [
+        "In the replay of every request, failures included, the worst window is far outside the SLA: "
+        f"{missed(far_off)}."
+    ]
 
 
 def _rehearsal_warnings(fleet: Fleet, rehearsed: list[Recovery]) -> list[str]:
@@ -58,8 +61,8 @@ def _availability_warnings(availability: Availability | None, requirements: Requ
     if availability is None or availability.of_requests >= 1 - min(rule.tolerance for rule in requirements.rules):
         return []
     return [
-        f"At the stated failure rates only {availability.of_requests:.1%} of requests are answered, which is fewer "
-        "than the SLA's percentile; set fleet.availability to size for that."
+        f"At the stated failure rates only {availability.of_requests:.1%} of requests are answered, "
+        "which is fewer than the SLA's percentile requires; set fleet.availability to add the spares for that."
     ]
 
 
@@ -76,8 +79,9 @@ def _pooling_warnings(pooled: int | None, replicas: int) -> list[str]:
     if pooled is None or pooled > _POOLING_MATTERS_BELOW * replicas:
         return []
     return [
-        f"No replica is given more than its open-loop rate. Behind the router {pooled:,} may do instead of "
-        f"{replicas:,}, by simulation alone; search.arrival_rate: false plans on that."
+        "The plan gives no replica more than the arrival rate that it was tested at. A router evens out the load, so "
+        f"in simulation {pooled:,} replicas are enough instead of {replicas:,}; "
+        "set search.arrival_rate: false to plan on that."
     ]
 
 
@@ -89,9 +93,9 @@ def _caution_warnings(service: Service, replicas: int, rate_seen: float | None) 
     if replicas <= _CAUTIOUS_ABOVE * enough:
         return []
     return [
-        f"The fleet may be too cautious: the simulation asks for {replicas:,} replicas, and {enough:,} would keep "
-        f"the busiest minute at the {rate_seen:.3g} requests/s at which one was seen to meet the SLA. "
-        "Your traffic may be burstier than that run's; measure to settle it."
+        f"The fleet may be too cautious: the simulation asks for {replicas:,} replicas, but an imported result met "
+        f"the SLA at {rate_seen:.3g} requests/s a replica, and at that rate {enough:,} would carry the busiest "
+        "minute. Your traffic may be burstier than that test's; load-test it to find out."
     ]
 
 
@@ -115,7 +119,7 @@ def _plan_of(
 
     warnings = warnings + _replay_warnings(replayed)
     if None in incidents:
-        warnings.append("The fleet is too large to simulate its failures request by request.")
+        warnings.append("The fleet is too large to simulate its failures request by request, so recovery is not shown.")
     warnings += _rehearsal_warnings(service.fleet, rehearsed)
     warnings += _growth_warnings(service.fleet, pool)
     warnings += _availability_warnings(availability, requirements)
@@ -140,11 +144,14 @@ def plan_fleet(
 ) -> FleetPlan:
     fixed = sizing.fleet
     if fixed is None:
-        reason = f"no number of simulated replicas meets {missed(sizing.attainment)}"
+        reason = f"in simulation, no number of replicas meets {missed(sizing.attainment)}"
         return FleetPlan([NoFleetMeetsSla(reason)], sizing.attainment)
     warnings = []
     if fixed.replicas_range.high is None:
-        warnings.append("At the slow end of its range, no fleet meets the SLA.")
+        warnings.append(
+            "If a replica is at the slow end of its range of error, no fleet meets the SLA, "
+            "so the cost has no upper bound."
+        )
     fleet = placement.fleet
     service = service_of(replica, requirements, demand, fleet, sizing.max_batch)
     provider = Provider(service, fixed.replicas, sizing.attainment)

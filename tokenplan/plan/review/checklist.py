@@ -68,7 +68,7 @@ def _coverage(seen: Observations) -> list[RowEvidence]:
     served = f"it served {seen.model}"
     if parity and parity.verdict == "unproven":
         return [RowEvidence(shows="partial", text=f"{served}, but {parity.reason}", evidence=seen.evidence)]
-    answers = f"in parity, {parity.reason}" if parity else "its answers were not checked"
+    answers = f"in the check of its answers, {parity.reason}" if parity else "its answers were not checked"
     return [RowEvidence(shows="confirmed", text=f"{served}; {answers}", evidence=seen.evidence)]
 
 
@@ -81,7 +81,7 @@ def _fallbacks(seen: Observations, row: Row, *, if_clean: str | None = None) -> 
     if sentences:
         return [RowEvidence(shows="problem", text=f"its log shows: {'; '.join(sentences)}", evidence="measured")]
     if if_clean and audit.status != "not audited" and not audit.reason and seen.requests_served:
-        text = f"its log shows {if_clean} that tokenplan knows"
+        text = f"its log shows {if_clean} that tokenplan looks for"
         return [RowEvidence(shows="confirmed", text=text, evidence=seen.evidence)]
     return []
 
@@ -117,7 +117,7 @@ def _evidence_by_row(seen: Observations) -> dict[Row, RowEvidence]:
     pieces: dict[Row, list[RowEvidence]] = {
         "framework_support": _fallbacks(seen, "framework_support") + _framework(seen),
         "model_coverage": _coverage(seen),
-        "custom_operators": _fallbacks(seen, "custom_operators", if_clean="no operator falling back in a way"),
+        "custom_operators": _fallbacks(seen, "custom_operators", if_clean="none of the operator fallbacks"),
         "variable_shapes": _fallbacks(seen, "variable_shapes") + _shapes(seen),
         "kernel_libraries": _fallbacks(seen, "kernel_libraries", if_clean="none of the slow kernels"),
         "profiling": _telemetry(seen),

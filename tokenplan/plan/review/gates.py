@@ -151,7 +151,7 @@ class Screening:
         if max(replicas) > replicas[0]:
             subject += f" in month {replicas.index(max(replicas)) + 1}"
         if limit_found is False:
-            subject += " (which may be too large, since no limit of a replica was found)"
+            subject += " (which may be too large, since the test never reached a replica's limit)"
         committed = round(max(month.usage.get("committed_nodes", 0) for month in account.months))
         idle_nodes = max(committed - nodes, 0)
         return _Footprint(nodes, subject, values_of(account.inputs), "simulated", is_sized=True, idle_nodes=idle_nodes)

@@ -34,7 +34,7 @@ class _Examiner:
         return answers if all(question.key in answers for question in self.parity.asked) else None
 
     def _of_the_reference(self, answers: Answers) -> ParityResult:
-        reason = "it is the reference"
+        reason = "it is the reference that the others are compared with"
         correct_share = None
         if self.parity.has_answers:
             correct_share = against_answers(self.parity, answers, None, None).correct_share
@@ -46,7 +46,7 @@ class _Examiner:
         answers = self._complete_answers(name, replica)
         if answers is None:
             is_live = self.study.candidates[name].is_live
-            cause = "`run` asks those that it measures" if is_live else "it has no server to ask"
+            cause = "`tokenplan run` asks them when it measures it" if is_live else "it has no server to ask"
             return ParityResult(verdict="unproven", reason=f"it has not answered every parity question; {cause}")
         if self.reference is None:
             return against_answers(self.parity, answers, None, None)
@@ -84,7 +84,10 @@ def parity_results(file: StudyFile, evidence: Mapping[str, Evidence]) -> dict[st
     if parity.reference:
         reference = study.named(parity.reference)[0]
         if reference not in askable:
-            reason = f"the reference, {reference}, is ruled out by the gates and gets no questions; name another"
+            reason = (
+                f"the reference, {reference}, is ruled out by the gates and gets no questions; "
+                "name another in parity.reference"
+            )
             return dict.fromkeys(study.candidates, ParityResult(verdict="unproven", reason=reason))
     elif not parity.has_answers:
         reference = next(iter(askable or study.answering), None)

@@ -71,11 +71,11 @@ def _contradictions(candidate: Candidate, facts: Facts) -> list[str]:
         seen = facts.fingerprint.get(aspect)
         can_be_compared = aspect in ("precision", "engine", "devices")
         if can_be_compared and seen and plain_precision(stated) not in plain_precision(seen):
-            warnings.append(f"The study states its {aspect} as {stated}, and {seen} was seen.")
+            warnings.append(f"The study states its {aspect} as {stated}, but the test found {seen}.")
     if (facts.devices_per_replica or 0) > candidate.devices_per_replica:
         warnings.append(
             f"A replica was measured on {facts.devices_per_replica} devices, "
-            f"and is priced on {candidate.devices_per_replica}."
+            f"but is priced on {candidate.devices_per_replica}; check devices_per_replica."
         )
     return warnings
 

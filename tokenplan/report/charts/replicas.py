@@ -59,7 +59,7 @@ def _predicted_against_observed(plan: Plan, rule_index: int, colours: Palette) -
         return None
     low = min(values) / 1.1
     high = max(values) * 1.1
-    series.append(dashed("equal", (low, low), (high, high)))
+    series.append(dashed("perfect prediction", (low, low), (high, high)))
     x_axis = Axis("Observed, ms", logarithmic=True)
     return Plot(plan.sla[rule_index], x_axis, Axis("Predicted, ms", logarithmic=True), series)
 
@@ -96,10 +96,24 @@ def phases(plan: Plan, colours: Palette) -> list[Plot]:
     """Returns the charts of prefill and of decode, where they were measured apart."""
     charts = []
     if prefill := _prefill_curves(plan, colours):
-        charts.append(Plot("Prefill: one request alone", Axis("Prompt tokens"), Axis("Median TTFT, ms"), prefill))
+        charts.append(
+            Plot(
+                "Reading the prompt (prefill): one request alone",
+                Axis("Prompt tokens"),
+                Axis("Median TTFT, ms"),
+                prefill,
+            )
+        )
     if decode := _decode_curves(plan, colours):
         x_axis = Axis("Requests decoding together")
-        charts.append(Plot("Decode: by batch and context", x_axis, Axis("Mean time for one token, ms"), decode))
+        charts.append(
+            Plot(
+                "Writing the answer (decode): by batch size and context length",
+                x_axis,
+                Axis("Mean time for one token, ms"),
+                decode,
+            )
+        )
     return charts
 
 

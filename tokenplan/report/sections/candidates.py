@@ -16,8 +16,9 @@ _NOT_HONOURED = {
     "token_counts": "gives no token counts",
 }
 _ABOUT_EFFICIENCY = (
-    "Efficiency is throughput a device, over that of the same tuning on the fewest devices, where both limits were "
-    "found. It holds every cost of scaling together: collectives are not timed on their own."
+    "Efficiency is a variant's throughput per device, as a share of that of the same settings on the fewest devices. "
+    "It is shown where both tests reached their limit, and covers all overheads together: "
+    "communication between devices is not timed on its own."
 )
 
 
@@ -33,7 +34,13 @@ def replica_sheet(ranking: Ranking) -> Sheet:
         for plan in ranking.candidates
         if not plan.is_api
     ]
-    headings = ["Candidate", "Batch", "Arrival rate", "Tokens/s in the SLA", "Tokens/s flat out"]
+    headings = [
+        "Candidate",
+        "Concurrency\nwithin the SLA",
+        "Arrival rate\nwithin the SLA",
+        "Output tokens/s\nwithin the SLA",
+        "Output tokens/s\nignoring the SLA",
+    ]
     return Sheet("One replica", headings, rows)
 
 
@@ -73,8 +80,9 @@ def goodput(plan: CandidatePlan) -> str | None:
     if plan.goodput_requests_per_s is None:
         return None
     return (
-        f"Goodput of one replica: {figure(plan.goodput_requests_per_s)} requests/s and "
-        f"{figure(plan.goodput_output_tokens_per_s)} output tokens/s within every rule."
+        "Goodput of one replica, counting only requests that met every SLA rule: "
+        f"{figure(plan.goodput_requests_per_s)} requests/s and "
+        f"{figure(plan.goodput_output_tokens_per_s)} output tokens/s."
     )
 
 
@@ -86,12 +94,12 @@ def _startup(startup: Startup) -> str:
     phases = {"downloading": startup.download_s, "loading": startup.load_s, "compiling": startup.compile_s}
     logged = [f"{figure(time_s, 2)} s {phase}" for phase, time_s in phases.items() if time_s is not None]
     if logged:
-        text += f" Of those, its log counts {', '.join(logged)}."
+        text += f" Of that time, its log shows {', '.join(logged)}."
     return text
 
 
 def _parity(parity: ParityResult) -> list[str]:
-    texts = [f"Parity: {parity.verdict}; {parity.reason}."]
+    texts = [f"Check of its answers (parity): {parity.verdict}; {parity.reason}."]
     if parity.verdict != "pass":
         for example in parity.examples:
             texts.append(f"Asked “{example.prompt}”, it said “{example.answered}”, not “{example.expected}”.")
@@ -103,7 +111,9 @@ def sentences(plan: CandidatePlan) -> list[str]:
     texts = []
     replicas = plan.replicas_under_test or 1
     if replicas > 1:
-        texts.append(f"{replicas} replicas shared the load. Stages are of them all, and the plan's figures of one.")
+        texts.append(
+            f"{replicas} replicas shared the load. The test results cover them all, and the plan's figures are for one."
+        )
     if plan.startup:
         texts.append(_startup(plan.startup))
     if plan.stages:
@@ -113,7 +123,7 @@ def sentences(plan: CandidatePlan) -> list[str]:
         _NOT_HONOURED[name] for name, honoured in plan.honours.items() if honoured is False and name in _NOT_HONOURED
     ]
     if faults:
-        texts.append(f"The probe found that it {', and '.join(faults)}.")
+        texts.append(f"A check before the load test found that it {', and '.join(faults)}.")
     could_have_a_log = not plan.is_api and plan.stages and plan.evidence == "measured"
     if plan.audit or could_have_a_log:
         texts.append(telemetry.audit_sentence(plan.audit))

@@ -11,7 +11,7 @@ HEADLINES: dict[Outcome, str] = {
     "regression": "Regression: B is worse than A.",
     "no regression": "No regression.",
     "unproven": "Unproven: these runs cannot say whether B is worse than A.",
-    "another model": "B is of another model, so nothing counts as a regression.",
+    "another model": "B runs another model, so nothing counts as a regression.",
 }
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -79,16 +79,16 @@ def changes_sheet(candidate: CandidateChange) -> Sheet:
     hidden = len(candidate.changes) - len(shown)
     if hidden:
         notes.append(
-            f"Left out for too few requests to give an interval: {counted(hidden, 'figure')}. --json has them."
+            f"Not shown, since there were too few requests to judge: {counted(hidden, 'figure')}. --json has them."
         )
-    headings = ["Figure", "Load", "A", "B", "Change", "Interval", "Judgement"]
+    headings = ["Figure", "Load", "A", "B", "Change", "Likely range", "Judgement"]
     rows = [list(change_cells(change)) for change in shown]
     return Sheet("Changes", headings, rows, notes + candidate.warnings)
 
 
 def differences(candidate: CandidateChange) -> list[str]:
     if candidate.name_in_b and not candidate.differences:
-        return ["The fingerprints are the same."]
+        return ["The recorded versions and settings are the same."]
     return [
         f"Differs in {difference.aspect}: {difference.a or 'unknown'} → {difference.b or 'unknown'}"
         for difference in candidate.differences

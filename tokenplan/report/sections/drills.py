@@ -50,8 +50,8 @@ def overview(rehearsals: Sequence[Rehearsal]) -> Sheet:
         "Candidate",
         "Verdict",
         "Predicted",
-        "Lost, seen\n/ predicted",
-        "Recovery in s,\nseen / predicted",
+        "Requests lost,\nseen / predicted",
+        "Seconds to recover,\nseen / predicted",
     ]
     return Sheet("Drills", headings, [_overview_row(rehearsal) for rehearsal in rehearsals])
 

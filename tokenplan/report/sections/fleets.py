@@ -12,7 +12,7 @@ from tokenplan.scenarios.study.gates import failures
 from tokenplan.schema.documents import CandidatePlan, Plan, Ranking, deciding_cost
 
 _MOST_MONTH_ROWS = 12
-_COST_HEADINGS = ("Cost a\nmonth", "Per M\noutput")
+_COST_HEADINGS = ("Cost a\nmonth", "Per million\noutput tokens")
 
 
 def nines(share: float | None) -> str:
@@ -55,22 +55,22 @@ def size(priced: Priced) -> str:
     )
     empty_slots = priced.paid_replicas - (priced.replicas or 0) - (priced.spares or 0)
     if empty_slots:
-        text += f", with {counted(empty_slots, 'empty slot')} paid for"
+        text += f", whose unused room for {counted(empty_slots, 'more replica')} is paid for too"
     text += "."
     if priced.mean_replicas != priced.replicas:
         text += f" That is the peak; it pays for {figure(priced.mean_paid_replicas)} replicas on average."
     survives = "survives" if priced.survives_one_node else "does not survive"
     but = _but_in_rehearsal(priced.incidents) if priced.survives_one_node and isinstance(priced, CandidatePlan) else ""
     return (
-        f"{text} It {survives} the loss of one node{but}. Utilization is {percent(priced.utilization)} of the serving "
-        f"replicas and {percent(priced.paid_utilization)} of paid capacity."
+        f"{text} It {survives} the loss of one node{but}. On average it uses {percent(priced.utilization)} of the "
+        f"serving replicas' capacity, and {percent(priced.paid_utilization)} of all that is paid for."
     )
 
 
 def outcomes(counts: Outcomes) -> str:
     text = f"of {counts.sent:,} requests, {nines(counts.availability)} are answered"
     if counts.sla_attainment is not None:
-        text += f" and {nines(counts.sla_attainment)} within every limit"
+        text += f" and {nines(counts.sla_attainment)} meet every latency limit"
     causes = {"lost": counts.lost, "refused": counts.refused, "timed out": counts.timed_out, "retried": counts.retried}
     mishaps = [f"{number:,} {cause}" for cause, number in causes.items() if number]
     if mishaps:
@@ -88,8 +88,8 @@ def incident(failure: Recovery) -> str:
     replicas = counted(failure.replicas_lost, "replica")
     lost = failure.lose if failure.lose == replicas else f"{failure.lose} ({replicas})"
     return (
-        f"Losing {lost} at {_duration(failure.at_s)}, assuming it is noticed in {_duration(failure.detection_s)} "
-        f"and back in {_duration(failure.down_s)}: {recovery}. "
+        f"Losing {lost} at {_duration(failure.at_s)} into the simulated traffic, assuming it is noticed in "
+        f"{_duration(failure.detection_s)} and back in {_duration(failure.down_s)}: {recovery}. "
         f"Over {_duration(failure.watched_s)}, {outcomes(failure.outcomes)}."
     )
 
@@ -104,13 +104,17 @@ def _size_range(plan: CandidatePlan) -> str | None:
     else:
         replica_range = wording.between(f"{replicas.low:,.0f}", f"{replicas.high:,.0f}")
         cost_range = wording.between(rough(cost.low), rough(cost.high))
-        needs = f"{replica_range} serving replicas and {cost_range} a month"
+        noun = "replica" if replica_range == "1" else "replicas"
+        needs = f"{replica_range} serving {noun} and {cost_range} a month"
     if plan.assumed_speed_error:
         error = f"an assumed error of {plan.assumed_speed_error:.0%} in a replica's speed"
-        return f"From P10 to P90 of {error} and the traffic's randomness, it takes {needs}."
+        return f"Allowing for {error} and for the traffic's randomness, it takes {needs} (P10 to P90)."
     if not plan.held_out_error:
-        return f"From P10 to P90 of the traffic's randomness alone, it takes {needs}; the profile's error is unknown."
-    return f"From P10 to P90 of the fit's error and the traffic's randomness, it takes {needs}."
+        return (
+            f"Allowing for the traffic's randomness alone, it takes {needs} (P10 to P90); "
+            "the profile's error is unknown."
+        )
+    return f"Allowing for the profile's error and the traffic's randomness, it takes {needs} (P10 to P90)."
 
 
 def misses(plan: CandidatePlan) -> str | None:
@@ -122,19 +126,19 @@ def misses(plan: CandidatePlan) -> str | None:
         shares.append(f"{share} for “{simulated.rule}”")
     but = _but_in_rehearsal(failure for failure in plan.incidents if failure.lose == plan.survive)
     return (
-        f"Sized to survive the loss of {plan.survive}{but}. Once the fleet has settled after that loss, the simulated "
-        f"share of misses at its worst is {', '.join(shares)}."
+        f"Sized to survive the loss of {plan.survive}{but}. Once the fleet has settled after that loss, "
+        f"the share of requests over the limit at the simulated peak is {', '.join(shares)}."
     )
 
 
 def _scaling_setting(option: ScalingOption) -> str | None:
     if option.problem:
-        return f"Not {option.scaling}: {option.problem}."
+        return f"It cannot be {option.scaling}: {option.problem}."
     if target := option.target:
         unit = "requests/s" if target.metric == "rate" else "requests in flight"
         return (
             f"Autoscaled: aim at {target.per_replica:.3g} {unit} for each serving replica, "
-            f"from {target.min:,} to {target.max:,} of them."
+            f"with {target.min:,} to {target.max:,} replicas."
         )
     if option.schedule:
         sizes = [replicas for _, replicas in option.schedule]
@@ -144,7 +148,8 @@ def _scaling_setting(option: ScalingOption) -> str | None:
 
 def _replay(replay: PeriodReplay) -> str:
     return (
-        f"Replayed in full over {_duration(replay.duration_s)}, with {counted(len(replay.incidents), 'failure')}: "
+        f"Every request was simulated over {_duration(replay.duration_s)}, "
+        f"with {counted(len(replay.incidents), 'failure')}: "
         f"{outcomes(replay.outcomes)}. {replay.windows_missed:,} of {replay.windows:,} windows miss the SLA. It costs "
         f"{figure(replay.cost_per_month)} a month, "
         f"or {figure(replay.cost_per_m_output_tokens)} per million output tokens."
@@ -177,14 +182,14 @@ def _scalings_sheet(plan: CandidatePlan) -> Sheet:
         ]
         for option in plan.scalings
     ]
-    headings = ["Scaling", "Serving\nat peak", "Paid on\naverage", *_COST_HEADINGS]
+    headings = ["Scaling", "Replicas\nat peak", "Mean replicas\npaid for", *_COST_HEADINGS]
     return Sheet(f"Ways to scale {plan.name}", headings, rows)
 
 
 def _headroom_sheet(plan: CandidatePlan) -> Sheet:
-    headings = ["Survives", "Zones", "Spares", "Paid", *_COST_HEADINGS, "Extra"]
+    headings = ["Survives\nthe loss of", "Zones", "Spares", "Replicas\npaid for", *_COST_HEADINGS, "Extra\ncost"]
     if plan.availability:
-        headings.append("Available")
+        headings.append("Availability")
     cost_without_headroom = plan.headroom[0].cost_per_month
     rows = []
     for step in plan.headroom:
@@ -205,7 +210,7 @@ def _headroom_sheet(plan: CandidatePlan) -> Sheet:
         broken_gates = failures(standing.gates)
         if broken_gates and broken_gates not in plan.reason:
             notes.append(f"Surviving {loss} breaks {broken_gates}.")
-    return Sheet(f"The price of headroom for {plan.name}", headings, rows, notes)
+    return Sheet(f"What it costs for {plan.name} to survive a failure", headings, rows, notes)
 
 
 def _months_sheet(plan: CandidatePlan) -> Sheet:
@@ -224,7 +229,11 @@ def _months_sheet(plan: CandidatePlan) -> Sheet:
         ]
         for month in months
     ]
-    return Sheet(f"{plan.name} as demand changes", ["Month", "Requests/s", "Serving", "Paid", *_COST_HEADINGS], rows)
+    return Sheet(
+        f"{plan.name} as demand changes",
+        ["Month", "Requests/s", "Replicas\nserving", "Replicas\npaid for", *_COST_HEADINGS],
+        rows,
+    )
 
 
 def sheets(plan: CandidatePlan) -> list[Sheet]:
@@ -273,7 +282,7 @@ def scenario_sheets(plan: Plan) -> list[Sheet]:
         for _, ranking in rankings
         for candidate in ranking.candidates
     )
-    headings = ["Scenario", "Best first", "Verdict", "Serving\n+ spare", *_COST_HEADINGS]
+    headings = ["Scenario", "Candidate,\nbest first", "Verdict", "Replicas\n+ spares", *_COST_HEADINGS]
     shows_deciding_cost = costs_change_over_time or any(present_cost_differs(ranking) for _, ranking in rankings)
     if shows_deciding_cost:
         headings.append(present_cost_heading(plan) if plan.after_horizon else "Mean over\nhorizon")

@@ -9,7 +9,8 @@ from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, counted, fi
 from tokenplan.schema.documents import CandidatePlan, Plan
 
 _MEANING_BY_STATE = {
-    "saturated": "saturated: more was offered than served. That bounds capacity, and the latency is mostly queue.",
+    "saturated": "saturated: requests arrived faster than the server could answer. That shows its maximum throughput, "
+    "but the latency is mostly time in the queue.",
     "too short": "too short: the run ended before its load settled, so it does not show that the server could keep up.",
 }
 # A stage's warnings that open like these say the same as its state.
@@ -19,7 +20,7 @@ _WARNINGS_OF_STATE = ("Saturated", "Too short to settle")
 def load(stage: ImportedStage) -> str:
     if stage.rate:
         return f"{figure(stage.rate)}/s"
-    return "at once" if stage.all_at_once else count(stage.concurrency)
+    return "all at once" if stage.all_at_once else count(stage.concurrency)
 
 
 def lengths(stage: ImportedStage) -> str:
@@ -82,7 +83,7 @@ def notes(stages: Sequence[ImportedStage]) -> list[str]:
         elif len(warned) == 1:
             texts.append(f"{PurePath(warned[0].source.file).name}, {load(warned[0])}: {warning}")
         else:
-            texts.append(f"{len(warned)} stages: {warning}")
+            texts.append(f"{len(warned)} results: {warning}")
     return texts
 
 
@@ -104,5 +105,5 @@ def stages_sheet(plan: Plan, candidate: CandidatePlan) -> Sheet:
         for stage in stages
     ]
     origins = dict.fromkeys(origin(stage) for stage in stages)
-    title = f"{counted(len(stages), 'imported stage')}: {'; '.join(origins)}"
+    title = f"{counted(len(stages), 'imported result')}: {'; '.join(origins)}"
     return Sheet(title, headings, rows, notes(stages))

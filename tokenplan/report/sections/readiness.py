@@ -84,13 +84,13 @@ def flags(plan: CandidatePlan) -> list[str]:
 
 def _checklist_sheet(plan: CandidatePlan) -> Sheet:
     rows = [[TITLES[row.row], row.status, row_evidence(row), _risk(row)] for row in plan.checklist]
-    return Sheet(f"Checklist of {plan.name}", ["Row", "Status", "Evidence", "Risk"], rows, flags(plan))
+    return Sheet(f"Checklist of {plan.name}", ["Topic", "Status", "Evidence", "Risk"], rows, flags(plan))
 
 
 def checklist_overview(plan: Plan) -> Sheet:
     """Returns a column of statuses for each candidate. Without a checklist it has no rows."""
     listed = [candidate for candidate in plan.candidates if candidate.checklist]
-    headings = ["Row", *(candidate.name for candidate in listed)]
+    headings = ["Topic", *(candidate.name for candidate in listed)]
     if not listed:
         return Sheet("Readiness", headings, [])
     rows = []
@@ -113,7 +113,7 @@ def _obstacles_sheet(plan: CandidatePlan) -> Sheet:
         hours = sum(obstacle.hours for obstacle in obstacles)
         cost = sum(obstacle.cost or 0 for obstacle in obstacles)
         rows.append(["total", "", "", *_effort_cells(hours, cost or None)])
-    return Sheet(f"Obstacles met with {plan.name}", ["Date", "Obstacle", "Row", "Hours", "Cost"], rows)
+    return Sheet(f"Obstacles met with {plan.name}", ["Date", "Obstacle", "Topic", "Hours", "Cost"], rows)
 
 
 def sheets(plan: CandidatePlan) -> list[Sheet]:
@@ -145,7 +145,8 @@ def asked_to_price(plan: Plan) -> str | None:
         if risks and candidate.verdict != "fail":
             key = f"candidates.{candidate.variant_of or candidate.name}.readiness.{risks[0].row}"
             return (
-                "A row that is not confirmed is a risk, and until it is priced it is in no total and changes no rank. "
+                "A checklist topic that is not confirmed is a risk. Until it has a price, "
+                "it is in no total and does not affect the ranking. "
                 f"Confirm it, or price it like {key}.risk: {{probability: 20%, amount: 50000}}."
             )
     return None

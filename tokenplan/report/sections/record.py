@@ -13,9 +13,12 @@ from tokenplan.schema.documents import CandidatePlan, Plan
 
 KEY = (
     "Measured: tokenplan sent load to the real server and saw it. Imported: read from another tool's results, and not "
-    "repeated. Emulated: sent to a stand-in, so it says nothing of real hardware. Simulated: projected by a model. "
+    "repeated. Emulated: sent to a program that imitates a server, so it says nothing of real hardware. Simulated: "
+    "calculated from a profile, which is a timing model of one replica (one running copy of the model). "
     "Stated: written in the study by its authors, and not checked. A result holds only for the versions, settings and "
-    "workload named here. P99 is the time that 99 of 100 requests keep to. TTFT is the time to the first token, TPOT "
+    "workload named here. Unproven: the evidence shows neither a pass nor a failure. A gate is a hard requirement, "
+    "and a drill is a rehearsal of a failure or a burst. P99 is the time within which 99 of 100 requests stay. "
+    "TTFT is the time to the first token, TPOT "
     "the mean time for each later one, ITL each gap in an answer, and E2E the time to the last token."
 )
 _BASIS_BY_EVIDENCE = {
@@ -188,7 +191,7 @@ def _drills_sheet(plan: CandidatePlan) -> Sheet:
 
 
 def _fingerprint_sheet(plan: CandidatePlan) -> Sheet:
-    source = "recorded at the test" if plan.stages else "as its profile, log or results tell"
+    source = "recorded at the test" if plan.stages else "from its profile, log or results"
     rows = []
     for aspect in ASPECTS:
         if value := plan.fingerprint.get(aspect):
@@ -206,7 +209,7 @@ def _checklist_sheet(plan: CandidatePlan) -> Sheet:
     rows = [
         [TITLES[row.row], row.status, readiness.row_evidence(row)] for row in plan.checklist if row.finding or row.claim
     ]
-    return Sheet("Readiness checklist", ["Row", "Status", "Evidence"], rows, readiness.flags(plan))
+    return Sheet("Readiness checklist", ["Topic", "Status", "Evidence"], rows, readiness.flags(plan))
 
 
 def _overall_finding(plan: CandidatePlan) -> str:

@@ -29,7 +29,7 @@ def _sheet(title: str, stages: Sequence[_StageCells]) -> Sheet | None:
         if any(cell != UNKNOWN for cell in cells.values()):
             load = level(stage) if stage.concurrency or stage.rate else UNKNOWN
             rows.append([stage.purpose, load, *(cells[heading] for heading in headings)])
-    return Sheet(title, ["Stage", "Load", *headings], rows)
+    return Sheet(title, ["Test", "Load", *headings], rows)
 
 
 def _requests(gauge: Gauge | None) -> str:
@@ -54,7 +54,7 @@ def _engine_cells(stage: StageSummary, engine: EngineFigures) -> dict[str, str]:
         "Running": _requests(engine.running),
         "Slots used": _share(engine.batch_share),
         "Queued": _requests(engine.queue),
-        "KV use": _share(engine.kv_share),
+        "KV cache": _share(engine.kv_share),
         "Preemptions": count(engine.preemptions),
         "Prefix hits": percent(engine.prefix_hit_share),
     }
@@ -66,7 +66,7 @@ def engine_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
         for stage in stages
         if stage.telemetry and stage.telemetry.engine
     ]
-    return _sheet("The engine, by its own metrics: mean (peak)", rows)
+    return _sheet("The engine's own metrics, as mean (peak)", rows)
 
 
 def _devices_in(stage: StageSummary) -> DeviceFigures | None:
@@ -104,7 +104,7 @@ def device_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
     for stage in stages:
         if devices := _devices_in(stage):
             if not title:
-                title = f"{counted(devices.count, 'device')} in all, by {devices.source}"
+                title = f"{counted(devices.count, 'device')} in all, as read by {devices.source}"
             rows.append(_StageCells(stage, _device_cells(stage, devices)))
     return _sheet(title, rows)
 
@@ -142,7 +142,7 @@ def _cross_check_sheet(stages: Sequence[StageSummary]) -> Sheet | None:
         for stage in stages
         if stage.telemetry and stage.telemetry.by_client and stage.telemetry.by_server
     ]
-    return _sheet("Our totals and means / the server's, warm-up included", rows)
+    return _sheet("Totals and means by tokenplan's count / by the server's, warm-up included", rows)
 
 
 def sheets(stages: Sequence[StageSummary]) -> list[Sheet]:
@@ -172,15 +172,15 @@ def energy(stage: StageSummary) -> str | None:
 
 def audit_sentence(audit: Audit | None) -> str:
     if audit is None:
-        return "Fallbacks: not audited, since there is no log."
+        return "Fallbacks to slower code: not audited, since there is no engine log."
     log = f"the {' and '.join(audit.runtimes)} log" if audit.runtimes else "the log"
     if audit.status == "not audited":
-        return f"Fallbacks: {log} is not audited, since {audit.reason}."
+        return f"Fallbacks to slower code: {log} is not audited, since {audit.reason}."
     if audit.status == "clean":
-        return f"Fallbacks: {log} shows none of those that tokenplan knows."
+        return f"Fallbacks to slower code: {log} shows none of those that tokenplan looks for."
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in audit.findings))
     more = f" There may be more, since {audit.reason}." if audit.reason else ""
-    return f"Fallbacks: {log} shows {len(audit.findings):,} ({kinds}).{more}"
+    return f"Fallbacks to slower code: {log} shows {len(audit.findings):,} ({kinds}).{more}"
 
 
 def audit_sheet(audit: Audit | None) -> Sheet | None:
@@ -189,4 +189,4 @@ def audit_sheet(audit: Audit | None) -> Sheet | None:
     rows = [
         [finding.sentence, count(finding.count), str(finding.line_number), finding.line] for finding in audit.findings
     ]
-    return Sheet("Fallbacks", ["Finding", "Times", "Line", "The log says"], rows)
+    return Sheet("Fallbacks to slower code", ["Finding", "Times", "Line", "The log says"], rows)

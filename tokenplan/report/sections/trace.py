@@ -47,7 +47,7 @@ def hours_label(trace: TraceSummary) -> str:
     """Says what the hours of the daily shape count from."""
     if not trace.start:
         return "Hour, from the file's start"
-    return f"Hour of the day ({trace.time_zone or 'UTC, unless times state no zone'})"
+    return f"Hour of the day ({trace.time_zone or 'UTC, or as written if the times have no zone'})"
 
 
 def known_lengths(trace: TraceSummary) -> dict[str, TokenLengths]:
@@ -61,7 +61,7 @@ def known_lengths(trace: TraceSummary) -> dict[str, TokenLengths]:
 
 def _peaks_sheet(trace: TraceSummary) -> Sheet:
     has_dispersion = trace.kind == "requests"
-    headings = ["Busiest", "Requests/s", "× mean"]
+    headings = ["Busiest", "Requests/s", "× the mean"]
     if has_dispersion:
         headings.append("Dispersion")
     rows = []
@@ -85,7 +85,8 @@ def _about_gaps(trace: TraceSummary) -> str:
     if trace.gap_cv is None:
         return ""
     return (
-        f"The gaps between requests have a CV of {trace.gap_cv:.2f}. Poisson arrivals have a CV and a dispersion of 1."
+        f"The gaps between requests have a CV (standard deviation ÷ mean) of {trace.gap_cv:.2f}. Dispersion is the "
+        "variance of the counts ÷ their mean. Both are 1 for random (Poisson) arrivals, and higher for bursts."
     )
 
 
@@ -95,7 +96,8 @@ def _about_lengths(trace: TraceSummary) -> str:
         parts.append(f"Input and output lengths have a rank correlation of {trace.length_correlation:.2f}.")
     if trace.prefix_reuse is not None:
         parts.append(
-            f"{trace.prefix_reuse:.1%} of prompt blocks had been seen before; the block assumes no cache hits."
+            f"{trace.prefix_reuse:.1%} of prompt blocks had been seen before, "
+            "so a prefix cache could hit at most that share. The settings printed for a study assume no cache hits."
         )
     return " ".join(parts)
 

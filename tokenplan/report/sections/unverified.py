@@ -32,7 +32,7 @@ def _not_tested(plan: CandidatePlan) -> list[str]:
     if (plan.sla_verdict or plan.verdict) == "unproven":
         texts.append("That it meets the SLA.")
     if not plan.is_api and plan.max_concurrency and plan.rate_verdict != "pass":
-        texts.append("Its rate under random arrivals.")
+        texts.append("The request rate that it can take when requests arrive at random.")
     if plan.limit_found is False:
         texts.append("Its upper limit, which the test did not reach.")
 
@@ -40,7 +40,7 @@ def _not_tested(plan: CandidatePlan) -> list[str]:
     if parity is None or parity.verdict == "unproven":
         texts.append("That its answers are right.")
     if parity and parity.reference == plan.name and parity.correct_share is None:
-        texts.append("That its answers are right: it is the reference, which others are held to.")
+        texts.append("That its answers are right: it is the reference, which the others are compared with.")
     fully_audited = plan.audit is not None and not plan.audit.reason
     if not plan.is_api and not fully_audited:
         texts.append("That its engine took no slower fallback path.")
@@ -65,10 +65,10 @@ def _unknown_or_only_stated(plan: CandidatePlan) -> list[str]:
         "Gates passed on stated facts or estimates": [
             gate.title for gate in plan.gates if gate.verdict == "pass" and gate.evidence != "measured"
         ],
-        "Checklist rows confirmed on the team's word alone": [
+        "Checklist topics confirmed on the team's word alone": [
             TITLES[row.row] for row in plan.checklist if _is_confirmed_by_word_alone(row)
         ],
-        "Checklist rows not confirmed": [
+        "Checklist topics not confirmed": [
             TITLES[row.row] for row in plan.checklist if row.status not in ("confirmed", "not applicable")
         ],
     }

@@ -24,8 +24,10 @@ def _client_health(stages: Sequence[StageSummary]) -> str | None:
     lag_ms = _worst(stage.client.dispatch_lag_ms.p99 for stage in stages)
     merged_reads = _worst(stage.client.merged_reads_share for stage in stages)
     return (
-        f"The client, at worst: {percent(cpu)} of a core, {percent(waiting)} waiting for one, "
-        f"{figure(lag_ms, 2)} ms dispatch lag at P99, {percent(merged_reads)} merged reads."
+        f"The load generator, at worst, used {percent(cpu)} of a core, "
+        f"waited for one {percent(waiting)} of the time, "
+        f"sent requests {figure(lag_ms, 2)} ms late at P99, "
+        f"and read {percent(merged_reads)} of streamed events together with the next."
     )
 
 
@@ -41,7 +43,11 @@ def _show_search_verdict(console: Console, result: SearchResult) -> None:
 def _show_stage_verdicts(console: Console, stages: Sequence[StageSummary]) -> None:
     for stage in stages:
         if stage.goodput_requests_per_s is not None:
-            say(console, f"At {wording.level(stage)}, goodput is {figure(stage.goodput_requests_per_s)} requests/s.")
+            say(
+                console,
+                f"At {wording.level(stage)}, goodput is {figure(stage.goodput_requests_per_s)} requests/s: "
+                "those that met every SLA rule.",
+            )
         show_rule_verdicts(console, stage)
 
 

@@ -15,7 +15,7 @@ def show_cost(console: Console, cost: CostResult) -> None:
         for name, amount in cost.lines.items()
     ]
     rows.append(["total", f"{cost.cost_per_month:,.2f}"])
-    table(console, ["Line", "A month"], rows)
+    table(console, ["Cost", "A month"], rows)
     warn(console, cost.warnings)
 
     millions = figure((cost.output_tokens_per_month or 0) / 1e6)
@@ -23,6 +23,10 @@ def show_cost(console: Console, cost: CostResult) -> None:
     price = f"{per_million} per million output tokens, over {millions} million a month (from assumed figures)."
     say(console, price, "bold")
     if split := cost.split_per_m:
-        say(console, f"Or {figure(split.input, 4)} per million in and {figure(split.output, 4)} per million out.")
+        say(
+            console,
+            f"Priced like an API, that is {figure(split.input, 4)} per million input tokens and "
+            f"{figure(split.output, 4)} per million output tokens.",
+        )
     if cost.tokens_per_joule:
         say(console, f"{figure(cost.tokens_per_joule, 2)} output tokens per joule.")

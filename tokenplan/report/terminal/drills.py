@@ -15,7 +15,7 @@ def _skipped(skipped_drills: Sequence[SkippedDrill]) -> list[str]:
     for skipped in skipped_drills:
         names_by_cause.setdefault((skipped.candidate, skipped.reason), []).append(skipped.drill)
     return [
-        wording.sentence(f"{candidate} did not have {', '.join(names)}: {reason}", capital=False)
+        wording.sentence(f"{candidate} skipped {', '.join(names)}: {reason}", capital=False)
         for (candidate, reason), names in names_by_cause.items()
     ]
 

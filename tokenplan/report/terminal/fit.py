@@ -27,10 +27,17 @@ def _show_undetermined(console: Console, names: list[str]) -> None:
     limits = [name for name in names if name in _FLAG_BY_LIMIT]
     if limits:
         flags = ", ".join(_FLAG_BY_LIMIT[name] for name in limits)
-        say(console, f"The data show no {', '.join(limits)}, so the profile has none. Give what you know: {flags}.")
+        say(
+            console,
+            f"The measurements never reached a limit for {', '.join(limits)}, so the profile has none. "
+            f"If you know the engine's settings, give {flags}.",
+        )
     terms = [name for name in names if name not in _FLAG_BY_LIMIT and name != "step_noise"]
     if terms:
-        say(console, f"The data cannot determine {', '.join(terms)}, so trust it only for loads like those measured.")
+        say(
+            console,
+            f"The data cannot determine {', '.join(terms)}, so trust the profile only for loads like those measured.",
+        )
 
 
 def show_fit(console: Console, fit: Fitted) -> None:

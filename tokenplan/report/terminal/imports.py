@@ -74,7 +74,7 @@ def _group_title(stages: Sequence[ImportedStage]) -> str:
 
 
 def show_import(console: Console, result: Imported) -> None:
-    say(console, f"{counted(len(result.stages), 'stage')} from {counted(result.files, 'file')} (imported)", "bold")
+    say(console, f"{counted(len(result.stages), 'result')} from {counted(result.files, 'file')} (imported)", "bold")
     say(console, "Latencies are P50/P99 in ms, and ~ marks a mean.")
     for _, group in itertools.groupby(sorted(result.stages, key=_group_key), _group_key):
         stages = imports.in_order(list(group))
@@ -86,4 +86,4 @@ def show_import(console: Console, result: Imported) -> None:
             _show_rule_verdicts(console, stage)
     warn(console, result.warnings)
     if result.path:
-        say(console, f"Saved as {result.path}, which `fit` and a candidate's `results:` take.")
+        say(console, f"Saved as {result.path}, which you can give to `tokenplan fit` or to a candidate's `results:`.")

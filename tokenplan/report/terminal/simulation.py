@@ -47,7 +47,7 @@ def _show_fleet(console: Console, stage: SimulatedStage, replicas: int, *, is_po
         say(console, f"{at_load}, {fleets.outcomes(stage.outcomes)}.")
     if stage.mean_replicas != replicas:
         size = f"{figure(stage.mean_replicas)} replicas on average, and up to {stage.most_replicas:,}"
-        say(console, f"{at_load}, the fleet holds {size}.")
+        say(console, f"{at_load}, the fleet runs {size}.")
     for incident in stage.incidents[:_MOST_INCIDENTS]:
         say(console, fleets.incident(incident))
     if len(stage.incidents) > _MOST_INCIDENTS:

@@ -43,7 +43,7 @@ def _show_rate(console: Console, curve: RateCurve, span_s: float) -> None:
 
 
 def _show_daily_shape(console: Console, shape: list[float], label: str) -> None:
-    say(console, f"\nDaily shape, × the mean. {label}")
+    say(console, f"\nDaily shape, as a multiple of the mean rate. {label}")
     _show_bars(console, shape, bar_width=3, height=_PLOT_HEIGHT // 2)
     axis = "".join(f"{hour:<9}" for hour in range(0, 24, 3))
     say(console, _MARGIN + axis.rstrip())
@@ -62,5 +62,5 @@ def show_trace(console: Console, trace: TraceSummary) -> None:
         say(console, remark)
     warn(console, trace.warnings)
     if trace.study_block:
-        say(console, "\n# For a study, in place of the file:")
+        say(console, "\n# Paste this into a study, in place of the file:")
         console.out(trace.study_block, end="", highlight=False)  # never wrapped or padded, so that it can be pasted
