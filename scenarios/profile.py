@@ -207,6 +207,7 @@ class Fit(Settings):
             reasons.append("the profile's speed was never checked against data")
         inputs, outputs = self._ranges
         times = max(_times_outside(input_tokens, *inputs), _times_outside(output_tokens, *outputs))
+        times = max(times, (input_tokens + output_tokens) / self._longest_request)
         if times > _LENGTHS_DIFFER_ABOVE:
             share = math.hypot(share, _ERROR_A_DOUBLING * math.log2(times))
             reasons.append(f"the requests' lengths lie outside those measured by a factor of {times:,.1f}")
@@ -230,10 +231,22 @@ class Fit(Settings):
         output_range = self.output_range or (self.mean_output_tokens, self.mean_output_tokens)
         return input_range, output_range
 
+    @property
+    def _longest_request(self) -> float:
+        """The most tokens, in and out, of any point. Long prompts and long answers may each have been seen apart."""
+        return max((point.input_tokens + point.output_tokens for point in self.points or ()), default=math.inf)
+
     def outside(self, input_tokens: float, output_tokens: float) -> list[str]:
         """Returns warnings for mean lengths that the fit did not see."""
         input_range, output_range = self._ranges
-        return _outside("prompts", input_tokens, *input_range) + _outside("answers", output_tokens, *output_range)
+        each = _outside("prompts", input_tokens, *input_range) + _outside("answers", output_tokens, *output_range)
+        tokens = input_tokens + output_tokens
+        if each or tokens <= _LENGTHS_DIFFER_ABOVE * self._longest_request:
+            return each
+        return [
+            f"Outside the measured range: a prompt and its answer average {tokens:,.0f} tokens together, "
+            f"and were at most {self._longest_request:,.0f}."
+        ]
 
 
 def _times_outside(tokens: float, low: float, high: float) -> float:

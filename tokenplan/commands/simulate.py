@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenplan.commands.beyond_points import checked_against_points
 from tokenplan.commands.flags.offers import SimulatedLoadFlags
 from tokenplan.commands.flags.shared import rules_of, with_workload_rules, workload_of
 from tokenplan.commands.simulated_stage import Testbed, check_requests_file, predict_point, simulate_stage
@@ -101,6 +102,7 @@ def simulate_fleet(flags: SimulateFlags) -> Simulation:
     else:
         offers = load.offers(lengths, flags.seed, notes)
         stages = [simulate_stage(testbed, offer, flags.requests_out)[0] for offer in offers]
+        stages = [checked_against_points(stage, profile, rules) for stage in stages]
 
     verdict = overall([result for stage in stages for result in stage.rules])
     return Simulation(

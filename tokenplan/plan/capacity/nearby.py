@@ -52,14 +52,17 @@ class NearbyPoints:
 
     @classmethod
     def among(cls, points: Sequence[Checked], requirements: Requirements) -> "NearbyPoints":
-        lengths = requirements.mean_lengths
+        return cls.around(points, requirements.mean_lengths, rules_for_imports(requirements))
+
+    @classmethod
+    def around(cls, points: Sequence[Checked], lengths: tuple[float, float], rules: Sequence[Rule]) -> "NearbyPoints":
         distances = [point.result.distance(*lengths) if point.throughput else math.inf for point in points]
         reach = _AS_NEAR * min(distances, default=math.inf)
         near = [point for point, distance in zip(points, distances, strict=True) if distance <= reach < math.inf]
         further = [point for point, distance in zip(points, distances, strict=True) if reach < distance < math.inf]
         longer = [point for point in further if _AS_LONG * min(_times_as_long(point, *lengths)) >= 1]
         near_ones_bound = any(max(_times_as_long(point, *lengths)) <= _AS_LONG for point in near)
-        return cls(near, [] if near_ones_bound else longer, *lengths, rules_for_imports(requirements))
+        return cls(near, [] if near_ones_bound else longer, *lengths, rules)
 
     def scaled_rate(self, point: Checked) -> float:
         """Returns the study's requests a second at no more tokens a second, in or out, than the point served."""
