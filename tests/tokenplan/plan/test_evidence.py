@@ -1,5 +1,6 @@
 """The same evidence gives one answer, which is only as sure as that evidence."""
 
+import json
 import math
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import yaml
 
 from tests.conftest import ROOT
+from tests.loadgen.importers.test_importers import VLLM
 from tests.tokenplan.plan.test_imports import WORKLOAD, sweep
 from tokenplan.scenarios.profile import Fit, load_profile
 from tokenplan.scenarios.sla import parse_rule
@@ -196,3 +198,50 @@ def test_a_pass_on_the_emulator_does_not_outrank_a_cheaper_api(cli):
     assert (first["name"], first["verdict"]) == ("cheap", "unproven")
     assert (second["verdict"], second["evidence"], second["poor_fit"]) == ("pass", "emulated", None)
     assert {ranking["recommended"] for ranking in document["by_headroom"]} == {"cheap"}
+
+
+def steady_points(*rates_and_tails_ms):
+    Path("a").mkdir()
+    for rate, tail_ms in rates_and_tails_ms:
+        figures = {
+            "request_rate": rate, "num_prompts": 200, "completed": 200, "duration": 200 / rate,
+            "total_input_tokens": 20_000, "total_output_tokens": 2200, "request_throughput": rate,
+            "output_throughput": 11 * rate, "mean_ttft_ms": 100 + rate / 3, "median_ttft_ms": 100 + rate / 3,
+            "p99_ttft_ms": tail_ms, "mean_tpot_ms": 10, "median_tpot_ms": 10, "p99_tpot_ms": 11,
+        }  # fmt: skip
+        Path("a", f"{rate}.json").write_text(json.dumps(VLLM | figures))
+
+
+def test_under_bursts_a_lower_limit_on_imports_never_takes_fewer_replicas(plan):
+    steady_points((2, 130), (6, 150), (10, 700))
+    traffic = {"mean_rate": "30/s", "bursts": {"height": 3, "length": "10s", "every": "2min"}}
+    replicas = []
+    simulated_limits_s = []
+    for limit_s in (2, 0.71, 0.69):
+        rule = f"ttft p99 <= {limit_s}s"
+        [one] = plan({"a": {"results": "a"}}, sla=[rule], traffic=traffic, fleet={"window": "2min"})["candidates"]
+        replicas.append(one["replicas"])
+        simulated_limits_s.append(limit_s - load_profile(Path("out", one["profile"])).fit.tail_gap_s(parse_rule(rule)))
+    assert replicas == sorted(replicas)
+    assert simulated_limits_s == sorted(simulated_limits_s, reverse=True)
+
+
+def test_simulate_says_where_a_load_goes_beyond_the_points(cli):
+    steady_points((2, 130), (6, 700), (10, 700))
+    cli("fit", "a", "-o", "p.yaml")
+
+    def warnings(rate, *sla):
+        load = ("--input-tokens", 100, "--output-tokens", 11, "--rate", rate, "--replicas", 2)
+        return str(cli("simulate", "--profile", "p.yaml", *load, *sla, "--json").json["stages"][0]["warnings"])
+
+    assert "measurements" not in warnings("16/s")
+    assert "measurements support 10 at these lengths" in warnings("26/s")
+    assert "gives it at most 5.4" in warnings("16/s", "--sla", "ttft p99 <= 600ms")
+
+
+def test_long_prompts_and_long_answers_together_are_outside_points_that_had_them_apart():
+    points = [{"input_tokens": 1000, "output_tokens": 7000}, {"input_tokens": 7000, "output_tokens": 1000}]
+    fit = Fit(**FIT, **CHECKED, input_range=(1000, 7000), output_range=(1000, 7000), points=points)
+    assert (fit.outside(4000, 4000), fit.error_to_plan_on(4000, 4000).share) == ([], 0.01)
+    assert "16,000 tokens together, and were at most 8,000" in fit.outside(8000, 8000)[0]
+    assert fit.error_to_plan_on(8000, 8000).share == pytest.approx(math.hypot(0.01, 0.1))

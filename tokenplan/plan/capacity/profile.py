@@ -5,6 +5,7 @@ outrun the busiest point near the study's lengths, and its tail is raised to a s
 more tokens a second, in or out, than were served, nor quite as many as a point that missed the SLA.
 """
 
+import math
 from dataclasses import replace
 
 import msgspec
@@ -70,17 +71,27 @@ def _no_faster_than_seen(profile: Profile, near: NearbyPoints) -> Profile:
 
 
 def _gap_at_s(profile: Profile, steady: list[Checked], figure: str, limit_s: float) -> float | None:
-    """Compares the figure at the busiest point that kept it within the limit, or at the lightest if none did."""
+    """Compares the figure at the busiest point that kept it within the limit, or at the lightest if none did.
+
+    A busier point that missed the limit must miss it in simulation too, or a lower limit could be the easier to meet.
+    """
     stating = [point for point in steady if figure in point.result.latencies_ms]
-    if not stating:
-        return None
     stating.sort(key=lambda point: point.throughput or 0)
-    within = [point for point in stating if point.result.latencies_ms[figure] <= 1000 * limit_s]
-    point = within[-1] if within else stating[0]
-    ratio = _simulated_over_measured(profile, point, figure)
-    if not ratio:
-        return None
-    return float(f"{max(1 - ratio, 0) * point.result.latencies_ms[figure] / 1000:.6g}")
+    gaps_s = []
+    least_so_far_s = math.inf
+    for point in reversed(stating):
+        measured_s = point.result.latencies_ms[figure] / 1000
+        is_last = measured_s <= limit_s or point is stating[0]
+        # Where a busier point did better, this one's figure was not the load's doing.
+        if is_last or measured_s < least_so_far_s:
+            ratio = _simulated_over_measured(profile, point, figure)
+            reached_s = measured_s if is_last else limit_s
+            if ratio:
+                gaps_s.append(max(reached_s - ratio * measured_s, 0))
+        if is_last:
+            break
+        least_so_far_s = min(least_so_far_s, measured_s)
+    return float(f"{max(gaps_s):.6g}") if gaps_s else None
 
 
 def _tail_gap_s(profile: Profile, near: NearbyPoints, rule: Rule) -> float | None:
