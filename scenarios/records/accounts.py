@@ -42,6 +42,15 @@ class Month(msgspec.Struct, frozen=True, kw_only=True):
     usage: dict[str, float]  # the quantities that the prices multiply
 
 
+class OnceDelivered(msgspec.Struct, frozen=True, kw_only=True):
+    """The first whole month on a candidate's own nodes, where the months before it pay another to serve."""
+
+    month: int
+    cost_per_month: float
+    cost_per_m_output_tokens: float
+    paid_until_delivery: float  # to that other candidate, in all
+
+
 class Year(msgspec.Struct, frozen=True, kw_only=True):
     year: int
     months: int

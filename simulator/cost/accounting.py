@@ -19,6 +19,7 @@ from tokenplan.scenarios.records.accounts import (
     Exposure,
     Input,
     Month,
+    OnceDelivered,
     Spread,
     Year,
 )
@@ -30,7 +31,7 @@ from tokenplan.scenarios.workload.traffic import Traffic
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.bridge import LEVELS, bridge_of
 from tokenplan.simulator.cost.inputs import as_stand_in, values_of
-from tokenplan.simulator.cost.lines import STAND_IN, Prices, Usage
+from tokenplan.simulator.cost.lines import STAND_IN, UNTIL_DELIVERY, Prices, Usage
 from tokenplan.simulator.cost.present import PresentCosts, Valuation
 from tokenplan.simulator.cost.pricing import plain_lines, price_month, total_of
 from tokenplan.simulator.cost.risk import FLEET, SIZING_ERROR, Outlook, Uncertain
@@ -54,7 +55,6 @@ class PriceTerms:
     ranges: list[Uncertain]
     finance: Finance
     seed: int  # of the draws that all candidates share
-    own_seed: int  # of the draws of this candidate's own sizing error
 
     def with_stand_in(self, other: "PriceTerms") -> "PriceTerms":
         """Adds the running costs of the candidate that serves until delivery, and their ranges."""
@@ -65,6 +65,15 @@ class PriceTerms:
             moved = {f"{STAND_IN}{key}": ends for key, ends in theirs.ends.items() if f"{STAND_IN}{key}" in keys}
             ranges.append(replace(own, ends=own.ends | moved))
         return replace(self, inputs=self.inputs + added, ranges=ranges)
+
+
+@dataclass(frozen=True)
+class SizingError:
+    """How far off a fleet's size may be, from P10 to P90."""
+
+    replicas: Range  # of the fixed fleet, from the error in a replica's speed and the traffic's randomness
+    slowdowns: tuple[float, float]  # that error alone, as times slower
+    seed: int  # of its draws. Candidates with the same timings have the same one, since they are wrong together
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,19 @@ class Account:
     discounted_millions: float  # the horizon's output tokens, each month's weighed as its payments are
 
     @property
+    def once_delivered(self) -> OnceDelivered | None:
+        awaited = [month for month in self.months if month.usage.get("share_awaited")]
+        if not 0 < len(awaited) < len(self.months):
+            return None
+        month = self.months[len(awaited)]
+        return OnceDelivered(
+            month=month.month,
+            cost_per_month=month.cost_per_month,
+            cost_per_m_output_tokens=month.cost_per_m_output_tokens,
+            paid_until_delivery=sum(earlier.lines[UNTIL_DELIVERY] or 0 for earlier in awaited),
+        )
+
+    @property
     def by_demand(self) -> list[tuple[float, float]]:
         """The first month's mean requests a second, each with the deciding cost per million output tokens."""
         costs = np.interp(_CHARTED_DEMANDS, DEMANDS, self.deciding_by_demand)
@@ -122,7 +144,7 @@ class Books:
     supply: Supply | None = None  # None for a per-token API
     flat_out_rate: float = 0  # of one replica
     peak_load: float = 0  # of the busiest window, in replicas at their limit
-    replicas_range: Range | None = None  # of the fixed fleet
+    sizing_error: SizingError | None = None
     stand_in: "Books | None" = None  # of the candidate that serves until owned nodes arrive
 
     @cached_property
@@ -181,8 +203,7 @@ class Books:
 
     @cached_property
     def valuation(self) -> Valuation:
-        finance = self.terms.finance
-        return Valuation(finance.discount_rate or 0, finance.after_horizon)
+        return Valuation.of(self.terms.finance)
 
     @cached_property
     def present(self) -> PresentCosts:
@@ -318,22 +339,29 @@ class Books:
 
     def sizing_error_factors(self) -> tuple[float, float]:
         """Returns what multiplies the need for replicas at each end of the fixed fleet's range."""
-        if self.replicas_range is None or self.supply is None or self.supply.spill:
+        if self.sizing_error is None or self.supply is None:
             return 1, 1
+        if self.supply.spill:
+            return self.sizing_error.slowdowns  # the traffic's randomness is in the share that overflows
+        replicas_range = self.sizing_error.replicas
         need = self.supply.sizes.needs[1]
 
         def factor(replicas: float) -> float:
             return 1 if replicas == math.ceil(need) else (replicas - 0.5) / need
 
-        return factor(self.replicas_range.low), factor(self.replicas_range.high or _SLOWEST * need + 0.5)
+        return factor(replicas_range.low), factor(replicas_range.high or _SLOWEST * need + 0.5)
+
+    def _sizing_range(self, name: str, key: str) -> Uncertain:
+        return Uncertain(name, {key: self.sizing_error_factors()}, self.sizing_error.seed if self.sizing_error else 0)
 
     def first_month_ranges(self) -> tuple[Range, Range]:
         """Returns the replicas and the cost at each end of the sizing error."""
-        assert self.replicas_range
+        assert self.sizing_error
+        assert self.supply
         ends = self.usage(np.repeat(self.forecast, 2, axis=0), np.array(self.sizing_error_factors())[:, None])
         fewest, most = ends.replicas[:, 0].tolist()
         lowest, highest = lines.cost_of(self.prices, ends)[:, 0].tolist()
-        if self.replicas_range.high is None:
+        if self.sizing_error.replicas.high is None and not self.supply.spill:
             return Range(round(fewest), None), Range(lowest, None)
         return Range(round(fewest), round(most)), Range(lowest, highest)
 
@@ -351,14 +379,13 @@ class Books:
         ranges = list(self.terms.ranges)
         if self.stand_in:
             prices = prices | {_STAND_IN_ERROR: 1.0}
-            ends = {_STAND_IN_ERROR: self.stand_in.sizing_error_factors()}
-            ranges.append(Uncertain(f"{FLEET}, until delivery", ends, self.stand_in.terms.own_seed))
-        ranges.append(Uncertain(FLEET, {SIZING_ERROR: self.sizing_error_factors()}))
+            ranges.append(self.stand_in._sizing_range(f"{FLEET}, until delivery", _STAND_IN_ERROR))
+        ranges.append(self._sizing_range(FLEET, SIZING_ERROR))
         growth = self.traffic.growth or 0
         outlook = Outlook(
             prices, usage_once_signed, growth, self.flow.months, ranges, self.valuation, self._with_drawn_inputs
         )
-        draws = outlook.draws(self.terms.seed, self.terms.own_seed)
+        draws = outlook.draws(self.terms.seed)
         return Uncertainty(
             draws.deciding_costs, _spread(draws.mean_costs), _spread(draws.costs_per_m), outlook.drivers()
         )

@@ -102,7 +102,7 @@ def _node_month(prices: Prices, rent_key: str) -> Amount:
     return prices[rent_key] * prices[f"{rent_key}.units"] * MONTH_HOURS
 
 
-def _node_price(prices: Prices) -> Amount:
+def node_price(prices: Prices) -> Amount:
     if "own.spare_parts" not in prices:
         return prices["own.purchase"]
     return prices["own.purchase"] * (1 + prices["own.spare_parts"])
@@ -123,9 +123,9 @@ def _zero(usage: Usage) -> Amount:
 
 def _cost_of_owning(prices: Prices, usage: Usage) -> Amount:
     if "own.cost_of_capital" not in prices:
-        return usage.nodes * (_node_price(prices) - prices["own.resale"]) / prices["own.life"]
+        return usage.nodes * (node_price(prices) - prices["own.resale"]) / prices["own.life"]
     monthly_rate = (1 + prices["own.cost_of_capital"]) ** (1 / 12) - 1
-    return usage.nodes * annuity(monthly_rate, prices["own.life"], _node_price(prices), prices["own.resale"])
+    return usage.nodes * annuity(monthly_rate, prices["own.life"], node_price(prices), prices["own.resale"])
 
 
 def _rent_on_demand(prices: Prices, usage: Usage) -> Amount | None:
@@ -267,7 +267,7 @@ def _prepaid_rent(prices: Prices, node_months: Amount) -> Amount | None:
 
 def _paid_outright(prices: Prices, usage: Usage) -> Amount | None:
     """Returns the month's purchases and one-off work. That work is all paid for in the first month."""
-    purchases = usage.nodes_bought * _node_price(prices) if "own.purchase" in prices else None
+    purchases = usage.nodes_bought * node_price(prices) if "own.purchase" in prices else None
     works = total(*(prices[f"{work}.once"] for work in _names_with(prices, ".once")))
     if works is None:
         return purchases
@@ -320,7 +320,7 @@ def _unrecovered(prices: Prices, usage: Usage) -> Amount | None:
     """Returns what is left of owned nodes and one-off work, written down in a straight line."""
     parts = []
     if "own.purchase" in prices:
-        parts.append(usage.node_lives_left * (_node_price(prices) - prices["own.resale"]))
+        parts.append(usage.node_lives_left * (node_price(prices) - prices["own.resale"]))
     for work in _names_with(prices, ".once"):
         parts.append(prices[f"{work}.once"] * larger(1 - usage.month / prices[f"{work}.over"], 0))
     return total(*parts)

@@ -4,7 +4,8 @@ A size is counted in steps, and a step is one more full node in each zone. Each 
 bill than the last, so the size that costs least is the first at which one more step saves nothing.
 
 Nodes on demand take each month's own best size. Those that are owned or committed to cannot be given back, so they
-are sized over their life or term. That rests on a demand that only rises or only falls, as compound growth does.
+are sized by their present cost over their life or term. That rests on a demand that only rises or only falls, as
+compound growth does.
 """
 
 from collections.abc import Callable
@@ -14,14 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from tokenplan.simulator.cost.lines import Prices, Usage, cost_of, node_bill
+from tokenplan.scenarios.units import MONTH_S
+from tokenplan.simulator.cost.lines import Prices, Usage, cost_of, node_bill, node_price
+from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.cost.spill import Spill, coarsened
-from tokenplan.simulator.cost.supply import FORECAST, Held, MonthlyFleet, Supply, months_in
+from tokenplan.simulator.cost.supply import FORECAST, LEAST_SAVING, Held, MonthlyFleet, Supply, months_in
 from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.kernel.arrays import Floats, Integers
 from tokenplan.simulator.runtime.layout import Layout
 
-_LEAST_SAVING = 1e-12  # of the cost; less is a float's error
 _AMPLE_TIMES = 4  # the peak's load
 _AMPLE_STEPS = 16  # on top of that
 _FEW_DEMANDS = 8
@@ -35,10 +37,22 @@ def _cheapest(cost: Callable[[Integers, Integers], Floats], low: Integers, high:
     while np.any(low < high):
         cases = np.flatnonzero(low < high)
         middle = (low[cases] + high[cases]) // 2
-        saves = cost(cases, middle + 1) < cost(cases, middle) * (1 - _LEAST_SAVING)
+        saves = cost(cases, middle + 1) < cost(cases, middle) * (1 - LEAST_SAVING)
         low[cases] = np.where(saves, middle + 1, low[cases])
         high[cases] = np.where(saves, high[cases], middle)
     return low
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The months by which a purchase or a commitment is judged."""
+
+    months: slice
+    weights: Floats  # what each month's cost is worth at the start; nothing while the nodes are awaited
+    unused: float  # what else a step costs: for the months before it arrives, or after the demand has ended
+
+    def present_cost(self, monthly: Floats, steps: Integers) -> Floats:
+        return np.asarray(monthly @ self.weights + self.unused * steps)
 
 
 def _parts_of(supply: Supply) -> dict[str, Any]:
@@ -58,6 +72,33 @@ class OverflowingSupply(Supply):
     def _step(self) -> Layout:
         return self.siting.layout(1)
 
+    @cached_property
+    def _term(self) -> int | None:
+        """The months for which a node is bought or signed for. None on demand."""
+        if self.price.own:
+            return months_in(self.price.own.life_s)
+        return months_in(self.price.committed.term_s) if self.price.committed else None
+
+    def _prices_that_repay(self, valuation: Valuation, months: int, weight: float) -> Prices:
+        """Returns the prices at which `weight` months of a node cost what its first `months` do by the valuation."""
+        assert self._term
+        prices = dict(self.prices)
+        if self.price.committed:
+            prices["committed"] *= valuation.of_a_commitment(self._term, prices["committed.upfront"], months) / weight
+            return prices
+        cost = valuation.of_a_purchase(node_price(prices), prices["own.resale"], self._term, months)
+        prices = {key: value for key, value in prices.items() if not key.startswith("own.")}
+        return prices | {"own.purchase": cost, "own.life": weight, "own.resale": 0}
+
+    @cached_property
+    def _level_prices(self) -> Prices:
+        """The prices, with what is paid ahead spread in equal months of the same present cost."""
+        if self._term is None:
+            return self.prices
+        months = min(self._term, self.flow.months)
+        valuation = replace(self.valuation, after_horizon="continues")
+        return self._prices_that_repay(valuation, months, float(valuation.weights(months).sum()))
+
     def _cost(self, steps: Integers, demand: Floats, committed_steps: Integers | int) -> Floats:
         """Returns the cost of each month, with so many steps held throughout it."""
         nodes = steps * self._step.nodes
@@ -71,33 +112,31 @@ class OverflowingSupply(Supply):
             uncommitted_nodes=nodes - committed_nodes,
             spot_waste=self._spot_waste,
         )
-        return np.asarray(cost_of(self.prices, usage))
+        return np.asarray(cost_of(self._level_prices, usage))
 
     @property
     def _only_committed(self) -> bool:
         return self.price.committed is not None and self.price.rent is None
 
-    def _wasted(self, term_end: int) -> float:
-        """Returns what one step still costs after the demand has ended, if its life or term outlasts that."""
-        months = term_end - self.flow.months
-        if not self.demand_ends or months <= 0:
-            return 0
+    def _step_bill(self, prices: Prices) -> float:
         nodes = self._step.nodes
         usage = replace(self.flow.usage(FORECAST), nodes=nodes, committed_nodes=nodes)
-        beyond_the_horizon = ("minimum", "own.cost_of_capital")
-        prices = {key: value for key, value in self.prices.items() if key not in beyond_the_horizon}
-        return months * float(node_bill(prices, usage) or 0)
+        return float(node_bill({key: value for key, value in prices.items() if key != "minimum"}, usage) or 0)
 
-    def _cheapest_throughout(
-        self, demand: Floats, low: Integers, high: Integers, *, committed: bool, wasted: float = 0
-    ) -> Integers:
-        """Returns the one size that costs least over each row's months, with all its nodes committed to or none."""
-
-        def cost(rows: Integers, steps: Integers) -> Floats:
-            column = steps[:, None]
-            return np.asarray(self._cost(column, demand[rows], column if committed else 0).sum(axis=1) + wasted * steps)
-
-        return _cheapest(cost, low, high)
+    def _stretch(self, first: int, months: int) -> _Stretch:
+        """Returns the term that begins with month `first`, of the `months` that are planned."""
+        assert self._term
+        # What follows the horizon has no say in a term that begins within it.
+        end = self.flow.months if first < self.flow.months else months
+        judged = min(self._term, end - first)
+        valuation = self.valuation if first < self.flow.months else replace(self.valuation, after_horizon="continues")
+        weights = valuation.weights(judged)
+        if self.price.own and first == 0:
+            months_awaited = round(self.price.own.lead_time_s / MONTH_S, 6)
+            weights = weights * np.clip(np.arange(1, judged + 1) - months_awaited, 0, 1)
+        whole_cost = self._step_bill(self._prices_that_repay(valuation, judged, 1))
+        unused = whole_cost - self._step_bill(self._level_prices) * float(weights.sum())
+        return _Stretch(slice(first, first + judged), weights, unused)
 
     def _best_in_order(self, demands: Floats, *, committed: bool) -> Integers:
         """Returns the best size for each of these rising demands. It never falls, so a few of them bound the rest."""
@@ -111,57 +150,58 @@ class OverflowingSupply(Supply):
             best = self._best_in_order(some, committed=committed)
             low = best[np.searchsorted(some, demands, "right") - 1]
             high = best[np.searchsorted(some, demands, "left")]
-        return self._cheapest_throughout(demands[:, None], low, high, committed=committed)
+
+        def cost(cases: Integers, steps: Integers) -> Floats:
+            return self._cost(steps[:, None], demands[cases, None], steps[:, None] if committed else 0)[:, 0]
+
+        return _cheapest(cost, low, high)
 
     def _each_month_alone(self, demand: Floats, *, committed: bool) -> Integers:
         distinct, places = np.unique(demand, return_inverse=True)
         return self._best_in_order(distinct, committed=committed)[places.reshape(demand.shape)]
 
-    def _best_base(self, alone: Integers, demand: Floats, wasted: float) -> Integers:
-        """Returns the size to commit to for these months, where a month that wants more rents the rest on demand."""
+    def _best_base(self, alone: Integers, demand: Floats, stretch: _Stretch) -> Integers:
+        """Returns the size to commit to for the stretch, where a month that wants more rents the rest on demand."""
+        alone = alone[:, stretch.months]
+        demand = demand[:, stretch.months]
 
         def cost(rows: Integers, steps: Integers) -> Floats:
             column = steps[:, None]
-            monthly = self._cost(np.maximum(alone[rows], column), demand[rows], column)
-            return np.asarray(monthly.sum(axis=1) + wasted * steps)
+            return stretch.present_cost(self._cost(np.maximum(alone[rows], column), demand[rows], column), steps)
 
         return _cheapest(cost, alone.min(axis=1), self._each_month_alone(demand.max(axis=1), committed=True))
+
+    def _best_ceiling(self, wanted: Integers, demand: Floats, stretch: _Stretch) -> Integers:
+        """Returns the size to stop at, since a further step would not earn what it costs in the whole stretch."""
+        wanted = wanted[:, : len(stretch.weights)]
+        demand = demand[:, stretch.months]
+
+        def cost(rows: Integers, steps: Integers) -> Floats:
+            held = np.minimum(wanted[rows], steps[:, None])
+            return stretch.present_cost(self._cost(held, demand[rows], held if self._only_committed else 0), steps)
+
+        most = wanted[:, -1]
+        return _cheapest(cost, np.ones_like(most), most)
 
     def _planned_afresh(self, demand: Floats) -> Integers:
         """Returns the sizes of a fleet that has yet to buy or sign for its nodes."""
         alone = self._each_month_alone(demand, committed=self._only_committed)
-        own = self.price.own
         committed = self.price.committed
-        if own:
-            term = months_in(own.life_s)
-        elif committed:
-            term = months_in(committed.term_s)
-        else:
+        if self._term is None:
             return alone
         if committed and self.price.rent and committed.nodes:
             return np.maximum(alone, committed.nodes // self._step.nodes)
 
         steps = alone.copy()
-        for first in range(0, demand.shape[1], term):
-            months = slice(first, first + term)
-            # What follows the horizon has no say in a term that begins within it.
-            judged = slice(first, min(first + term, self.flow.months)) if first < self.flow.months else months
-            wasted = self._wasted(first + term) if first < self.flow.months else 0
+        for first in range(0, demand.shape[1], self._term):
+            months = slice(first, first + self._term)
+            stretch = self._stretch(first, demand.shape[1])
             if self.price.rent:
-                base = self._best_base(alone[:, judged], demand[:, judged], wasted)
-                steps[:, months] = np.maximum(alone[:, months], base[:, None])
-            elif wasted:
-                most = alone[:, judged].max(axis=1)
-                steps[:, months] = self._cheapest_throughout(
-                    demand[:, judged], np.ones_like(most), most, committed=self._only_committed, wasted=wasted
-                )[:, None]
+                steps[:, months] = np.maximum(alone[:, months], self._best_base(alone, demand, stretch)[:, None])
             else:
                 # Under a rising demand each month adds what it wants. Under a falling one, a single size must do.
-                at_start = alone[:, first]
-                at_end = alone[:, judged][:, -1]
-                kept = self._cheapest_throughout(demand[:, judged], at_end, at_start, committed=self._only_committed)
-                falls = at_end < at_start
-                steps[falls, months] = kept[falls, None]
+                wanted = np.maximum.accumulate(alone[:, months], axis=1)
+                steps[:, months] = np.minimum(wanted, self._best_ceiling(wanted, demand, stretch)[:, None])
         return steps
 
     def _signed_steps(self, planned: Usage) -> Integers:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenplan.scenarios.study.prices import AfterHorizon
+from tokenplan.scenarios.study.prices import AfterHorizon, Finance
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.lines import Prices, Usage
 from tokenplan.simulator.kernel.arrays import Floats
@@ -44,9 +44,28 @@ class Valuation:
     yearly_rate: float = 0
     after_horizon: AfterHorizon = "continues"
 
+    @classmethod
+    def of(cls, finance: Finance) -> "Valuation":
+        return cls(finance.discount_rate or 0, finance.after_horizon)
+
     def weights(self, months: int) -> Floats:
         """Returns what a payment at the start of each month is worth on the first day."""
         return np.asarray(lines.discount(self.yearly_rate, np.arange(months)))
+
+    def of_a_commitment(self, term: int, upfront: float, months: int) -> float:
+        """Returns the present cost of committing to a rent of 1 a month, where the horizon has `months` of its term."""
+        weights = self.weights(term + 1)
+        if self.after_horizon == "ends":
+            return float(upfront * term + (1 - upfront) * weights[:term].sum())
+        prepaid_left = upfront * (term - months) * weights[months]
+        return float(upfront * term + (1 - upfront) * weights[:months].sum() - prepaid_left)
+
+    def of_a_purchase(self, price: float, resale: float, life: int, months: int) -> float:
+        """Returns the present cost of buying a node, where the horizon has `months` of its life."""
+        value_left = resale
+        if self.after_horizon == "continues":
+            value_left += (price - resale) * (1 - months / life)
+        return float(price - value_left * lines.discount(self.yearly_rate, months))
 
     def _outlays(self, prices: Prices, usage: Usage) -> Floats:
         cost_lines = lines.lines_of(prices, usage)

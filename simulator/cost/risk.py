@@ -35,7 +35,7 @@ class Uncertain:
 
     name: str
     ends: dict[str, tuple[float, float]] = field(default_factory=dict)
-    own_seed: int | None = None  # of another candidate, where this is its sizing error and must be drawn as it is there
+    own_seed: int | None = None  # of a sizing error, which is drawn alike wherever it has the same seed
 
 
 class Draws(NamedTuple):
@@ -102,20 +102,19 @@ class Outlook:
         costs_per_m = costs.sum(axis=1) / usage.output_tokens.sum(axis=1) * 1e6
         return Draws(costs.mean(axis=1), costs_per_m, self.valuation.deciding_costs(inputs, usage))
 
-    def _scores(self, seed: int, own_seed: int) -> Floats:
-        """Each range's scores are evenly spaced quantiles, shuffled. The last range is the candidate's own."""
+    def _scores(self, seed: int) -> Floats:
+        """Each range's scores are evenly spaced quantiles, shuffled."""
         normal = NormalDist()
         quantiles = np.array([normal.inv_cdf((n + 0.5) / DRAWS) for n in range(DRAWS)]).clip(-_WIDEST, _WIDEST)
         seeds = [
             [seed, number] if uncertain.own_seed is None else [seed, uncertain.own_seed, 1]
-            for number, uncertain in enumerate(self.ranges[:-1])
+            for number, uncertain in enumerate(self.ranges)
         ]
-        seeds.append([seed, own_seed, 1])
         shuffled = [np.random.default_rng(range_seed).permutation(quantiles) for range_seed in seeds]
         return np.asarray(np.array(shuffled).T / _P90)
 
-    def draws(self, seed: int, own_seed: int) -> Draws:
-        return self._costs(self._scores(seed, own_seed))
+    def draws(self, seed: int) -> Draws:
+        return self._costs(self._scores(seed))
 
     def drivers(self) -> list[Driver]:
         """Returns the ranges that move the mean monthly cost the most, the widest swing first."""

@@ -5,7 +5,7 @@ A fleet that scales adds a third axis: the cells into which `Sizes` cuts a month
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,12 +14,14 @@ import numpy as np
 from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.cost.lines import Usage
+from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.cost.spill import Spill
 from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.kernel.arrays import Floats, Integers
 from tokenplan.simulator.runtime.layout import Layout, Siting
 
 FORECAST = np.ones((1, 1))
+LEAST_SAVING = 1e-12  # of a cost; less is a float's error
 _CELLS_AT_ONCE = 2**16  # few enough to stay in the processor's cache
 
 
@@ -133,7 +135,7 @@ class Supply:
     limit_rate: float
     cold_start_s: float = 0
     spill: Spill | None = None
-    demand_ends: bool = False  # with the horizon, so that the rest of a term is paid for and not used
+    valuation: Valuation = field(default_factory=Valuation)  # by which a size or a commitment costs least
 
     def peak(self) -> Layout:
         return self.siting.layout(int(self.sizes.replicas(FORECAST)[0, 0, -1]))
@@ -164,14 +166,16 @@ class Supply:
         """
         assert self.price.committed
         on_demand, committed = self._monthly_rents()
-        if self.demand_ends:
-            committed *= months_in(self.price.committed.term_s) / nodes.shape[1]
+        terms = self.price.committed
+        months = nodes.shape[1]
+        cost_if_committed = committed * self.valuation.of_a_commitment(months_in(terms.term_s), terms.upfront, months)
+        weights = self.valuation.weights(months)
         worth_it = np.zeros(len(nodes))
         too_many = nodes.max(axis=(1, 2)) + 1
         while np.any(too_many - worth_it > 1):
             middle = (worth_it + too_many) // 2
-            share_used = ((nodes >= middle[:, None, None]) @ self.sizes.shares).mean(axis=1)
-            saves = share_used * on_demand > committed
+            months_used = ((nodes >= middle[:, None, None]) @ self.sizes.shares) @ weights
+            saves = months_used * on_demand > cost_if_committed * (1 + LEAST_SAVING)
             worth_it = np.where(saves, middle, worth_it)
             too_many = np.where(saves, too_many, middle)
         return worth_it

@@ -156,6 +156,11 @@ class Service:
         sigma = error.share * math.sqrt(math.pi / 2)  # the error is a mean of absolute values
         return math.exp(sigma * NormalDist().inv_cdf(draw / (_DRAWS + 1)))
 
+    @property
+    def slowdown_range(self) -> tuple[float, float]:
+        """How many times slower a replica is at the P10 and at the P90 of its error."""
+        return self._slowdown(1), self._slowdown(_DRAWS)
+
     def _slowed(self, factor: float) -> "Service":
         model = replace(self.model, profile=self.model.profile.slowed(factor))
         return replace(self, model=model, limit_rate=self.limit_rate / factor)

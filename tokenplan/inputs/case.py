@@ -4,7 +4,6 @@ A step is given only the parts that it depends on, which is what lets an edit le
 go to other processes, so they hold no address or key.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -174,7 +173,6 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
             ranges=[stated.moves(study, name, scenario) for stated in file.ranges],
             finance=study.finance,
             seed=study.seed,
-            own_seed=zlib.crc32(name.encode()),
         ),
         reused_tokens=workload.reused_tokens(price.cache_lifetime_s) if price.has_cached_price else 0,
     )

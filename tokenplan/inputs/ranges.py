@@ -82,6 +82,19 @@ def _decides_the_fleet(stated: StudyRange, study: Study) -> bool:
     return at[-1] == "devices_per_node" or not any(stated.moves(study, name, None).ends for name in study.candidates)
 
 
+def _place_in_the_draws(stated: StudyRange, study: Study) -> str:
+    """A range's draws follow from its place, so that is decided by what it says and not by a name or the order."""
+    at = stated.written.at
+    if at[0] != "candidates":
+        return repr(at)
+    moved = []
+    for name, candidate in study.candidates.items():
+        if ends := stated.moves(study, name, None).ends:
+            source = [candidate.urls, candidate.launch, candidate.results, candidate.profile, candidate.fleet]
+            moved.append(repr((ends, inputs_for(study, name), source)))
+    return repr((at[2:], sorted(moved)))
+
+
 def parse_with_ranges(document: Document) -> tuple[Study, list[StudyRange]]:
     """The study has the middle of each range. Both ends must be valid too."""
     all_written = take_ranges(document, _blocks_with_ranges(document))
@@ -94,4 +107,4 @@ def parse_with_ranges(document: Document) -> tuple[Study, list[StudyRange]]:
         if _decides_the_fleet(ranges[-1], study):
             problem = "decides the fleet and not its price, so it cannot be a range; use two candidates"
             raise document.error(written.at, problem)
-    return study, ranges
+    return study, sorted(ranges, key=lambda stated: _place_in_the_draws(stated, study))

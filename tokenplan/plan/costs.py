@@ -17,6 +17,7 @@ from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.cost.accounting import Account, Books, PriceTerms
 from tokenplan.simulator.cost.overflow import OverflowingSupply
+from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.cost.spill import Spill, live_replicas
 from tokenplan.simulator.cost.supply import Flow, Supply
 from tokenplan.simulator.traffic.demand import Demand
@@ -93,9 +94,9 @@ class _Pricer:
     def books_for(self, pools: list[Pool], survive: str | None = None) -> Books:
         [pool] = pools  # a price is of one kind of node, so there is one pool to price
         supply = Supply(self.flow, self.terms.price, pool.siting, pool.sizes, pool.limit_rate, self.fleet.cold_start_s)
-        supply = replace(supply, demand_ends=self.terms.finance.after_horizon == "ends")
+        supply = replace(supply, valuation=Valuation.of(self.terms.finance))
         books = Books(
-            self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.replicas_range
+            self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.sizing_error
         )
         return self._served_until_delivery(books, self.stand_in, survive) if self.stand_in else books
 
@@ -192,7 +193,7 @@ class _Pricer:
         assert supply
         replicas = supply.peak().replicas
         utilization = self.flow.mean_rate / supply.limit_rate / replicas
-        replicas_range, cost_range = (None, None) if supply.spill else books.first_month_ranges()
+        replicas_range, cost_range = books.first_month_ranges()
         return FleetCosts(
             replicas_for_mean_load=min(math.ceil(books.peak_load), replicas),
             flat_out_tokens_per_s=books.flat_out_rate * self.flow.output_tokens,

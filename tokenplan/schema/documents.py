@@ -23,6 +23,7 @@ from tokenplan.scenarios.records.accounts import (
     Exposure,
     Input,
     Month,
+    OnceDelivered,
     Payback,
     Savings,
     Spread,
@@ -172,6 +173,7 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     overflow: str | None = None
     overflow_share: float | None = None  # of the requests
     until_delivery: str | None = None  # the candidate that serves until owned nodes arrive
+    once_delivered: OnceDelivered | None = None  # None too if the horizon has no whole month on those nodes
     flat_out_tokens_per_s: float | None = None  # the most that one replica was seen or simulated to give
     inputs: list[Input] = []
     bridge: list[BridgeStep] = []

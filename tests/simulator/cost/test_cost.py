@@ -143,7 +143,7 @@ def test_a_range_runs_from_p10_to_p90():
     outlook = Outlook(
         {"per_million.input": 0, "per_million.output": 1e6 / MONTH_S}, lambda d, _: flow.usage(d), 0, 1, ranges
     )
-    assert np.percentile(outlook.draws(0, 0)[0], [10, 50, 90]) == pytest.approx([0.5, 1, 3], rel=0.01)
+    assert np.percentile(outlook.draws(0)[0], [10, 50, 90]) == pytest.approx([0.5, 1, 3], rel=0.01)
     assert [(one.name, one.at_low, one.at_high) for one in outlook.drivers()] == [
         ("d", pytest.approx(0.5), pytest.approx(3))
     ]

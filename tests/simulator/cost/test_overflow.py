@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from tokenplan.scenarios.study.prices import Price
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.inputs import as_overflow, inputs_of, values_of
 from tokenplan.simulator.cost.overflow import OverflowingSupply
+from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.cost.spill import Spill, all_live, erlang_b, live_replicas
 from tokenplan.simulator.cost.supply import Flow, Supply
 from tokenplan.simulator.fleet.sizes import Sizes
@@ -105,9 +106,33 @@ def test_nodes_that_cannot_be_given_back_take_the_cheapest_of_all_paths(block, f
 
 @pytest.mark.parametrize(("block", "a_year"), [(OWNED, 1200), (COMMITTED, 1200), (BOTH, 720)])
 def test_where_the_demand_ends_a_node_must_earn_its_whole_term_by_then(block, a_year):
-    sizes, _ = planned(replace(overflowing(block, [1] * 8), demand_ends=True))
+    sizes, _ = planned(replace(overflowing(block, [1] * 8), valuation=Valuation(after_horizon="ends")))
     assert sizes == [best_alone(1, rent=a_year / 8)] * 8
     assert sizes < planned(overflowing(block, [1] * 8))[0]
+
+
+@pytest.mark.parametrize(
+    ("forecast", "lead", "rate", "after_horizon"),
+    [((1, 1, 1), 2, 0, "continues"), ((1, 1, 1), 0, 1, "continues"), (RISING[:3], 1, 0.3, "ends")],
+)
+def test_a_purchase_is_sized_by_its_present_cost_and_saves_nothing_until_it_arrives(
+    forecast, lead, rate, after_horizon
+):
+    def worth(month):
+        return (1 + rate) ** (-month / 12)
+
+    def present_cost(path):
+        cost = 0
+        for month, bought in enumerate(np.diff(path, prepend=0)):
+            ordered = max(month - lead, 0)
+            left = 200 if after_horizon == "ends" else 1200 - 1000 * (3 - ordered) / 12
+            cost += bought * (1200 * worth(ordered) - left * worth(3))
+            cost += (month >= lead) * worth(month) * api_bill(path[month], forecast[month], 100)
+        return cost
+
+    own = {"purchase": 1200, "life": "1y", "resale": 200, "lead_time": f"{lead} months"}
+    supply = replace(overflowing({"own": own}, forecast), valuation=Valuation(rate, after_horizon))
+    assert tuple(planned(supply)[0]) == min(combinations_with_replacement(range(1, 16), 3), key=present_cost)
 
 
 def test_a_new_term_is_sized_afresh():

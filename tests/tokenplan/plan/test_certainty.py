@@ -41,3 +41,13 @@ def test_a_cheaper_unproven_candidate_shows_its_saving_and_the_command_that_woul
     plan = cli("plan", study, "-o", "s/run", "--json").json
     assert plan["winners_by_demand"][0]["below"] == "an api"
     assert plan["leaders_by_demand"] == []  # no demand makes it proven
+
+
+def test_candidates_of_one_profile_are_wrong_together(decide):
+    """However many replicas it turns out to take, the lower rent for the same ones is the cheaper."""
+    fit = "{evidence: measured, max_concurrency: 2, mean_input_tokens: 30, mean_output_tokens: 4}"
+    for name, step_ms in (("a", 50), ("b", 49.9)):
+        Path(f"{name}.yaml").write_text(f"step: {{base: {step_ms}ms}}\nmax_batch: 2\nfit: {fit}")
+    cheaper = {"cheaper": {"profile": "a.yaml", "price": {"rent": "2/h"}}}
+    assert decide(cheaper | {"dearer": {"profile": "a.yaml", "price": {"rent": "2.1/h"}}})["leader_wins"] == 1
+    assert decide(cheaper | {"dearer": {"profile": "b.yaml", "price": {"rent": "2.1/h"}}})["leader_wins"] < 0.7

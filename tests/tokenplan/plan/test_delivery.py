@@ -32,7 +32,13 @@ def test_the_cheapest_serves_and_is_paid_until_the_nodes_arrive(decide):
     assert {step["name"]: step["cost_per_month"] for step in one["bridge"]}["until delivery"] == pytest.approx(440)
     # Then 4,800 has gone out for the nodes, and each month after the wait saves 420.
     assert one["payback"] == {"against": "rented", "months": 14}
-    assert "rented serves for the first 2.5 months" in Path("out/report.md").read_text()
+    assert one["once_delivered"] == pytest.approx(
+        {"month": 4, "cost_per_month": 120, "cost_per_m_output_tokens": 120 / MILLIONS, "paid_until_delivery": 1100}
+    )
+    report = Path("out/report.md").read_text()
+    assert "rented serves for the first 2.5 months" in report
+    assert "120 a month, from month 4" in report
+    assert "does not pay the one-off work of rented (12)" in str(plan["warnings"])
 
 
 def test_nodes_that_arrive_after_the_horizon_never_win(decide):
@@ -40,7 +46,7 @@ def test_nodes_that_arrive_after_the_horizon_never_win(decide):
     plan = decide(candidates, STEADY | {"mean_rate": "20..38..60/s"})
     one = plan["by_name"]["owned"]
     assert (plan["recommended"], one["chance_cheapest"]) == ("rented", 0)
-    assert one["present_cost"] == pytest.approx(4800 + 1200)
+    assert (one["present_cost"], one["once_delivered"]) == (pytest.approx(4800 + 1200), None)
     assert {level["recommended"] for level in plan["by_headroom"]} == {"rented"}
     assert plan["winners_by_demand"] == plan["winners_by_utilization"] == []
 

@@ -1,5 +1,8 @@
 """Whole plans of a fleet that overflows to an API. A replica has two slots, and a request holds one for 0.2 s."""
 
+import math
+from pathlib import Path
+
 import pytest
 
 from tests.simulator.cost.test_overflow import blocked
@@ -44,3 +47,17 @@ def test_a_dear_api_is_spared_at_every_demand(overflowing):
     assert plan["mean_cost_spread"]["p50"] == pytest.approx(plan["cost_per_month"], rel=0.01)
     for rate, per_m in plan["cost_by_demand"][:110:10]:
         assert per_m * rate * 4 * 730 * 3600 / 1e6 == pytest.approx(least_cost(plan, rate, 100), rel=1e-4)
+
+
+def test_the_error_in_a_replicas_speed_widens_the_cost(decide):
+    """Its speed was never checked, so at P90 it is 1.62 times slower, and takes that many times the load to hold."""
+    Path("p.yaml").write_text(
+        "step: {base: 50ms}\nmax_batch: 2\n"
+        "fit: {evidence: measured, max_concurrency: 2, mean_input_tokens: 30, mean_output_tokens: 4}"
+    )
+    candidates = {"fleet": {"profile": "p.yaml", "price": {"rent": f"{RENT}/month"}, "overflow": "api"}, "api": api(9)}
+    plan = decide(candidates, {"mean_rate": "60/s"})["by_name"]["fleet"]
+    slowdown = math.exp(1.2816 * 0.3 * math.sqrt(math.pi / 2))
+    slower = least_cost(plan | {"requests_per_s": plan["requests_per_s"] / slowdown}, 60, 9)
+    assert plan["mean_cost_spread"]["p90"] == pytest.approx(slower, rel=0.03)
+    assert plan["cost_per_month_range"]["low"] < plan["cost_per_month"] < plan["cost_per_month_range"]["high"]

@@ -153,3 +153,11 @@ def test_a_stored_plan_with_no_present_costs_keeps_its_rank(decide, cli):
     page = Path("out/report.html").read_text()
     assert ("committed is the cheapest candidate" in page, "rented is the cheapest candidate" in page) == (True, False)
     assert "present cost" not in Path("out/report.md").read_text()
+
+
+def test_a_prepaid_commitment_is_signed_only_if_it_is_cheaper_in_present_cost(decide):
+    """At 20% a year, 90 a month paid two years ahead is worth 106 paid monthly."""
+    candidates = {"a": fleet(rent="100/month", committed={"rent": "90/month", "term": "2y", "upfront": "100%"})}
+    assert decide(candidates, TWO_YEARS)["candidates"][0]["commitment"]["nodes"] == 4
+    [one] = decide(candidates, TWO_YEARS, finance={"discount_rate": "20%/y"})["candidates"]
+    assert (one["commitment"]["nodes"], one["present_cost"]) == (0, pytest.approx(worth(400, 24, 0.2)))

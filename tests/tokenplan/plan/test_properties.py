@@ -80,6 +80,10 @@ def test_asking_for_more_never_costs_less(base, harder):
 
 
 def test_the_order_and_the_names_of_candidates_change_nothing(base):
+    fit = "{evidence: measured, max_concurrency: 8, mean_input_tokens: 300, mean_output_tokens: 30"
+    Path("p.yaml").write_text(f"{PROFILE}fit: {fit}, held_out_error: {{ttft_p50: 0.1, tpot_p50: 0.14}}}}")
+    base["candidates"]["rented"]["price"]["rent"] = "1..3/h"
+    base["candidates"]["spilling"]["price"]["rent"] = "1..3/h"
     renamed = copy.deepcopy(base)
     renamed["candidates"] = {name.upper(): renamed["candidates"][name] for name in reversed(base["candidates"])}
     renamed["candidates"]["SPILLING"]["overflow"] = "API"

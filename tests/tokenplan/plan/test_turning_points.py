@@ -40,7 +40,7 @@ def test_at_another_demand_another_may_serve_until_delivery(decide):
 def test_the_same_requests_are_compared_whatever_a_tokenizer_makes_of_them():
     def account(output_tokens, per_request, **more):
         price = Price.model_validate({"per_million": {"input": 0, "output": per_request / output_tokens}} | more)
-        terms = PriceTerms(price, inputs_of(price, 1), [], Finance(), 0, 0)
+        terms = PriceTerms(price, inputs_of(price, 1), [], Finance(), 0)
         traffic = Traffic.model_validate({"mean_rate": "1/s"})
         return Books(terms, traffic, Flow(1, 0, 0, output_tokens, 12)).account()
 

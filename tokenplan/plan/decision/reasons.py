@@ -10,6 +10,7 @@ from tokenplan.scenarios.study.gates import unknowns
 from tokenplan.scenarios.study.prices import LINES
 from tokenplan.scenarios.study.study import Study
 from tokenplan.simulator.cost.accounting import Account
+from tokenplan.simulator.cost.inputs import values_of
 from tokenplan.simulator.cost.ranking import Proof
 
 
@@ -90,6 +91,23 @@ def _overflow_costs_left_out(study: Study, rivals: Sequence[Contender]) -> list[
     return warnings
 
 
+def _stand_in_costs_left_out(rivals: Sequence[Contender]) -> list[str]:
+    by_name = {rival.name: rival for rival in rivals}
+    warnings = []
+    for rival in rivals:
+        stand_in = by_name.get(rival.review.projection.costs.until_delivery or "")
+        if stand_in is None:
+            continue
+        one_off = sum(figure.value for figure in stand_in.account.inputs if figure.key.endswith(".once"))
+        one_off *= values_of(stand_in.account.inputs).get("exchange_rate", 1)
+        if one_off:
+            warnings.append(
+                f"{rival.name} runs on {stand_in.name} until its nodes arrive, but does not pay the one-off work of "
+                f"{stand_in.name} ({one_off:,.0f}). If it needs that work too, add it to its own price.one_off."
+            )
+    return warnings
+
+
 def _unstated_lines(contender: Contender) -> list[str]:
     month = contender.account.first_month
     return [line for line in LINES if month.lines[line] is None and line not in month.included]
@@ -149,7 +167,7 @@ def _how_to_prove(study: Study, contender: Contender) -> str:
 def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str]:
     """`rivals` are the candidates that could lead, best first."""
     leader = rivals[0]
-    warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals)
+    warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals) + _stand_in_costs_left_out(rivals)
     if len(rivals) > 1:
         warnings += _costs_of_capital_left_out(study, rivals)
     if leader.rank_key.proof == Proof.POOR_FIT:

@@ -109,6 +109,7 @@ def _costs(review: Review) -> Entries:
         "present_cost_if_ended": account.present.if_ended,
         "cash": account.cash,
         "until_delivery": costs.until_delivery,
+        "once_delivered": account.once_delivered,
         "inputs": account.inputs,
         "bridge": account.bridge,
         "bridge_replicas": account.bridge_replicas,

@@ -47,7 +47,7 @@ class Option:
             peak_load=service.mean_load,
             sizes=sizes,
             siting=siting,
-            replicas_range=self.fixed.replicas_range,
+            sizing_error=self.fixed.error,
             months=[PoolMonth(layout.replicas, layout.spares, layout.nodes) for layout in layouts],
         )
         return [pool]

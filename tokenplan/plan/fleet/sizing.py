@@ -4,14 +4,16 @@ It is the costly half, and depends on neither scaling, spares nor failures. So i
 candidates that differ only in those have in common.
 """
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tokenplan.inputs.case import Case, Requirements
 from tokenplan.plan.capacity.value import Replica
-from tokenplan.scenarios.records.projections import MissShare, Range
+from tokenplan.scenarios.records.projections import MissShare
 from tokenplan.scenarios.study.failures import Failures
 from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.simulator.cost.accounting import SizingError
 from tokenplan.simulator.fleet.provision import Provider
 from tokenplan.simulator.fleet.sizing import Service
 from tokenplan.simulator.traffic.demand import Demand
@@ -20,7 +22,7 @@ from tokenplan.simulator.traffic.demand import Demand
 @dataclass(frozen=True)
 class FixedFleet:
     replicas: int
-    replicas_range: Range
+    error: SizingError
     needs: dict[float, float]  # the replicas before rounding up, at multiples of the demand
 
 
@@ -45,14 +47,24 @@ def size_for_the_peak(replica: Replica, requirements: Requirements, demand: Dema
     sizing = service.size()
     max_batch = None
     limit = replica.burst_limit
-    if limit and sizing.replicas and demand.busiest_rate(60, fleet.window_s) / sizing.replicas > limit.rate:
-        max_batch = limit.max_batch
-        service = service_of(replica, requirements, demand, fleet, max_batch)
+    needed_for_bursts = demand.busiest_rate(60, fleet.window_s) / limit.rate if limit else 0
+    if limit and sizing.replicas and needed_for_bursts > sizing.replicas:
+        # Either the batch is held to what was seen, or the bursts are spread so thin that it need not be.
+        busiest_window_rate = max(window.mean_rate for window in service.windows)
+        spread = replace(service, limit_rate=busiest_window_rate / needed_for_bursts)
+        service = service_of(replica, requirements, demand, fleet, limit.max_batch)
         sizing = service.size()
+        if sizing.replicas is not None and sizing.replicas <= spread.floor:
+            max_batch = limit.max_batch
+        else:
+            service = spread
+            sizing = service.size()
     if sizing.replicas is None:
         return PeakSizing(None, sizing.attainment, max_batch)
     needs = Provider(service, sizing.replicas, sizing.attainment).needs(demand.traffic.monthly_factors[-1])
-    fixed = FixedFleet(sizing.replicas, service.interval(sizing.replicas), needs)
+    seed = zlib.crc32(replica.profile.step.model_dump_json().encode())
+    error = SizingError(service.interval(sizing.replicas), service.slowdown_range, seed)
+    fixed = FixedFleet(sizing.replicas, error, needs)
     return PeakSizing(fixed, sizing.attainment, max_batch)
 
 

@@ -147,7 +147,7 @@ def plan_fleet(
         reason = f"in simulation, no number of replicas meets {missed(sizing.attainment)}"
         return FleetPlan([NoFleetMeetsSla(reason)], sizing.attainment)
     warnings = []
-    if fixed.replicas_range.high is None:
+    if fixed.error.replicas.high is None and not placement.overflows:
         warnings.append(
             "If a replica is at the slow end of its range of error, no fleet meets the SLA, "
             "so the cost has no upper bound."

@@ -8,10 +8,10 @@ from tokenplan.scenarios.records.projections import (
     Availability,
     MissShare,
     Outcomes,
-    Range,
     Recovery,
     Scaling,
 )
+from tokenplan.simulator.cost.accounting import SizingError
 from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.runtime.layout import Siting
 
@@ -34,7 +34,7 @@ class Pool:
     peak_load: float  # of the busiest window, in replicas at their limit
     sizes: Sizes
     siting: Siting
-    replicas_range: Range  # of a fixed fleet, from the fit's error and the traffic's randomness
+    sizing_error: SizingError
     months: list[PoolMonth]
 
 

@@ -75,6 +75,12 @@ def price(ranking: Ranking, currency: str | None) -> str | None:
         return None
     leader = ranking.candidates[0]
     unit = f" {currency}" if currency else ""
+    if later := leader.once_delivered:
+        return (
+            f"{figure(later.cost_per_m_output_tokens)}{unit} per million output tokens, "
+            f"{rough(later.cost_per_month)}{unit} a month, from month {later.month}. Until the nodes arrive, "
+            f"{leader.until_delivery} serves, and is paid {rough(later.paid_until_delivery)}{unit} in all."
+        )
     return (
         f"{figure(leader.cost_per_m_output_tokens)}{unit} per million output tokens, "
         f"{rough(leader.cost_per_month)}{unit} a month."
@@ -112,12 +118,11 @@ def horizon(plan: CandidatePlan) -> str | None:
     last = plan.months[-1]
     fleet = f"{counted(last.replicas, 'serving replica')} and " if last.replicas else ""
     decides = ", which decides the rank," if plan.present_cost is None else ""
-    waiting = f", when it also pays {plan.until_delivery} to serve" if plan.until_delivery else ""
-    in_service = next((month for month in plan.months if not month.usage.get("share_awaited")), last)
-    if waiting and in_service is not last:
-        waiting += f". Month {in_service.month}, on its own nodes, costs {rough(in_service.cost_per_month)}"
+    opening = "This price is the first month's"
+    if plan.until_delivery:
+        opening = f"The first month costs {rough(plan.cost_per_month)}, since it also pays {plan.until_delivery}"
     return (
-        f"This price is the first month's{waiting}. Month {last.month} takes {fleet}{rough(last.cost_per_month)}. "
+        f"{opening}. Month {last.month} takes {fleet}{rough(last.cost_per_month)}. "
         f"The mean{decides} is {rough(plan.mean_cost_per_month)} a month."
     )
 
