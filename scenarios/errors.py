@@ -9,6 +9,8 @@ TokenplanError
 
 from enum import IntEnum
 
+from tokenplan.scenarios.secrets import without_keys
+
 
 class Exit(IntEnum):
     DONE = 0
@@ -24,6 +26,9 @@ class TokenplanError(Exception):
     """A failure whose message names the thing, the cause and the next step."""
 
     exit_code: int = Exit.BAD_INPUT
+
+    def __str__(self) -> str:
+        return without_keys(super().__str__())
 
 
 class InputError(TokenplanError):

@@ -11,9 +11,11 @@ from statistics import NormalDist
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from tokenplan.scenarios.files.settings import Amount, Count, Document, Duration, Settings, format_version, refuse
+from tokenplan.scenarios import units
+from tokenplan.scenarios.files.settings import Amount, AsDuration, Count, Document, Settings, format_version, refuse
+from tokenplan.scenarios.files.trees import SizeLimit, tree_of_file
 from tokenplan.scenarios.sla import Rule
 
 FORMAT = 1
@@ -28,12 +30,14 @@ _UNCHECKED_ERROR = 0.3  # assumed of a fit that was never checked: twice what is
 _ERROR_A_DOUBLING = 0.1  # assumed for each factor of two by which the lengths lie outside those measured
 _MOST_SPEED_ERROR = 0.5
 _LENGTHS_DIFFER_ABOVE = 1.25
+_SIZE_LIMIT = SizeLimit(file_mb=8, values=200_000)  # a fit keeps up to 2,000 points, of up to a hundred figures
 _LIGHT_LOAD = 8  # requests at once
 _TAIL_NAME = re.compile(r"([a-z2]+)_p(\d+(?:\.\d+)?)(?:_(.+))?")
 
 LATENCY_NAME = r"^(ttft|tpot|itl|e2e)_(mean|p\d+(\.\d+)?)$"
 
-Cost = Annotated[Duration, Field(le=60)]
+StepTime = Annotated[float, BeforeValidator(units.step_time), AsDuration]
+Cost = Annotated[StepTime, Field(le=60)]
 _AboveZero = Annotated[float, Field(gt=0)]
 _Requests = Annotated[int, Field(ge=0)]
 
@@ -127,7 +131,7 @@ class Fit(Settings):
     input_range: tuple[Amount, Amount] | None = None  # of the mean lengths of the loads that were fitted
     output_range: tuple[Amount, Amount] | None = None
     held_out_error: dict[str, Amount] = Field(default_factory=dict)  # relative, by names like ttft_p50
-    tail_gap: dict[str, Duration] = Field(default_factory=dict)  # measured less simulated, by names like ttft_p99
+    tail_gap: dict[str, StepTime] = Field(default_factory=dict)  # measured less simulated, by names like ttft_p99
     inferred: tuple[str, ...] = ()
     undetermined: tuple[str, ...] = ()
     sweep: Sweep | None = None
@@ -310,7 +314,7 @@ class Engine:
 class Profile(Settings):
     format: Annotated[int, format_version(FORMAT)] = FORMAT
     step: Step
-    ingress_s: Annotated[Duration, Field(le=600)] = Field(0, alias="ingress")
+    ingress_s: Annotated[StepTime, Field(le=600)] = Field(0, alias="ingress")
     max_batch: Count | None = None
     token_budget: Count | None = None
     kv_tokens: Count | None = None
@@ -388,4 +392,4 @@ class Profile(Settings):
 
 
 def load_profile(path: Path) -> Profile:
-    return Document(path).parse(Profile)
+    return Document(path, tree_of_file(path, _SIZE_LIMIT)).parse(Profile)

@@ -1,5 +1,6 @@
 """Keeping keys out of everything that is shown or saved."""
 
+import os
 import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
@@ -8,6 +9,16 @@ VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")  # in a header's value
 _SECRET_NAME = re.compile(r"(^|[_-])(api[_-]?)?(key|token|secret|password|credentials?)$", re.IGNORECASE)
 HARMLESS_PARAMETERS = ("api-version",)
 _SHORTEST_SECRET = 4  # replacing anything shorter would garble messages and protect nothing
+_SHORTEST_IN_ENVIRONMENT = 8  # a shorter value is a switch or a placeholder, like EMPTY
+# What is a key wherever it stands: vendors' prefixes, what follows a scheme, and what is stuck to a secret's name.
+_KEY = re.compile(
+    r"(?<![\w./-])(?:(?:sk|xai|nvapi|pplx|xox[a-z])-|(?:sk|hf|gsk|gh[pousr]|github_pat)_(?=[a-z]*[A-Z\d]\w{8}))[\w-]{3,}"
+    r"|\b(?:AKIA|ASIA|AIza|ABSK|eyJ)[\w.+/=-]{12,}"
+    r"|(?:(?<=\bBearer )|(?<=\bBasic ))(?![a-z]{1,14}\b(?!-))[\w.~+/=-]+"
+)
+_STUCK_TO_ITS_NAME = re.compile(r"(?i)((?:key|token|secret|password|authorization|cookie)[:=])[^\s\"'$\[][^\s\"']*")
+# Sixteen letters and digits in a row, both kinds among them, or a UUID. Names have separators sooner.
+_RANDOM = re.compile(r"(?i)(?=[a-z]{0,60}\d)(?=\d{0,60}[a-z])[a-z\d]{16}|[\da-f]{8}(?:-[\da-f]{4}){3}-|[a-z]{28}")
 
 
 def names_a_secret(name: str) -> bool:
@@ -40,7 +51,7 @@ def public_url(url: str) -> str:
 
 def with_public_urls(text: str) -> str:
     """Returns the text with the user, password and query cut from each URL in it."""
-    without_logins = re.sub(r"://[^\s/]*@", "://", text)
+    without_logins = re.sub(r"://(?:[^\s/:]*:(?!\d*/)\S*|[^\s/]*)@", "://", text)
     return re.sub(r"(://[^\s?]*)\?[^\s'\")]*", r"\1", without_logins)
 
 
@@ -56,3 +67,21 @@ def redact(text: str, secrets: Iterable[str]) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[hidden]")
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+
+
+def without_keys(message: str) -> str:
+    """Hides what is plainly a secret in a message, whoever put it there."""
+    for name, value in os.environ.items():
+        if names_a_secret(name) and len(value.strip()) >= _SHORTEST_IN_ENVIRONMENT:
+            message = message.replace(value.strip(), "[hidden]")
+    message = _KEY.sub("[hidden]", with_public_urls(message))
+    return _STUCK_TO_ITS_NAME.sub(r"\1[hidden]", message)
+
+
+def may_be_a_key(word: str) -> bool:
+    return bool(_KEY.search(word) or _RANDOM.search(word))
+
+
+def without_likely_keys(message: str) -> str:
+    """Also hides any word that looks random. It is for messages that quote what a user typed, and name no hash."""
+    return re.sub(r"[\w+/=~-]+", lambda word: "[hidden]" if may_be_a_key(word[0]) else word[0], without_keys(message))

@@ -38,14 +38,17 @@ def parse_rule(text: object) -> Rule:
         written, scope = scoped.groups()
     match = _RULE.fullmatch(written.lower())
     if not match:
-        raise ValueError(f'"{text}" is not an SLA rule; write it like "ttft p99 <= 500ms"')
+        # A stray word among the flags arrives here, and may be the end of a header that lacks its quotes.
+        subject = f'"{text}"' if re.search("[<>≤≥]|ttft|tpot|itl|e2e", written.lower()) else "a value"
+        raise ValueError(f'{subject} is not an SLA rule; write it like "ttft p99 <= 500ms"')
     metric = next((metric for metric in METRICS if metric == match[1]), None)
     if metric is None:
         raise ValueError(f'"{match[1]}" is not a metric; choose from {", ".join(METRICS)}')
     percentile = float(match[2])
     if not 50 <= percentile < 100:
         raise ValueError(f'the percentile in "{text}" must be at least 50 and below 100, like p99 or p99.9')
-    limit_s = units.seconds(match[3])
+    limit = written[-len(match[3]) :]  # in its own letter case
+    limit_s = units.wait(limit) if metric == "e2e" else units.latency(limit)
     if limit_s == 0:
         raise ValueError(f'the limit in "{text}" must be more than zero')
     return Rule(metric, percentile, limit_s, scope)

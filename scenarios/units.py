@@ -2,6 +2,10 @@
 
 Each parser returns base units (seconds, per second, per month, kilowatts), and raises ValueError
 with a message that shows the form it expects.
+
+Much of the world parts thousands with a point, so 180.000 may be 180 or 180000. It is refused wherever both readings
+are plausible for the quantity. Where three decimals are usual, as in a rate that tokenplan wrote, only a number that
+ends in a zero is in doubt, since a round thousand does and a decimal need not.
 """
 
 import math
@@ -30,6 +34,9 @@ _SECONDS = {name: seconds for names, seconds in _SPELLINGS.items() for name in n
 _KILOWATTS = {"w": 1e-3, "kw": 1.0, "mw": 1e3}
 _GIGABYTES = {"gb": 1.0, "tb": 1e3, "gib": 2**30 / 1e9, "tib": 2**40 / 1e9}
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.DOTALL)
+_POINT_AND_THREE = re.compile(r"\+?([1-9]\d{0,2})\.(\d{3})(?![\d.,]|[eE][-+]?\d)")
+_MOST_MINUTES = 60  # of a wait that is written with m
+_MOST_PER_MINUTE = 10_000  # of a rate that is written with /m
 _PER = re.compile(r"(?:(?:req|reqs|requests)\s*)?(?:/|per\s)\s*(\w+)")
 
 
@@ -37,6 +44,39 @@ def not_tiny(number: float) -> float:
     if 0 < number < LEAST:
         raise ValueError(f"{number:g} is below the limit of {LEAST:g}")
     return number
+
+
+class Exact(str):
+    """A number that a program gave, whose point is therefore a decimal point."""
+
+
+def may_be_thousands(text: str) -> bool:
+    return bool(_POINT_AND_THREE.match(text))
+
+
+def check_point(value: object, *, only_if_round: bool = False) -> None:
+    """Refuses a typed value whose point could part thousands."""
+    match = _POINT_AND_THREE.match(value.strip()) if isinstance(value, str) and not isinstance(value, Exact) else None
+    if not match or (only_if_round and not match[2].endswith("0")):
+        return
+    whole, decimals = match.groups()
+    as_decimal = f"{float(match[0]):g}" if decimals.endswith("0") else f"{whole}.{decimals}0"
+    raise ValueError(
+        f'"{value}" is ambiguous, since its point could be a decimal point or part thousands; '
+        f"write {whole}{decimals} or {as_decimal}"
+    )
+
+
+def whole_sum(value: object) -> object:
+    """Checks an amount that is seldom stated to three decimals, like a purchase price, and passes it on."""
+    check_point(value)
+    return value
+
+
+def token_figure(value: object) -> object:
+    """Checks a mean number of tokens and passes it on. 214.375 is a measured one, and 2.048 is in doubt."""
+    check_point(value, only_if_round=bool(re.match(r"\s*\d{3}", str(value))))
+    return value
 
 
 def _split(value: object, example: str) -> tuple[float, str]:
@@ -51,7 +91,9 @@ def _split(value: object, example: str) -> tuple[float, str]:
     unit = match[2]
     if ".." in text:
         raise ValueError(f'"{value}" is a range, which only a price, a rate of exchange or a forecast may be')
-    if re.match(r"[,.'_]?\d", unit):
+    if re.match(r",\d", unit):
+        raise ValueError(f'"{value}" has an ambiguous comma; use a decimal point and no separators, like {example}')
+    if re.match(r"[.'_]?\d", unit):
         raise ValueError(f'"{value}" is ambiguous; use a decimal point and no separators, like {example}')
     if number < 0:
         raise ValueError(f'"{value}" is negative')
@@ -63,12 +105,64 @@ def _bad_unit(value: object, unit: str, example: str) -> ValueError:
     return ValueError(f'"{value}" {problem}; write it like {example}')
 
 
-def seconds(value: object) -> float:
+def _time(value: object) -> tuple[float, str]:
     example = "500ms, 60s or 1h"
     number, unit = _split(value, example)
     if unit not in _SECONDS:
         raise _bad_unit(value, unit, example)
+    if str(value).strip().endswith("M"):
+        raise _ambiguous_m(value, "months", " months")
+    return number, unit
+
+
+def _ambiguous_m(value: object, other: str, other_unit: str) -> ValueError:
+    number = str(value).strip()[:-1].strip()
+    choice = f"{number}min or {number}{other_unit}"
+    return ValueError(f'"{value}" is ambiguous, since m could be minutes or {other}; write {choice}')
+
+
+def seconds(value: object) -> float:
+    number, unit = _time(value)
+    if _SECONDS[unit] <= HOUR_S:
+        check_point(value, only_if_round=True)
     return number * _SECONDS[unit]
+
+
+def step_time(value: object) -> float:
+    """Reads a profile's time, which has decimals and is never minutes."""
+    number, unit = _time(value)
+    if unit == "m":
+        raise _ambiguous_m(value, "milliseconds", "ms")
+    return number * _SECONDS[unit]
+
+
+def wait(value: object) -> float:
+    """Reads a time that may be milliseconds or minutes, like a timeout. 5m is minutes, and 500m is in doubt."""
+    number, unit = _time(value)
+    if unit == "m" and number > _MOST_MINUTES:
+        raise _ambiguous_m(value, "milliseconds", "ms")
+    if _SECONDS[unit] < 1:
+        check_point(value, only_if_round=True)
+    return number * _SECONDS[unit]
+
+
+def timeout(value: object) -> float:
+    """Reads a wait that may also be thousands of seconds."""
+    seconds(value)
+    return wait(value)
+
+
+def latency(value: object) -> float:
+    """Reads the time to a token."""
+    step_time(value)
+    return wait(value)
+
+
+def interval(value: object) -> float:
+    """Reads the time between rare events, which may be months."""
+    if _time(value)[1] == "m":
+        raise _ambiguous_m(value, "months", " months")
+    return seconds(value)
 
 
 def long_span(value: object) -> float:
@@ -77,6 +171,8 @@ def long_span(value: object) -> float:
     number, unit = _split(value, example)
     if _SECONDS.get(unit, 0) < HOUR_S and number:
         raise _bad_unit(value, unit, example)
+    if _SECONDS.get(unit, 0) <= DAY_S:
+        check_point(value)
     return number * _SECONDS.get(unit, 0)
 
 
@@ -88,33 +184,67 @@ def _per(value: object, example: str) -> tuple[float, str]:
     return number, match[1]
 
 
+def _minute_or_month(value: object) -> ValueError:
+    return ValueError(f'"{value}" could be per minute or per month; write /min or /month')
+
+
 def per_second(value: object) -> float:
     number, period = _per(value, "40/s or 600/min")
+    if period == "m" and (number >= _MOST_PER_MINUTE or str(value).strip().endswith("M")):
+        raise _minute_or_month(value)
+    check_point(value, only_if_round=_SECONDS[period] <= 1)
     return number / _SECONDS[period]
 
 
 def per_month(value: object) -> float:
     number, period = _per(value, "3.20/h, 500/month or 3000/y")
     if period == "m":
-        raise ValueError(f'"{value}" could be per minute or per month; write /min or /month')
+        raise _minute_or_month(value)
+    if _SECONDS[period] > HOUR_S:  # clouds state hourly prices to three decimals
+        check_point(value)
     monthly = number * MONTH_S / _SECONDS[period]
     if monthly > MOST_MONEY:
         raise ValueError(f'"{value}" is beyond the limit of {MOST_MONEY:g} a month')
     return monthly
 
 
-def kilowatts(value: object) -> float:
+def _power(value: object) -> tuple[float, str]:
     example = "700W or 8kW"
     number, unit = _split(value, example)
     if unit not in _KILOWATTS or number > 1e9:
         raise _bad_unit(value, unit, example)
-    return number * _KILOWATTS[unit]
+    if str(value).strip().endswith("mW"):
+        raise _ambiguous_mw(value)
+    if unit == "w":
+        check_point(value)
+    return number * _KILOWATTS[unit], unit
+
+
+def _ambiguous_mw(value: object) -> ValueError:
+    return ValueError(f'"{value}" is ambiguous, since mW is milliwatts and MW megawatts; write it in W, kW or MW')
+
+
+def kilowatts(value: object) -> float:
+    """Reads the power of a site, which may be thousands of kilowatts."""
+    power_kw, unit = _power(value)
+    if unit == "kw":
+        check_point(value, only_if_round=True)
+    return power_kw
+
+
+def node_kilowatts(value: object) -> float:
+    power_kw, unit = _power(value)
+    if unit == "mw" and not str(value).strip().endswith("MW"):
+        raise _ambiguous_mw(value)
+    return power_kw
 
 
 def gigabytes(value: object) -> float:
     number, unit = _split(value, "500GB or 2TB")
     if unit not in _GIGABYTES or number > 1e9:
         raise _bad_unit(value, unit, "500GB or 2TB")
+    if unit.startswith("g"):
+        check_point(value, only_if_round=number >= 10)  # 1.024GB is in doubt, and a device's 79.647GiB is not
     return number * _GIGABYTES[unit]
 
 
@@ -160,6 +290,12 @@ def growth(value: object) -> float:
     if not 0 < factor <= 1000:
         raise ValueError(f'"{value}" must be above -100% and below 100,000%')
     return float(factor ** (MONTH_S / _SECONDS[match[1]]) - 1)
+
+
+def write_number(number: float, figures: int) -> str:
+    """Returns text that no reader takes for thousands."""
+    text = f"{number:.{figures}g}"
+    return f"{text}0" if may_be_thousands(text) else text
 
 
 def write_growth(monthly: float) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokenplan.scenarios.files.settings import Document, Location
+from tokenplan.scenarios.files.settings import Document, Location, S
+from tokenplan.scenarios.units import may_be_thousands, write_number
 
 MAX_RANGES = 60
 _END = re.compile(r"(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?![\d.,])\s*(.*)", re.DOTALL)
@@ -36,14 +37,16 @@ def _read(document: Document, at: Location, text: str) -> Written:
     matches = (_END.fullmatch(part.strip()) for part in parts)
     ends = [match for match in matches if match]
     if len(parts) > 3 or len(ends) < len(parts):
-        raise document.error(at, f'"{text}" is not a range; write it like 2.8..3.6/h, or 2.8..3..3.6/h')
+        raise document.error(at, f'"{text}" is not a range; with no commas, write it like 2.8..3.6/h, or 2.8..3..3.6/h')
     numbers = [float(end[1]) for end in ends]
     unit = ends[-1][2]  # the others may leave out all of it, or its end
     if not all(unit.startswith(end[2]) for end in ends) or numbers != sorted(numbers):
         raise document.error(at, f'"{text}" must rise from low to high, in one unit')
-    if len(numbers) == 2:
-        numbers.insert(1, sum(numbers) / 2)
-    low, middle, high = (f"{number:.15g}{unit}" for number in numbers)
+    # An end that may mean thousands stays as it was typed, for its key to judge.
+    texts = [end[1] if may_be_thousands(end[1]) else write_number(float(end[1]), 15) for end in ends]
+    if len(texts) == 2:
+        texts.insert(1, write_number(sum(numbers) / 2, 15))
+    low, middle, high = (number + unit for number in texts)
     return Written(at, text, low, middle, high)
 
 
@@ -52,6 +55,14 @@ def put(document: Document, at: Location, text: str) -> None:
     for key in at[:-1]:
         block = block[key]
     block[at[-1]] = text
+
+
+def parsed_with(document: Document, model: type[S], written: Written, end: str) -> S:
+    """Returns the document as it would be with one end of the range in the place of its middle."""
+    put(document, written.at, end)
+    parsed = document.parse(model)
+    put(document, written.at, written.middle)
+    return parsed
 
 
 def take_ranges(document: Document, blocks: list[Location]) -> list[Written]:

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -18,12 +18,14 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import PydanticCustomError
 
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files import trees
+from tokenplan.scenarios.files.problems import place_and_value, problem_in
 from tokenplan.scenarios.merging import laid_over
+from tokenplan.scenarios.secrets import without_likely_keys
 from tokenplan.scenarios.sla import Rule, parse_rule
 
 Location = trees.Location
@@ -34,27 +36,47 @@ def refuse(message: str, *at: str) -> PydanticCustomError:
     return PydanticCustomError("refused", "{message}", {"message": message, "at": at})
 
 
+def _takes_whole_numbers(annotation: Any) -> bool:
+    if get_origin(annotation) is Annotated:
+        return _takes_whole_numbers(get_args(annotation)[0])
+    return annotation is int or any(map(_takes_whole_numbers, get_args(annotation)))
+
+
+def _unknown_key(key: str, value: Any, valid: list[str]) -> str:
+    """What follows a colon or an equals sign is a value, and a key with no value may be a part of one."""
+    name, *stuck = re.split("([:=])", key, maxsplit=1)
+    if stuck and stuck[0] == ":":
+        return f'unknown key; put a space after the colon in "{trees.key_name(name)}:"'
+    if stuck:
+        return f'unknown key; write "{trees.key_name(name.strip())}: value", with a colon'
+    close = difflib.get_close_matches(key.lower(), valid, n=1)
+    if close:
+        return f'unknown key "{trees.key_name(key)}"; did you mean "{close[0]}"?'
+    shown = "with no value" if value is None else f'"{trees.key_name(key)}"'
+    return f"unknown key {shown}; valid keys here: {', '.join(valid)}"
+
+
 class Settings(BaseModel):
     """A block of a user's file."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True, hide_input_in_errors=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         for key, value in given.items():
-            if ":" in key:
-                # What follows the colon is a value, which may be a secret.
-                raise refuse(f'unknown key; put a space after the colon in "{key.partition(":")[0]}:"', key)
-            if value is None and re.fullmatch(r"\d{3}\b.*", key):
-                raise refuse("a comma ends a value inside braces; write the number with no separator", key)
-            if key not in valid:
-                close = difflib.get_close_matches(key.lower(), valid, n=1)
-                hint = f'did you mean "{close[0]}"?' if close else f"valid keys here: {', '.join(valid)}"
-                raise refuse(f'unknown key "{key}"; {hint}', key)
+            if key not in fields:
+                raise refuse(_unknown_key(key, value, list(fields)), key)
+            for item in value if isinstance(value, list) else [value]:
+                # pydantic would read 400.000 as 400, where its writer may mean thousands.
+                has_point = isinstance(item, str) and units.may_be_thousands(item) and item[-4] == "."
+                if has_point and _takes_whole_numbers(fields[key].annotation):
+                    raise refuse(f'expected a whole number with no unit or separator, not "{item}"', key)
         return given
 
 
@@ -80,11 +102,8 @@ def _written(unit: str) -> PlainSerializer:
     return PlainSerializer(lambda value: f"{value:.12g}{unit}", return_type=str)
 
 
-def _without_a_point(given: Any) -> Any:
-    """pydantic would read 400.000 as 400, where its writer may mean thousands."""
-    if isinstance(given, str) and re.fullmatch(r"\d+\.000", given):
-        raise ValueError(f'expected a whole number with no unit or separator, not "{given}"')
-    return given
+def _write_monthly(amount: float) -> str:
+    return f"{units.write_number(amount, 12)}/month"
 
 
 def _as_list(given: Any) -> Any:
@@ -102,14 +121,18 @@ def _printable(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_printable)]
-Whole = BeforeValidator(_without_a_point)
 Positive = AfterValidator(units.positive)
-Duration = Annotated[float, BeforeValidator(units.seconds), PlainSerializer(units.write_duration, return_type=str)]
+AsDuration = PlainSerializer(units.write_duration, return_type=str)
+Duration = Annotated[float, BeforeValidator(units.seconds), AsDuration]
+Timeout = Annotated[float, BeforeValidator(units.timeout), AsDuration]
+Pause = Annotated[float, BeforeValidator(units.wait), AsDuration]
+Interval = Annotated[float, BeforeValidator(units.interval), AsDuration]
 Rate = Annotated[float, BeforeValidator(units.per_second), Positive, _written("/s")]
-Monthly = Annotated[float, BeforeValidator(units.per_month), _written("/month")]
+Monthly = Annotated[float, BeforeValidator(units.per_month), PlainSerializer(_write_monthly, return_type=str)]
 Kilowatts = Annotated[float, BeforeValidator(units.kilowatts), _written("kW")]
+NodeKilowatts = Annotated[float, BeforeValidator(units.node_kilowatts), _written("kW")]
 Amount = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1, le=10**9), Whole]
+Count = Annotated[int, Field(ge=1, le=10**9)]
 FilePath = Annotated[Path, AfterValidator(beside_the_file)]
 OneOrMore = BeforeValidator(_as_list)
 Rules = Annotated[tuple[Annotated[Rule, PlainValidator(parse_rule), PlainSerializer(str)], ...], OneOrMore]
@@ -143,21 +166,12 @@ def overridden(base: S, other: S) -> S:
     return merged
 
 
-def _location(detail: ErrorDetails) -> Location:
-    """Returns where pydantic found the error, down to the key that `refuse` named."""
-    return (*detail["loc"], *detail.get("ctx", {}).get("at", ()))
-
-
-def _message(detail: ErrorDetails) -> str:
-    return detail["msg"].removeprefix("Value error, ").replace("Input should", "should")
-
-
 def parse_option(name: str, parse: Callable[[object], T], value: object) -> T:
     """Parse one flag's value, naming the flag if it is wrong."""
     try:
         return parse(value)
     except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise InputError(f"{name}: {without_likely_keys(str(error))}") from None
 
 
 def parse_options(model: type[S], given: dict[str, Any]) -> S:
@@ -166,9 +180,9 @@ def parse_options(model: type[S], given: dict[str, Any]) -> S:
         return model.model_validate({key: value for key, value in given.items() if value is not None})
     except ValidationError as error:
         detail = error.errors()[0]
-        at = _location(detail)
+        at, written = place_and_value(detail, given)
         flag = f"--{at[0]}: ".replace("_", "-") if at else ""
-        raise InputError(flag + _message(detail)) from None
+        raise InputError(flag + without_likely_keys(problem_in(detail, written))) from None
 
 
 class Document:
@@ -197,7 +211,9 @@ class Document:
         try:
             return model.model_validate(block, context={"folder": self.path.parent})
         except ValidationError as error:
-            raise self._explain(error.errors()[0], at) from None
+            detail = error.errors()[0]
+            within, written = place_and_value(detail, block)
+            raise self.error((*at, *within), problem_in(detail, written)) from None
 
     def parse_part(self, model: type[S], key: str) -> S:
         """Validate the block `key` of a study, or a file that holds that block alone."""
@@ -208,32 +224,11 @@ class Document:
         # The message names an unknown key itself, without the secret that may be stuck to it.
         is_unknown_key = message.startswith("unknown key")
         if self._lines:
-            place = f"{self.path}:{self._nearest_line(at)}"
-            name = "" if is_unknown_key else trees.dotted(at)
-        else:
-            place = trees.MAPPING_NAME
-            name = trees.dotted(at[:-1] if is_unknown_key else at)
-        return InputError(f"{place}: {name}: {message}" if name else f"{place}: {message}")
+            return trees.located(f"{self.path}:{self._nearest_line(at)}", () if is_unknown_key else at, message)
+        return trees.located(trees.MAPPING_NAME, at[:-1] if is_unknown_key else at, message)
 
     def _nearest_line(self, at: Location) -> int:
         """Returns the line of the key, or of the nearest block around it if the key is absent."""
         while at not in self._lines:
             at = at[:-1]
         return self._lines[at]
-
-    def _explain(self, detail: ErrorDetails, block: Location) -> InputError:
-        match detail["type"]:
-            case "missing":
-                message = "this key is required"
-            case _ if detail["input"] is None:
-                message = "has no value; give one, or remove the key"
-            case "model_type" | "dict_type":
-                message = 'expected a block of "key: value" lines'
-            case "tuple_type":
-                message = "expected a list, like [a, b]"
-            case "int_parsing" | "float_parsing":
-                kind = "a whole number" if detail["type"] == "int_parsing" else "a number"
-                message = f'expected {kind} with no unit or separator, not "{detail["input"]}"'
-            case _:
-                message = _message(detail)
-        return self.error((*block, *_location(detail)), message)

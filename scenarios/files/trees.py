@@ -5,25 +5,41 @@ first turned into the nodes that YAML would have parsed, so that both are read b
 """
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.files.slips import slip_in_braces, slip_in_brackets, syntax_problem
 from tokenplan.scenarios.files.text import read_text
+from tokenplan.scenarios.secrets import without_likely_keys
+from tokenplan.scenarios.units import Exact
 
 MAX_FILE_MB = 1
 MAX_VALUES = 50_000  # counted with aliases expanded
 MAX_DEPTH = 20
 MAPPING_NAME = "study"  # what errors call a mapping, which has no file name
-_BEYOND = f"beyond the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels, with each alias counted in full"
+_HOLD_SECRETS = ("headers", "env")  # blocks in which a slip can turn a value into a key
 _TAG = "tag:yaml.org,2002:"
 
 Location = tuple[str | int, ...]
+
+
+class SizeLimit(NamedTuple):
+    file_mb: int = MAX_FILE_MB
+    values: int = MAX_VALUES
+
+    @property
+    def problem(self) -> str:
+        return f"beyond the limit of {self.values:,} values or {MAX_DEPTH} levels, with each alias counted in full"
+
+
+USUAL_LIMIT = SizeLimit()
 
 
 class Unquoted(str):
@@ -38,17 +54,34 @@ class Tree:
 
 def dotted(at: Location) -> str:
     """Returns a location as errors name it, like `traffic.mean_rate`."""
-    return ".".join(part for part in at if isinstance(part, str) and part != "[key]")
+    keys = []
+    for part in at:
+        if isinstance(part, str):
+            keys.append(key_name(part))
+        if part in _HOLD_SECRETS:
+            break
+    return without_likely_keys(".".join(keys))
 
 
-def tree_of_file(path: Path) -> Tree:
-    return _TreeBuilder(str(path)).tree(_parse_yaml(path))
+def key_name(key: str) -> str:
+    """Returns a key without a secret that is stuck to it for want of a colon and a space."""
+    return re.sub(r"(?is)((?:key|token|secret|password|authorization)[\s:=]).+", r"\1[hidden]", key)
+
+
+def located(place: str, at: Location, problem: str) -> InputError:
+    """Returns the error for the key at `at`. Whatever the problem quotes that could be a secret is hidden."""
+    parts = (place, dotted(at), without_likely_keys(problem))
+    return InputError(": ".join(part for part in parts if part))
+
+
+def tree_of_file(path: Path, limit: SizeLimit = USUAL_LIMIT) -> Tree:
+    return _TreeBuilder(str(path), limit).tree(_parse_yaml(path, limit))
 
 
 def tree_of_mapping(mapping: Mapping[Any, Any]) -> Tree:
     if not isinstance(mapping, Mapping):
         raise InputError(f"{MAPPING_NAME}: expected a dict of keys and values, not {type(mapping).__name__}")
-    return _TreeBuilder(MAPPING_NAME).tree(_NodeMaker().node(mapping, ()))
+    return _TreeBuilder(MAPPING_NAME, USUAL_LIMIT).tree(_NodeMaker().node(mapping, ()))
 
 
 def _is_sent_as_written(at: Location) -> bool:
@@ -66,7 +99,9 @@ class _TooLarge(Exception):
 class _Loader(yaml.SafeLoader):
     """Stops at the limit, since parsing a megabyte of values takes many seconds."""
 
-    values = 0
+    def __init__(self, text: str, most_values: int) -> None:
+        super().__init__(text)
+        self._values_left = most_values
 
     def fetch_flow_collection_start(self, TokenClass: Any) -> None:
         if self.flow_level > 2 * MAX_DEPTH:
@@ -76,24 +111,22 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         is_key = isinstance(parent, yaml.MappingNode) and index is None
         if not is_key:
-            self.values += 1
-        if self.values > MAX_VALUES:
+            self._values_left -= 1
+        if self._values_left < 0:
             raise _TooLarge
         return super().compose_node(parent, index)
 
 
-def _parse_yaml(path: Path) -> yaml.MappingNode:
+def _parse_yaml(path: Path, limit: SizeLimit) -> yaml.MappingNode:
     try:
-        root = yaml.compose(read_text(path, MAX_FILE_MB), Loader=_Loader)
+        root = _Loader(read_text(path, limit.file_mb), limit.values).get_single_node()
     except yaml.MarkedYAMLError as error:
-        # The library's own text quotes the line, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{hint}") from None
+        line, cause = syntax_problem(error)
+        raise InputError(f"{path}:{line}: not valid YAML: {cause}") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: not valid YAML: it holds control characters") from None
     except (_TooLarge, RecursionError):
-        raise InputError(f"{path}: {_BEYOND}") from None
+        raise InputError(f"{path}: {limit.problem}") from None
     if root is None:
         raise InputError(f'{path}: expected YAML lines of "key: value", but it is empty')
     if not isinstance(root, yaml.MappingNode):
@@ -102,8 +135,7 @@ def _parse_yaml(path: Path) -> yaml.MappingNode:
 
 
 def _mapping_error(at: Location, problem: str) -> InputError:
-    name = dotted(at)
-    return InputError(f"{MAPPING_NAME}: {name}: {problem}" if name else f"{MAPPING_NAME}: {problem}")
+    return located(MAPPING_NAME, at, problem)
 
 
 def _bare_text(value: object) -> str | None:
@@ -180,8 +212,9 @@ class _NodeMaker:
 class _TreeBuilder:
     """Turns nodes into plain values, with aliases expanded and `<<` merged."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, limit: SizeLimit) -> None:
         self._source = source
+        self._limit = limit
         self._lines: dict[Location, int] = {}
         self._values = 0
 
@@ -192,20 +225,23 @@ class _TreeBuilder:
         if node.start_mark:
             self._lines.setdefault(at, node.start_mark.line + 1)
         self._values += 1
-        if self._values > MAX_VALUES or len(at) > MAX_DEPTH:
-            raise InputError(f"{self._source}: {_BEYOND}")
+        if self._values > self._limit.values or len(at) > MAX_DEPTH:
+            raise InputError(f"{self._source}: {self._limit.problem}")
         if isinstance(node, yaml.SequenceNode):
+            if not _is_sent_as_written(at):
+                self._check(slip_in_brackets(node), at)
             return [self._value(item, (*at, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._block(node, at)
         if node.tag.endswith(":null"):
             return None
         if not _is_sent_as_written(at):
-            return node.value.strip()
+            return node.value.strip() if node.start_mark or getattr(node, "style", None) else Exact(node.value)
         is_quoted = getattr(node, "style", None)
         return node.value if is_quoted else Unquoted(node.value)
 
     def _block(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:
+        self._check(slip_in_braces(node, may_quote=not set(at) & set(_HOLD_SECRETS)), at)
         written: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for key_node, value_node in node.value:
@@ -213,7 +249,7 @@ class _TreeBuilder:
             if not isinstance(key, str):
                 raise self._error(key_node, at, "a key must be plain text")
             if key in written:
-                raise self._error(key_node, at, f'"{key}" is given twice')
+                raise self._error(key_node, at, f'"{key_name(key)}" is given twice')
             if key_node.start_mark:
                 self._lines[(*at, key)] = key_node.start_mark.line + 1
             value = self._value(value_node, (*at, key))
@@ -227,7 +263,12 @@ class _TreeBuilder:
                 merged = source | merged
         return merged | written
 
+    def _check(self, slip: tuple[yaml.Node, str] | None, at: Location) -> None:
+        if slip:
+            node, problem = slip
+            raise located(f"{self._source}:{node.start_mark.line + 1}", at, problem)
+
     def _error(self, node: yaml.Node, at: Location, problem: str) -> InputError:
         if not node.start_mark:
             return _mapping_error(at, problem)
-        return InputError(f"{self._source}:{node.start_mark.line + 1}: {problem}")
+        return located(f"{self._source}:{node.start_mark.line + 1}", (), problem)

@@ -15,10 +15,10 @@ from tokenplan.scenarios.files.settings import (
     OneOrMore,
     Positive,
     Settings,
-    Whole,
     refuse,
 )
 from tokenplan.scenarios.records.setups import Aspect
+from tokenplan.scenarios.secrets import may_be_a_key
 from tokenplan.scenarios.study.drills import DrillSite
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.study.gates import Stated
@@ -33,7 +33,7 @@ _PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size")
 
 
 def parse_variable_name(value: object) -> str:
-    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(value)):
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(value)) or may_be_a_key(str(value)):
         raise ValueError("give the name of an environment variable, like MY_API_KEY, never the key itself")
     return str(value)
 
@@ -42,7 +42,7 @@ class Limits(Settings):
     """The most that one command may send to one server, its probe included."""
 
     requests: Count | None = None
-    tokens: Annotated[int, Field(ge=1, le=10**15), Whole] | None = None  # in and out together
+    tokens: Annotated[int, Field(ge=1, le=10**15)] | None = None  # in and out together
     time_s: Annotated[Duration, Positive] | None = Field(None, alias="time")
 
 

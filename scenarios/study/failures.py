@@ -6,7 +6,7 @@ from typing import Annotated, Literal, cast, get_args
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from tokenplan.scenarios.files.settings import Duration, Settings, refuse
+from tokenplan.scenarios.files.settings import Duration, Interval, Settings, refuse
 from tokenplan.scenarios.units import DAY_S, HOUR_S
 
 Unit = Literal["replica", "node", "zone", "region"]
@@ -51,7 +51,7 @@ class Incident(Settings):
 class Hazard(Settings):
     """Each unit of one kind fails by itself, after running for `every` on average."""
 
-    every_s: Annotated[Duration, Field(ge=60)] = Field(alias="every")
+    every_s: Annotated[Interval, Field(ge=60)] = Field(alias="every")
     repair_s: Repair = Field(alias="repair")
 
 
@@ -82,7 +82,7 @@ class Maintenance(Settings):
 
     nodes: Annotated[int, Field(ge=1, le=1000)] = 1
     length_s: Annotated[Duration, Field(ge=60)] = Field(alias="length")
-    every_s: Duration = Field(alias="every")
+    every_s: Interval = Field(alias="every")
 
     @model_validator(mode="after")
     def _fits(self) -> "Maintenance":

@@ -13,6 +13,7 @@ from tokenplan.scenarios.files.settings import (
     Positive,
     Rate,
     Settings,
+    Timeout,
     overridden,
 )
 from tokenplan.scenarios.records.projections import Scaling
@@ -72,7 +73,7 @@ class Fleet(Settings):
     routing: Routing = "least-outstanding"
     session_affinity: bool = False
     max_queue: Count | None = None
-    timeout_s: Annotated[Duration, Positive] | None = Field(None, alias="timeout")
+    timeout_s: Annotated[Timeout, Positive] | None = Field(None, alias="timeout")
     window_s: Annotated[Duration, Field(ge=60, le=DAY_S)] = Field(HOUR_S, alias="window")
     scaling: Scaling = "fixed"
     compare: Annotated[tuple[Scaling, ...], OneOrMore] = ()

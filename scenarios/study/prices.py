@@ -11,9 +11,9 @@ from tokenplan.scenarios import units
 from tokenplan.scenarios.files.settings import (
     Count,
     Duration,
-    Kilowatts,
     Monthly,
     Name,
+    NodeKilowatts,
     OneOrMore,
     Positive,
     Settings,
@@ -55,6 +55,7 @@ def parse_date(value: object) -> date:
 
 
 Money = Annotated[float, Field(ge=0, le=units.MOST_MONEY), AfterValidator(units.not_tiny)]
+Sum = Annotated[Money, BeforeValidator(units.whole_sum)]  # unlike a price for each unit, which has decimals
 Months = Annotated[float, BeforeValidator(units.long_span), PlainSerializer(units.write_duration, return_type=str)]
 Rented = Annotated[Rent, PlainValidator(parse_rent), PlainSerializer(str)]
 Share = Annotated[float, BeforeValidator(units.portion)]
@@ -69,9 +70,9 @@ def _at_least_a_month(span_s: float, key: str) -> None:
 
 
 class Ownership(Settings):
-    purchase: Annotated[Money, Positive]
+    purchase: Annotated[Sum, Positive]
     life_s: Months = Field(alias="life")
-    resale: Money = 0
+    resale: Sum = 0
     cost_of_capital: Yearly | None = None
     spare_parts: Share | None = None  # of the purchase
     lead_time_s: Annotated[Months, Field(le=36 * units.MONTH_S)] = Field(0, alias="lead_time")
@@ -108,8 +109,8 @@ class Spot(Settings):
 class Power(Settings):
     """What one node draws. Without `busy`, it is measured."""
 
-    idle_kw: Kilowatts | None = Field(None, alias="idle")
-    busy_kw: Annotated[Kilowatts, Positive] | None = Field(None, alias="busy")
+    idle_kw: NodeKilowatts | None = Field(None, alias="idle")
+    busy_kw: Annotated[NodeKilowatts, Positive] | None = Field(None, alias="busy")
     pue: Annotated[float, Field(ge=1, le=5)]
     per_kwh: Money
 
@@ -133,7 +134,7 @@ class Egress(Settings):
 
 
 class OneOff(Settings):
-    once: Money
+    once: Sum
     over_s: Months = Field(alias="over")
 
     @model_validator(mode="after")
@@ -146,7 +147,7 @@ class Risk(Settings):
     """Something that may happen within the horizon. With no price it is only listed."""
 
     probability: Share | None = None
-    amount: Money | None = None
+    amount: Sum | None = None
 
     @property
     def is_priced(self) -> bool:
@@ -181,7 +182,7 @@ class Price(Settings):
     engineering: OneOff | None = None
     one_off: Annotated[dict[Name, OneOff], Field(max_length=50)] = Field(default_factory=dict)
     risks: Annotated[dict[Name, Risk | None], Field(max_length=50)] = Field(default_factory=dict)
-    exit: Money | None = None
+    exit: Sum | None = None
     includes: Annotated[tuple[Line, ...], OneOrMore] = ()
     currency: Name | None = None
     as_of: Day | None = None

@@ -41,6 +41,7 @@ def _note(text: str) -> str:
 def _per_hour(value: object) -> float:
     if not str(value).strip().lower().endswith(("/h", "/hr", "hour")):
         raise ValueError(f'"{value}" is not a rate for an hour of work; write it like 150/h')
+    units.check_point(value)
     return round(units.per_month(value) / units.MONTH_HOURS, 9)
 
 
@@ -81,7 +82,7 @@ class Claim(Settings):
 class Obstacle(Settings):
     what: Note
     date: Day
-    hours: Annotated[float, Field(ge=0.01, le=10**5)]
+    hours: Annotated[float, Field(ge=0.01, le=10**5), BeforeValidator(units.whole_sum)]
     row: Row | None = None
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo, model_validator
 
+from tokenplan.scenarios import units
 from tokenplan.scenarios.files.settings import FilePath, Name, OneOrMore, Settings, beside_the_file, refuse
 from tokenplan.scenarios.traces.timings import LATENCIES
 from tokenplan.scenarios.traces.trace import LENGTHS, TIME
@@ -69,7 +70,7 @@ def _column(key: str) -> _MappedColumn:
     return column
 
 
-MeanTokens = Annotated[float, Field(ge=1, le=10**7)]
+MeanTokens = Annotated[float, Field(ge=1, le=10**7), BeforeValidator(units.token_figure)]
 
 
 class ResultColumns(Settings):

@@ -12,6 +12,7 @@ from tokenplan.scenarios.files.settings import (
     Positive,
     Rules,
     Settings,
+    Timeout,
     format_version,
     refuse,
 )
@@ -45,7 +46,7 @@ Address = Annotated[tuple[str, int], PlainValidator(parse_address), PlainSeriali
 class Search(Settings):
     max_concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] = 512
     time_budget_s: Annotated[Duration, Positive] = Field(1800, alias="time_budget")
-    request_timeout_s: Annotated[Duration, Positive] = Field(300, alias="request_timeout")
+    request_timeout_s: Annotated[Timeout, Positive] = Field(300, alias="request_timeout")
     arrival_rate: bool = True
     prefill_decode: bool = True
     staircase: bool = False  # in a study with a checklist, true by default

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from tokenplan.scenarios.files.settings import Settings, Whole, refuse
+from tokenplan.scenarios.files.settings import Settings, refuse
 from tokenplan.scenarios.tables.cells import MAX_TOKENS
 
-Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS), Whole]
+Tokens = Annotated[int, Field(ge=1, le=MAX_TOKENS)]
 
 QUANTILES = 1000  # a distribution stands as this many evenly spaced ones
 PERCENTILES = {"p1": 1, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90, "p95": 95, "p99": 99, "p999": 99.9}

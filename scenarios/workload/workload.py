@@ -1,22 +1,23 @@
 """The workload: what is asked, how long the answers are, and in what mix."""
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import (
-    Duration,
     FilePath,
+    Pause,
     Positive,
     Rules,
     Settings,
-    Whole,
+    Timeout,
     beside_the_file,
     refuse,
 )
@@ -47,9 +48,9 @@ class RequestClass(Settings):
     scale: Annotated[float, Field(gt=0, le=100)] = 1
     prompts: FilePath | None = None
     verbatim: bool = False
-    shared_prefix: Annotated[int, Field(ge=0, le=MAX_TOKENS), Whole] = 0
+    shared_prefix: Annotated[int, Field(ge=0, le=MAX_TOKENS)] = 0
     turns: Annotated[int, Field(ge=1, le=200)] = 1
-    think_s: Annotated[Duration, Field(le=3600)] = Field(0, alias="think_time")
+    think_s: Annotated[Pause, Field(le=3600)] = Field(0, alias="think_time")
 
     def _check_source(self) -> None:
         given = [key for key in ("input_tokens", "output_tokens", "trace", "prompts") if getattr(self, key)]
@@ -211,7 +212,7 @@ class RequestClass(Settings):
 class MixPart(RequestClass):
     weight: Annotated[float, Field(gt=0, le=10**6)] = 1
     sla: Rules = ()
-    deadline_s: Annotated[Duration, Positive] | None = Field(None, alias="deadline")
+    deadline_s: Annotated[Timeout, Positive] | None = Field(None, alias="deadline")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -219,7 +220,13 @@ class MixPart(RequestClass):
         return self
 
 
-ClassName = Annotated[str, StringConstraints(pattern=f"^{CLASS_NAME}$")]
+def _class_name(name: str) -> str:
+    if not re.fullmatch(CLASS_NAME, name):
+        raise ValueError("a class's name takes up to 40 letters, digits and the signs . - _, with no spaces")
+    return name
+
+
+ClassName = Annotated[str, AfterValidator(_class_name)]
 
 
 class Workload(RequestClass):

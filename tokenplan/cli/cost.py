@@ -5,14 +5,14 @@ from typing import Annotated
 
 from typer import Option
 
-from tokenplan.cli.options import Json, whole
+from tokenplan.cli.options import Json, number, tokens, whole
 from tokenplan.commands.flags import bounds
 from tokenplan.scenarios.errors import Exit
 
 
 def cost(
-    tokens_per_second: Annotated[float, Option(metavar="N", help="Output tokens/s of one replica, within the SLA.")],
-    hourly: Annotated[float | None, Option(metavar="X", help="The price of one replica for an hour.")] = None,
+    tokens_per_second: Annotated[float, tokens("Output tokens/s of one replica, within the SLA.")],
+    hourly: Annotated[float | None, number("The price of one replica for an hour.")] = None,
     price: Annotated[
         Path | None, Option(metavar="FILE", help="A YAML file with a price, written as in a study.")
     ] = None,
@@ -24,7 +24,7 @@ def cost(
         str | None, Option(metavar="SHARE", help="How busy the serving replicas are, like 60%. Default: 100%.")
     ] = None,
     input_tokens_per_second: Annotated[
-        float | None, Option(metavar="N", help="Input tokens/s of one replica, to price input and output separately.")
+        float | None, tokens("Input tokens/s of one replica, to price input and output separately.")
     ] = None,
     as_json: Json = False,
 ) -> int:

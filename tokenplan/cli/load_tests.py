@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tokenplan.cli.endpoint_flags import with_endpoint_flags
-from tokenplan.cli.options import Json, whole
+from tokenplan.cli.options import Json, number, whole
 from tokenplan.commands.flags import bounds
 from tokenplan.scenarios.errors import Exit, InputError
 
@@ -50,13 +50,11 @@ def bench(
     arrivals: Annotated[
         str | None, Option(metavar="KIND", help="How --rate spaces requests: poisson (the default), constant or gamma.")
     ] = None,
-    gap_cv: Annotated[
-        float | None, Option(metavar="X", help="Burstiness of gamma arrivals: 1 is Poisson, and more is burstier.")
-    ] = None,
+    gap_cv: Annotated[float | None, number("Burstiness of gamma arrivals: 1 is Poisson, and more is burstier.")] = None,
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Replay the times and lengths in this request log.")
     ] = None,
-    speed: Annotated[float | None, Option(metavar="X", help="Play the trace this many times as fast.")] = None,
+    speed: Annotated[float | None, number("Play the trace this many times as fast.")] = None,
     max_in_flight: Annotated[
         int | None, whole(bounds.USERS, "With --rate, the most requests in flight. Others wait.")
     ] = None,

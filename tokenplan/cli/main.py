@@ -11,7 +11,7 @@ import typer
 
 from tokenplan.cli import compare, cost, load_tests, profiles, results, studies, trace
 from tokenplan.scenarios.errors import Exit, TokenplanError
-from tokenplan.scenarios.secrets import redact, with_public_urls
+from tokenplan.scenarios.secrets import redact, without_keys, without_likely_keys
 from tokenplan.version import __version__
 
 app = typer.Typer(
@@ -63,11 +63,17 @@ def _root(
 
 
 def _fail(message: str, status: int, arguments: list[str]) -> int:
-    message = redact(with_public_urls(message), [])
+    message = redact(without_keys(message), [])
     print(f"tokenplan: {message}", file=sys.stderr)
     if "--json" in arguments:
         print(json.dumps({"format": 1, "error": message, "exit_status": status}, indent=2))
     return status
+
+
+def _usage_problem(message: str) -> str:
+    if message.startswith("Got unexpected extra argument"):  # which Typer quotes, and may be a key
+        return "Got an unexpected extra argument; put a value that has spaces in quotes."
+    return without_likely_keys(message)
 
 
 def execute(arguments: list[str]) -> int:
@@ -77,7 +83,7 @@ def execute(arguments: list[str]) -> int:
     except TokenplanError as error:
         return _fail(str(error), error.exit_code, arguments)
     except typer.TyperException as error:
-        return _fail(f"{error.format_message()} See --help.", Exit.BAD_INPUT, arguments)
+        return _fail(f"{_usage_problem(error.format_message())} See --help.", Exit.BAD_INPUT, arguments)
     except Exception:
         # Python's own status for this is 1, which would read as a missed SLA.
         return _fail(f"this is a bug in tokenplan:\n{traceback.format_exc()}", Exit.BUG, arguments)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tokenplan.cli.options import Json, MoreRules, Sla, whole
+from tokenplan.cli.options import Json, MoreRules, Sla, number, whole
 from tokenplan.cli.results import Columns, InputTokens, OutputTokens, Units, Where, parse_table_flags
 from tokenplan.commands.flags import bounds
 from tokenplan.scenarios.errors import Exit
@@ -83,10 +83,8 @@ def simulate(
     duration: Annotated[
         str | None, Option(metavar="TIME", help="How long requests arrive for, instead of --requests.")
     ] = None,
-    gap_cv: Annotated[
-        float | None, Option(metavar="X", help="Burstiness of arrivals: 0 is evenly spaced, 1 is Poisson.")
-    ] = None,
-    speed: Annotated[float | None, Option(metavar="X", help="Play the trace this many times as fast.")] = None,
+    gap_cv: Annotated[float | None, number("Burstiness of arrivals: 0 is evenly spaced, 1 is Poisson.")] = None,
+    speed: Annotated[float | None, number("Play the trace this many times as fast.")] = None,
     input_tokens: Annotated[str | None, Option(metavar="N", help="Prompt length. Default: 256.")] = None,
     output_tokens: Annotated[str | None, Option(metavar="N", help="Answer length. Default: 128.")] = None,
     workload: Annotated[Path | None, Option(metavar="FILE", help="Use the workload in this study.")] = None,

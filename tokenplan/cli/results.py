@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from tokenplan.cli.options import Json, Sla, Texts
+from tokenplan.cli.options import Json, Sla, Texts, tokens
 from tokenplan.scenarios.errors import Exit, InputError
 
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ Columns = Annotated[
 ]
 Units = Annotated[Texts, Option(metavar="NAME=UNIT", help="A time column's unit, like ttft=s. Repeatable.")]
 Where = Annotated[Texts, Option(metavar="HEADER=VALUE", help="Keep only these rows or results. Repeatable.")]
-InputTokens = Annotated[float | None, Option(metavar="N", help="Mean prompt length, where a file does not say.")]
-OutputTokens = Annotated[float | None, Option(metavar="N", help="Mean answer length, where a file does not say.")]
+InputTokens = Annotated[float | None, tokens("Mean prompt length, where a file does not say.")]
+OutputTokens = Annotated[float | None, tokens("Mean answer length, where a file does not say.")]
 
 
 def _named_values(flag: str, texts: Texts) -> dict[str, str]:

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.files.ranges import take_ranges
+from tokenplan.scenarios.files.ranges import parsed_with, take_ranges
 from tokenplan.scenarios.files.settings import Document, parse_option
 from tokenplan.scenarios.study.prices import Price
 from tokenplan.schema.documents import CostResult
@@ -21,8 +21,11 @@ def _check_amount(flag: str, value: float) -> None:
 
 def _read_price(path: Path, devices_per_replica: int) -> Price:
     document = Document(path)
-    take_ranges(document, [()])
+    ranges = take_ranges(document, [()])
     price = document.parse(Price)
+    for written in ranges:  # only the middle is priced, but a wrong end makes a wrong middle
+        parsed_with(document, Price, written, written.low)
+        parsed_with(document, Price, written, written.high)
     if price.per_million:
         raise document.error(("per_million",), "a per-token API has no replicas; price it as a study's candidate")
     if price.power and price.power.busy_kw is None:

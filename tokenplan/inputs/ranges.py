@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tokenplan.scenarios.files.ranges import Written, put, take_ranges
+from tokenplan.scenarios.files.ranges import Written, parsed_with, take_ranges
 from tokenplan.scenarios.files.settings import Document, Location
 from tokenplan.scenarios.records.accounts import Input
 from tokenplan.scenarios.study.readiness import ROWS
@@ -66,13 +66,6 @@ def _blocks_with_ranges(document: Document) -> list[Location]:
     return blocks + [("candidates", name, "price") for name in names]
 
 
-def _parsed_with(document: Document, written: Written, text: str) -> Study:
-    put(document, written.at, text)
-    study = document.parse(Study)
-    put(document, written.at, written.middle)
-    return study
-
-
 def _decides_the_fleet(stated: StudyRange, study: Study) -> bool:
     """Whether it is a range of a price's term, such as a commitment's length, and not of an amount."""
     at = stated.written.at
@@ -101,8 +94,8 @@ def parse_with_ranges(document: Document) -> tuple[Study, list[StudyRange]]:
     study = document.parse(Study)
     ranges = []
     for written in all_written:
-        low = _parsed_with(document, written, written.low)
-        high = _parsed_with(document, written, written.high)
+        low = parsed_with(document, Study, written, written.low)
+        high = parsed_with(document, Study, written, written.high)
         ranges.append(StudyRange(written, low, high))
         if _decides_the_fleet(ranges[-1], study):
             problem = "decides the fleet and not its price, so it cannot be a range; use two candidates"

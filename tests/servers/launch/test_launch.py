@@ -42,7 +42,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ("engine: tgi", "should be 'vllm', 'sglang', 'llamacpp', 'ollama', 'command' or 'emulator'"),
+        ("engine: tgi", "expected vllm, sglang, "),
         ("engine: command, command: [./serve]", "says where to listen"),
         ("engine: command, command: [env, API_KEY=sk-9f8e, serve, '{port}']", "API_KEY is a secret"),
         ("engine: vllm, image: mine", "needs container: true"),

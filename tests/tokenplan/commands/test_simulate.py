@@ -150,7 +150,7 @@ def test_a_poor_profile_is_flagged_wherever_it_is_used(cli, simulate, study):
         (("--rate", "5"), '--rate: "5" needs a unit'),
         (("--concurrency", 4, "--duration", "1h"), "--duration: goes with --rate, --trace or --traffic"),
         (("--concurrency", 4, "--max-queue", 2), "need an open loop"),
-        (("--rate", "5/s", "--routing", "fastest"), "--routing: should be"),
+        (("--rate", "5/s", "--routing", "fastest"), "--routing: expected least-outstanding"),
         (("--rate", "5/s,6/s", "--requests-out", "r.csv"), "goes with one load"),
         (("--rate", "5/s", "--requests-out", "p.yaml"), "would be overwritten"),
         (("--rate", "99999/s", "--duration", "1y"), "takes at most"),

@@ -1,5 +1,6 @@
 """From `bench`'s flags to the loads that it holds."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,8 @@ class _AskedLevel(NamedTuple):
 
 def _parse_levels(flag: str, parse: Callable[[object], float], text: str) -> list[_AskedLevel]:
     levels = []
+    if parse is parse_rate and re.search(r"\d,\d", text):
+        raise InputError(f"{flag}: a comma parts two rates, each with its unit; write 2/s,5/s, or 2.5/s with a point")
     for part in text.split(","):
         ends = [parse_option(flag, parse, end) for end in part.split("..", 1)]
         levels.append(_AskedLevel(value=ends[-1], ramp_from=ends[0] if len(ends) > 1 else None))

@@ -1,5 +1,6 @@
 """The flags that several commands take."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ def duration_s(flag: str, text: str) -> float:
 
 def parse_users(value: object) -> int:
     text = str(value)
+    if re.fullmatch(r"0\d\d", text):
+        raise ValueError(f'a comma parts two levels, so ",{text}" is ambiguous; write a number with no separator')
     if not text.strip().isdecimal() or not 1 <= int(text) <= MAX_CONCURRENCY:
         raise ValueError(f'"{text}" is not a whole number from 1 to {MAX_CONCURRENCY:,}; write 8, 1,8,64 or 1..64')
     return int(text)
@@ -56,7 +59,9 @@ def rules_of(sla: Sequence[str] | None, more_rules: Sequence[str] | None) -> tup
         raise InputError("a value has no flag before it; lists take commas and no spaces, like --concurrency 1,8")
     rules = []
     for text in [*(sla or ()), *(more_rules or ())]:
-        rules += [parse_option("--sla", parse_rule, rule) for rule in text.split(",")]
+        rules += [
+            parse_option("--sla", parse_rule, rule) for rule in re.split(r"(?<!\d),|,(?!\d)", text)
+        ]  # 1,5s is one
     return tuple(rules)
 
 
