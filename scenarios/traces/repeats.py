@@ -67,7 +67,7 @@ def _id_numbers(table: Table) -> Rows:
 
 def _openings(ids: Rows, times_s: Floats, inputs: Floats) -> Mask:
     """Returns which rows begin a request. They are in order of id, and then of time."""
-    opens = np.diff(ids, prepend=-1) != 0
+    opens: Mask = np.diff(ids, prepend=-1) != 0
     opens[1:] |= np.diff(times_s) > _LONGEST_PAUSE_S
     stating = np.flatnonzero(inputs > 0)
     of_one_id = np.diff(np.cumsum(opens)[stating]) == 0

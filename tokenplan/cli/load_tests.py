@@ -62,6 +62,13 @@ def bench(
     duration: Annotated[
         str | None, Option(metavar="TIME", help="How long to measure each load, after a warm-up. Default: 30s.")
     ] = None,
+    num_prompts: Annotated[int | None, whole(bounds.SENT_REQUESTS, "vllm bench's name for --requests.")] = None,
+    request_rate: Annotated[
+        str | None, Option(metavar="N", help="vllm bench's name for --rate, in requests a second. inf is all at once.")
+    ] = None,
+    max_concurrency: Annotated[
+        str | None, Option(metavar="N", help="vllm bench's name for --concurrency, or with a rate for --max-in-flight.")
+    ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
@@ -70,6 +77,7 @@ def bench(
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands import endpoints
     from tokenplan.commands.flags.loads import BenchLoadFlags
+    from tokenplan.commands.flags.vllm_bench import with_vllm_flags
     from tokenplan.measure.estimates import bench_estimate
     from tokenplan.report.terminal.bench import show_bench
 
@@ -84,6 +92,7 @@ def bench(
         requests=requests,
         duration=duration,
     )
+    flags = with_vllm_flags(flags, num_prompts=num_prompts, request_rate=request_rate, max_concurrency=max_concurrency)
     flags.check(subject.workload)
     if trace is None:
         loads = flags.level_loads()
