@@ -120,7 +120,7 @@ def search(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
-    """Find the highest concurrency at which an endpoint meets an SLA."""
+    """Find an endpoint's highest concurrency within an SLA."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.endpoints import search_endpoint

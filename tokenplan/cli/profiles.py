@@ -162,7 +162,7 @@ def emulate(
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Imitate an OpenAI-compatible server with a profile's timings."""
+    """Imitate an OpenAI-compatible server from a profile."""
     from tokenplan.scenarios.profile import load_profile
     from tokenplan.servers.emulator.faults import parse_faults
     from tokenplan.servers.emulator.server import serve

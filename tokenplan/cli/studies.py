@@ -80,7 +80,7 @@ def init(
 
 
 def check(study: StudyPath, as_json: Json = False) -> int:
-    """Check a study and its servers, and estimate the test's length."""
+    """Check a study and its servers before a run."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.check import check_study

@@ -52,7 +52,7 @@ def trace(
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Describe a traffic file, and print study settings that match it."""
+    """Describe a traffic file, and turn it into study settings."""
     from tokenplan.cli.output import print_beside, show
     from tokenplan.commands.trace import trace_file
     from tokenplan.report.terminal.trace import show_trace
