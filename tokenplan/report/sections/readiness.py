@@ -44,7 +44,7 @@ def gate_lines(gates: Sequence[GateResult]) -> list[str]:
         if gate.verdict == "fail":
             lines.append(f"Fails {gate.reason}.")
         elif gate.verdict == "unknown":
-            lines.append(f"Unknown, {gate.reason}.")
+            lines.append(f"Cannot judge {gate.reason}.")
     passed = [gate.title for gate in gates if gate.verdict == "pass"]
     if passed:
         lines.append(f"Gates passed: {', '.join(passed)}.")

@@ -45,7 +45,7 @@ def _show_stage_verdicts(console: Console, stages: Sequence[StageSummary]) -> No
         if stage.goodput_requests_per_s is not None:
             say(
                 console,
-                f"At {wording.level(stage)}, goodput is {figure(stage.goodput_requests_per_s)} requests/s: "
+                f"At load {wording.level(stage)}, goodput is {figure(stage.goodput_requests_per_s)} requests/s: "
                 "those that met every SLA rule.",
             )
         show_rule_verdicts(console, stage)

@@ -42,7 +42,7 @@ def _show_points(console: Console, result: Simulation) -> None:
 
 def _show_fleet(console: Console, stage: SimulatedStage, replicas: int, *, is_point: bool) -> None:
     """Prints what became of a stage's requests and replicas, where there is something to tell."""
-    at_load = f"At {wording.level(stage)}"
+    at_load = f"At load {wording.level(stage)}"
     if stage.requests.failed or stage.incidents or (stage.rules and not is_point):
         say(console, f"{at_load}, {fleets.outcomes(stage.outcomes)}.")
     if stage.mean_replicas != replicas:

@@ -42,12 +42,12 @@ def show_stages(console: Console, stages: Sequence[StageSummary]) -> None:
 
 def show_rule_verdicts(console: Console, stage: StageSummary) -> None:
     for rule in stage.rules:
-        say(console, f"At {level(stage)}, {rule.rule}: {rule.verdict}; {rule.reason}.", COLOURS[rule.verdict])
+        say(console, f"At load {level(stage)}, {rule.rule}: {rule.verdict}; {rule.reason}.", COLOURS[rule.verdict])
 
 
 def stage_warnings(stages: Sequence[StageSummary], already_said: Sequence[str] = ()) -> list[str]:
     """Returns the stages' own warnings, once for each load."""
     texts = []
     for stage in stages:
-        texts += [f"At {level(stage)}: {text}" for text in stage.warnings if text not in already_said]
+        texts += [f"At load {level(stage)}: {text}" for text in stage.warnings if text not in already_said]
     return list(dict.fromkeys(texts))
