@@ -2,20 +2,28 @@
 
 A need is a number of replicas before rounding up. The multiples that growth passes through are sized with care. A few
 far below and above them are sized roughly, unless the fleet there is plainly one replica or in proportion.
+
+In a small fleet one replica is a large share of the cost, so it matters where each step lies. There the *reach* of each
+size is found too: the multiple of the demand that just fills it.
 """
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tokenplan.simulator.fleet.pooling import holds
 from tokenplan.simulator.fleet.sizing import Service
+from tokenplan.simulator.replica.bisection import smallest
 
 Needs = dict[float, float]  # by the factor on the demand
 
 _LARGE = 16  # replicas, above which a fleet grows in proportion to its demand
-_HALVINGS = 3
+_SMALL = 10  # replicas, up to which each size's reach is found
+_REACH_WITHIN = 1.04  # times
 _FAR_FACTORS = (0.3, 0.1, 3.0, 10.0, 30.0, 100.0)
 _NEAR_TIMES = 1.3
 
@@ -44,34 +52,66 @@ def _is_worth_sizing(needs: Needs, factor: float, last_factor: float) -> bool:
     return nearest_need > 1 if factor < 1 else nearest_need < _LARGE
 
 
-def _reach_of_one(service: Service, needs: Needs) -> float | None:
-    """Returns the factor that just fills one replica, if that is below one. Break-evens often lie near it."""
-    high = min((factor for factor, need in needs.items() if need > 1), default=math.inf)
-    low = max((factor for factor, need in needs.items() if need <= 1 and factor < high), default=None)
-    if low is None or high > 1:
+def _holds(service: Service, replicas: int, factor: float, *, rough: bool) -> bool:
+    scaled = replace(service, demand=service.demand.times(factor), rough=rough)
+    return all(holds(scaled.attainment(window, replicas)) for window in scaled.windows)
+
+
+def _narrowed(factors: list[float], guess: float, works: Callable[[float], bool]) -> tuple[float, float]:
+    """Returns the two neighbours between which a size stops working. It works at the first, and not at the last."""
+    last = len(factors) - 1
+    if last == 1:
+        return factors[0], factors[1]
+    start = min(max(bisect_left(factors, guess), 1), last - 1)
+    too_much = smallest(lambda index: not works(factors[index]), 1, last - 1, start) or last
+    return factors[too_much - 1], factors[too_much]
+
+
+def _reach(service: Service, needs: Needs, replicas: int) -> float | None:
+    """The months of growth are judged with care, as a plan of each alone would be. Between them it is rough."""
+    high = min((factor for factor, need in needs.items() if need > replicas), default=math.inf)
+    low = max((factor for factor, need in needs.items() if need <= replicas and factor < high), default=None)
+    if low is None or high == math.inf:
         return None
-    high = min(high, 1 / service.mean_load)
-    for _ in range(_HALVINGS):
-        middle = math.sqrt(low * high)
-        scaled = replace(service, demand=service.demand.times(middle), rough=True)
-        if all(holds(scaled.attainment(window, 1)) for window in scaled.windows):
-            low = middle
-        else:
-            high = middle
+    guess = float(np.interp(replicas, [needs[low], needs[high]], [low, high]))
+    months = sorted(factor for factor in service.demand.traffic.monthly_factors if low < factor < high)
+    at_its_limit = replicas / service.mean_load
+    if at_its_limit < high:
+        if at_its_limit <= low or _holds(service, replicas, at_its_limit, rough=not months):
+            return max(at_its_limit, low)
+        high = at_its_limit
+
+    months = [factor for factor in months if factor < high]
+    low, high = _narrowed([low, *months, high], guess, partial(_holds, service, replicas, rough=False))
+    steps = math.ceil(math.log(high / low, _REACH_WITHIN))
+    grid = np.geomspace(low, high, steps + 1).tolist()
+    low, high = _narrowed(grid, guess, partial(_holds, service, replicas, rough=True))
     return math.sqrt(low * high)
 
 
-def _add_reach_of_one(needs: Needs, service: Service) -> None:
-    """Within each whole number of replicas, the line from one full replica to the forecast then decides the need."""
-    reach = _reach_of_one(service, needs)
-    if not reach:
+def _add_reaches(needs: Needs, service: Service, sizes: Iterable[int]) -> None:
+    """Within each whole number of replicas, the line through the reaches then decides the need."""
+    sized = dict(needs)
+    reaches = {}
+    for replicas in sorted(sizes):
+        if reach := _reach(service, needs, replicas):
+            reaches[reach] = replicas
+            needs[reach] = replicas
+    if not reaches:
         return
-    for factor in list(needs):
-        if reach < factor < 1:
-            on_line = float(np.interp(factor, [reach, 1], [1, needs[1]]))
-            replicas = math.ceil(needs[factor])
-            needs[factor] = min(max(on_line, replicas - 0.9, factor * service.mean_load), replicas)
-    needs[reach] = 1
+    line = {1.0: sized[1]} | reaches if max(reaches) < 1 else reaches
+    factors, on_the_line = zip(*sorted(line.items()), strict=True)
+    for factor, need in sized.items():
+        if factors[0] < factor < factors[-1]:
+            replicas = math.ceil(need)
+            on_line = float(np.interp(factor, factors, on_the_line))
+            needs[factor] = min(max(on_line, replicas - 0.99, factor * service.mean_load), replicas)
+
+
+def _sizes_to_find_the_reach_of(needs: Needs, last_factor: float) -> set[int]:
+    """Returns one replica, near whose reach break-evens often lie, and the sizes around those of the horizon."""
+    ends = [math.ceil(needs[1]), math.ceil(needs.get(last_factor, needs[1]))]
+    return {1, *range(max(min(ends) - 1, 1), min(max(ends), _SMALL) + 1)}
 
 
 def _never_falling(needs: Needs) -> Needs:
@@ -97,5 +137,5 @@ def needs_at_multiples(service: Service, replicas: int, last_factor: float) -> N
     for factor in (*grown, *_FAR_FACTORS):
         if factor in grown or _is_worth_sizing(needs, factor, last_factor):
             _add_sized(needs, service, factor, rough=factor not in grown)
-    _add_reach_of_one(needs, service)
+    _add_reaches(needs, service, _sizes_to_find_the_reach_of(needs, last_factor))
     return _never_falling(needs)

@@ -46,6 +46,7 @@ def test_nodes_that_arrive_after_the_horizon_never_win(decide):
     plan = decide(candidates, STEADY | {"mean_rate": "20..38..60/s"})
     one = plan["by_name"]["owned"]
     assert (plan["recommended"], one["chance_cheapest"]) == ("rented", 0)
+    assert "until delivery" not in one["lost_because"]
     assert (one["present_cost"], one["once_delivered"]) == (pytest.approx(4800 + 1200), None)
     assert {level["recommended"] for level in plan["by_headroom"]} == {"rented"}
     assert plan["winners_by_demand"] == plan["winners_by_utilization"] == []

@@ -60,7 +60,9 @@ def lost_because(loser: Contender, leader: Contender) -> str:
     if not (_is_level(loser.account) and _is_level(leader.account)):
         reason = f"over the horizon {reason}"
     is_dearer_by_the_month = loser.account.mean_cost > leader.account.mean_cost
-    if is_dearer_by_the_month and not loser.is_api and not leader.is_api:
+    # The bridge is of the first month, which says little of one that is still waiting for its nodes.
+    either_waits = any(one.review.projection.costs.until_delivery for one in (loser, leader))
+    if is_dearer_by_the_month and not loser.is_api and not leader.is_api and not either_waits:
         reason += f'; the widest gap in the bridge is "{_widest_gap(loser.account, leader.account)}"'
     if loser.review.projection.capacity.batch.found is False:
         reason += "; its replica's limit was not reached, so its true cost may be lower"
