@@ -157,6 +157,7 @@ def probe(
             warnings.append(warning)
         for part in workload.population.parts:
             if part.texts:
+                warnings += prober.try_tools(part)
                 prober.try_longest(part)
         typical = prober.insist(scale.words_for(mean_input), timed_answer)
 

@@ -17,6 +17,7 @@ from tokenplan.scenarios.errors import InputError, ServerError
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.workload.population import Conversations
 from tokenplan.scenarios.workload.scripts import Message
+from tokenplan.scenarios.workload.tool_use import has_tools
 from tokenplan.servers.control import ServedModel
 from tokenplan.servers.endpoint import Endpoint
 
@@ -88,6 +89,24 @@ class Prober:
         prompt = " ".join((opening, *BRIEF_ENDING))
         ask = Ask(words, output_tokens)
         return AnswerPair(self._send(prompt, ask).record, self._send(prompt, ask, unforced=True).record)
+
+    def try_tools(self, part: Conversations) -> list[str]:
+        """Checks that the server takes an opening prompt that has tools, if there is one. Returns any warning."""
+        openings = (script.turns[0] for script in part.scripts(np.arange(len(part.new_tokens)), 0, 0))
+        with_tools = [turn for turn in openings if has_tools(part.texts[turn.text or 0])]
+        if not with_tools:
+            return []
+        turn = min(with_tools, key=lambda opening: opening.input_tokens)
+        messages = part.texts[turn.text or 0]
+        if self.endpoint.wire.tool_fields(messages) is None:
+            return [f"The protocol {self.endpoint.protocol} has no field for tools, so they are sent as prompt text."]
+        record, status = self._send(messages, Ask(turn.input_tokens, SHORT_ANSWER))
+        if status in _TOO_LONG:
+            raise InputError(
+                f"{self.endpoint!r} refused a prompt of yours that has tools ({record.error}). Start the server with "
+                'its tool parser, or send the extra body field {"tool_choice": "none"}'
+            )
+        return []
 
     def try_longest(self, part: Conversations) -> None:
         """Checks that the server takes the longest of the user's own opening prompts."""

@@ -1,31 +1,29 @@
-"""The user's own prompts, from JSON Lines or a ShareGPT file."""
+"""The user's own prompts, from JSON Lines or one JSON list."""
 
 import codecs
 import random
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.text import decode_text, read_bytes
-from tokenplan.scenarios.tables.cells import MAX_TOKENS
+from tokenplan.scenarios.secrets import without_likely_keys
+from tokenplan.scenarios.tables.builder import shown
+from tokenplan.scenarios.workload.prompt_entries import PromptEntry, read_entry
 from tokenplan.scenarios.workload.scripts import Message
+from tokenplan.scenarios.workload.tool_use import CALL, RESULT, text_of
 
 MAX_FILE_MB = 1000
 MAX_ENTRIES = 2000  # a larger file is sampled
 
 _DECODED_WHOLE_MB = 50  # a larger file must be UTF-8, since a decoded copy can take four times its size
 _NOT_AN_ENTRY = (b"#", b"//", b"```")  # comments, and the fence of text copied from a page
-_LIST_KEYS = ("messages", "conversations", "conversation")
-_TEXT_KEYS = ("prompt", "text", "question", "input")
-_LENGTH_KEYS = ("output_tokens", "max_tokens", "max_completion_tokens", "output_length")
-_ROLES = {
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model"), "assistant"),
-    **dict.fromkeys(("system", "developer"), "system"),
-}
+_OF_THE_MODEL = ("assistant", CALL)
+_MOST_NAMED = 40  # unused keys
 
 
 @dataclass(frozen=True)
@@ -40,76 +38,52 @@ class OwnPrompts:
     conversations: list[list[OwnTurn]]
     entries: int  # in the file
     empty: int  # of those read, how many had nothing to ask
+    unused: tuple[str, ...] = ()  # keys
+    with_media: int = 0  # entries
 
-
-def _is_text_part(part: Any) -> bool:
-    return isinstance(part, dict) and isinstance(part.get("text"), str)
-
-
-def _message(given: Any) -> Message:
-    if not isinstance(given, dict):
-        raise ValueError("a message must be an object with a role and its content")
-    written_role = str(given.get("role", given.get("from")))
-    role = _ROLES.get(written_role.strip().lower())
-    if role is None:
-        raise ValueError(f'the role "{written_role[:40]}" is not one of user, assistant and system')
-    content = given.get("content", given.get("value"))
-    if isinstance(content, list) and all(map(_is_text_part, content)):
-        content = "\n".join(part["text"] for part in content)
-    if not isinstance(content, str):
-        raise ValueError("a message's content must be text")
-    return role, content
-
-
-def _output_tokens(entry: dict[str, Any]) -> int | None:
-    for key in _LENGTH_KEYS:
-        if entry.get(key) is not None:
-            digits = str(entry[key]).strip().removesuffix(".0")
-            if not digits.isdecimal() or not 1 <= int(digits) <= MAX_TOKENS:
-                raise ValueError(f"{key} must be a whole number from 1 to {MAX_TOKENS:,}")
-            return int(digits)
-    return None
-
-
-def _messages(key: str, value: Any) -> list[Message]:
-    if key in _LIST_KEYS:
-        if not isinstance(value, list):
-            raise ValueError(f'"{key}" must be a list of messages')
-        return [_message(item) for item in value]
-    if not isinstance(value, str):
-        raise ValueError(f'"{key}" must be text')
-    return [("user", value)]
+    def left_out(self, name: str) -> list[str]:
+        """Returns a warning for whatever the file holds that is not sent."""
+        notes = []
+        if self.with_media:
+            notes.append(
+                f"Images, audio or files are in {self.with_media:,} of the entries of {name}. Only the text is sent, "
+                "so those prompts are shorter and cheaper than the real ones."
+            )
+        if self.unused:
+            keys = ", ".join(f'"{without_likely_keys(shown(key))}"' for key in self.unused[:_MOST_NAMED])
+            more = f" and {len(self.unused) - _MOST_NAMED:,} more" if len(self.unused) > _MOST_NAMED else ""
+            notes.append(f"These keys of {name} are not used: {keys}{more}.")
+        return notes
 
 
 def _answer_after(messages: list[Message], question: int) -> str | None:
-    if question + 1 == len(messages):
+    said = list(takewhile(lambda message: message[0] in _OF_THE_MODEL, messages[question + 1 :]))
+    if not said:
         return None
-    role, text = messages[question + 1]
-    return text if role == "assistant" else None
+    return text_of([said[0], *(message for message in said[1:] if message[0] == CALL)])
 
 
-def _turns(entry: Any) -> list[OwnTurn]:
-    """`messages` is one request, as an API takes it. `conversations` is a dialogue, played turn by turn."""
-    if isinstance(entry, str):
-        entry = {"prompt": entry}
-    if not isinstance(entry, dict):
-        raise ValueError('expected an object, like {"prompt": "..."}')
-    entry = {key.strip().lower(): value for key, value in entry.items()}
-    key = next((key for key in (*_LIST_KEYS, *_TEXT_KEYS) if key in entry), None)
-    if key is None:
-        raise ValueError('expected a key "prompt", "messages" or "conversations"')
-    messages = _messages(key, entry[key])
-    is_one_request = key == "messages"
-    questions = [at for at, (role, text) in enumerate(messages) if role == "user" and text.strip()]
-    if is_one_request:
-        questions = questions[-1:]
+def _questions(messages: list[Message]) -> list[int]:
+    """Returns the places of the messages that the model answers: the user's, and the last of the tools' results."""
+    questions = []
+    roles_after = [role for role, _ in messages[1:]] + [""]
+    for at, (role, text) in enumerate(messages):
+        ends_the_results = role == RESULT and roles_after[at] not in (RESULT, "user")
+        if (role == "user" and text.strip()) or (ends_the_results and questions):
+            questions.append(at)
+    return questions
+
+
+def _turns(entry: PromptEntry) -> list[OwnTurn]:
+    messages = entry.messages
+    questions = _questions(messages)
     turns = []
     start = 0
-    for question in questions:
+    for question in questions if entry.is_dialogue else questions[-1:]:
         sent = messages[start : question + 1]
-        if not is_one_request:  # the server's own answers take the place of the recorded ones
+        if entry.is_dialogue:  # the server's own answers take the place of the recorded ones
             sent = [(role, text) for role, text in sent if role != "assistant"]
-        turns.append(OwnTurn(sent, _answer_after(messages, question), _output_tokens(entry)))
+        turns.append(OwnTurn(sent, _answer_after(messages, question), entry.output_tokens))
         start = question + 1
     return turns
 
@@ -142,16 +116,21 @@ def read_prompts(path: Path) -> OwnPrompts:
     entries = _entries(path)
     chosen = random.Random(0).sample(range(len(entries)), min(len(entries), MAX_ENTRIES))
     conversations = []
+    unused: set[str] = set()
+    with_media = 0
     for index in sorted(chosen):
         entry = entries[index]
         try:
-            turns = _turns(msgspec.json.decode(entry.json))
+            read = read_entry(msgspec.json.decode(entry.json))
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{entry.where}: expected one JSON object a line, or one JSON list: {error}") from None
         except ValueError as error:
             raise InputError(f"{entry.where}: {error}") from None
-        if turns:
+        unused |= read.unused
+        with_media += read.has_media
+        if turns := _turns(read):
             conversations.append(turns)
     if not conversations:
-        raise InputError(f"{path}: holds no prompts")
-    return OwnPrompts(conversations, entries=len(entries), empty=len(chosen) - len(conversations))
+        raise InputError(f"{path}: holds no prompts with text")
+    empty = len(chosen) - len(conversations)
+    return OwnPrompts(conversations, len(entries), empty, tuple(sorted(unused)), with_media)

@@ -31,6 +31,7 @@ from tokenplan.scenarios.workload.lengths import Integers, Length, paired
 from tokenplan.scenarios.workload.population import Conversations, Population
 from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, OwnTurn, read_prompts
 from tokenplan.scenarios.workload.tokenizer import Counter, estimate_tokens, load_counter
+from tokenplan.scenarios.workload.tool_use import text_of
 
 DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
 _FRESH_TOKENS = 16  # at least, after a shared prefix
@@ -118,7 +119,7 @@ class RequestClass(Settings):
         turns = [turn for conversation in played for turn in conversation]
         turn_counts = np.array([len(conversation) for conversation in played])
         is_played = np.arange(self.turns) < turn_counts[:, None]
-        texts = ["\n".join(text for _, text in turn.messages) for turn in turns]
+        texts = [text_of(turn.messages) for turn in turns]
         new_tokens = np.zeros(is_played.shape, np.int64)
         new_tokens[is_played] = np.maximum(count(texts), 1)
         output_tokens = np.zeros(is_played.shape, np.int64)
@@ -167,7 +168,9 @@ class RequestClass(Settings):
         unknown = sum(1 for first, *_ in prompts.conversations if not (first.output_tokens or first.answer))
         if unknown and not self.output_tokens:
             notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
-        return notes
+        if most_turns > 1 and "turns" not in self.model_fields_set:
+            notes.append(f"Entries of {name} have up to {most_turns} turns, and only the first is asked; set turns.")
+        return notes + prompts.left_out(name)
 
     def fingerprint(self) -> bytes:
         """Returns this class's part of the workload's signature."""

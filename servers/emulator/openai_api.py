@@ -1,5 +1,6 @@
 """The requests that the emulator reads and the replies that it writes, in the shapes of OpenAI's API."""
 
+import json
 import time
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -17,6 +18,7 @@ class _ContentPart(msgspec.Struct):
 
 class _ChatMessage(msgspec.Struct):
     content: str | list[_ContentPart] | None = None
+    tool_calls: list[Any] | None = None
 
     @property
     def text(self) -> str:
@@ -34,6 +36,7 @@ class CompletionRequest(msgspec.Struct):
 
     model: str = ""
     messages: list[_ChatMessage] = []
+    tools: list[Any] | None = None
     prompt: str | list[int] = ""
     max_tokens: _Tokens | None = None
     max_completion_tokens: _Tokens | None = None
@@ -44,8 +47,12 @@ class CompletionRequest(msgspec.Struct):
     def prompt_tokens(self) -> list[str | int]:
         """The prompt's words, or its token ids where it was sent as ids."""
         tokens: list[str | int] = list(self.prompt.split() if isinstance(self.prompt, str) else self.prompt)
+        if self.tools:
+            tokens += json.dumps(self.tools).split()
         for message in self.messages:
             tokens += message.text.split()
+            if message.tool_calls:
+                tokens += json.dumps(message.tool_calls).split()
         return tokens
 
     @property

@@ -9,6 +9,7 @@ import msgspec
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.merging import laid_over
 from tokenplan.scenarios.workload.scripts import Message
+from tokenplan.scenarios.workload.tool_use import DEFINITIONS, as_plain, has_tools
 from tokenplan.servers.protocols.answer import Answer, error_message_in
 
 Fields = dict[str, Any]  # of a request's JSON body
@@ -76,6 +77,19 @@ class Wire(ABC):
     @abstractmethod
     def answer(self, keep_text: bool = False) -> Answer: ...
 
+    def tool_fields(self, messages: Sequence[Message]) -> Fields | None:
+        """Returns the fields for a conversation with tools, or None if the protocol has none and takes them as text."""
+        return None
+
+    def _fields_with_tools(
+        self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]
+    ) -> Fields:
+        own_fields = self.tool_fields(messages)
+        if own_fields is None:
+            return self.fields(model, as_plain(messages), output_tokens, wanted)
+        spoken = [message for message in messages if message[0] != DEFINITIONS]
+        return self.fields(model, as_plain(spoken), output_tokens, wanted) | own_fields
+
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
@@ -113,7 +127,8 @@ class Wire(ABC):
         """Returns a request as JSON. `extra` are the user's own fields, where None removes one of ours."""
         messages = [("user", prompt)] if isinstance(prompt, str) else prompt
         wanted = self.unforced(dialect).fields if greedy else dialect.fields
-        fields = self.fields(model, messages, max(output_tokens, dialect.least_output), wanted)
+        write = self._fields_with_tools if has_tools(messages) else self.fields
+        fields = write(model, messages, max(output_tokens, dialect.least_output), wanted)
         if extra:
             fields = laid_over(fields, extra)
         if greedy:

@@ -7,6 +7,7 @@ import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.tools import for_anthropic
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, only_wanted, split_off_system
 
 _VERSION = "2023-06-01"  # the next one refuses a temperature
@@ -93,6 +94,9 @@ class Anthropic(Wire):
         if system:
             fields["system"] = "\n".join(system)
         return fields
+
+    def tool_fields(self, messages: Sequence[Message]) -> Fields | None:
+        return for_anthropic(messages)
 
     def answer(self, keep_text: bool = False) -> AnthropicAnswer:
         return AnthropicAnswer(keep_text)

@@ -8,6 +8,7 @@ import msgspec
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, valid_count
 from tokenplan.servers.protocols.aws_frames import FrameDecoder
+from tokenplan.servers.protocols.tools import for_bedrock
 from tokenplan.servers.protocols.wire import Fields, Wire, split_off_system
 
 _REFUSALS = ("guardrail_intervened", "content_filtered", "malformed_model_output", "malformed_tool_use")
@@ -80,6 +81,9 @@ class Bedrock(Wire):
         if system:
             fields["system"] = [{"text": text} for text in system]
         return fields
+
+    def tool_fields(self, messages: Sequence[Message]) -> Fields | None:
+        return for_bedrock(messages)
 
     def answer(self, keep_text: bool = False) -> BedrockAnswer:
         return BedrockAnswer(keep_text, FrameDecoder())

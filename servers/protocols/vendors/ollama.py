@@ -8,6 +8,7 @@ import msgspec
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, valid_count
 from tokenplan.servers.protocols.framing import LineDecoder
+from tokenplan.servers.protocols.tools import for_ollama_chat
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text
 
 
@@ -57,6 +58,9 @@ class Ollama(Wire):
         prompt: Fields = {"messages": as_chat(messages)} if self.chat else {"prompt": as_text(messages), "raw": True}
         # Left to itself, it cuts a prompt that is too long and answers 200.
         return {"model": model, "stream": True, "truncate": False, "options": {"num_predict": output_tokens}} | prompt
+
+    def tool_fields(self, messages: Sequence[Message]) -> Fields | None:
+        return for_ollama_chat(messages) if self.chat else None
 
     def answer(self, keep_text: bool = False) -> OllamaAnswer:
         return OllamaAnswer(keep_text, LineDecoder())

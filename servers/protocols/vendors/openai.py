@@ -7,6 +7,7 @@ import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.tools import for_openai_chat
 from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, as_text, only_wanted
 
 
@@ -102,6 +103,9 @@ class OpenAI(Wire):
         )
         prompt: Fields = {"messages": as_chat(messages)} if self.chat else {"prompt": as_text(messages)}
         return {"model": model, "stream": True, **optional, **prompt}
+
+    def tool_fields(self, messages: Sequence[Message]) -> Fields | None:
+        return for_openai_chat(messages) if self.chat else None
 
     def answer(self, keep_text: bool = False) -> OpenAIAnswer:
         return OpenAIAnswer(keep_text)

@@ -8,6 +8,7 @@ import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.tools import for_responses
 from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, only_wanted
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
@@ -93,6 +94,9 @@ class Responses(Wire):
     def fields(self, model: str, messages: Sequence[Message], output_tokens: int, wanted: Collection[str]) -> Fields:
         fields = {"model": model, "stream": True, "input": as_chat(messages), "max_output_tokens": output_tokens}
         return fields | only_wanted(wanted, ignore_eos=True, store=False)
+
+    def tool_fields(self, messages: Sequence[Message]) -> Fields | None:
+        return for_responses(messages)
 
     def answer(self, keep_text: bool = False) -> ResponsesAnswer:
         return ResponsesAnswer(keep_text)

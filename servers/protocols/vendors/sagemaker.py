@@ -53,6 +53,9 @@ class SageMaker(Wire):
         # Our name is the endpoint's, which the container does not know.
         return {name: value for name, value in fields.items() if name != "model"}
 
+    def tool_fields(self, messages: Sequence[Message]) -> Fields | None:
+        return self._container.tool_fields(messages)
+
     def answer(self, keep_text: bool = False) -> Answer:
         answer = self._container.answer(keep_text)
         answer.decoder = _PartDecoder(answer.decoder)

@@ -63,8 +63,10 @@ def test_a_large_file_is_sampled_throughout_and_says_so(file):
         ('{"prompt": "a"}\n{"prompt": ', "p.json:2: expected one JSON object a line"),
         ('{"promt": "a"}', 'expected a key "prompt"'),
         ('{"prompt": "a", "max_tokens": 0}', "max_tokens must be"),
-        ('[{"messages": [{"role": "tool", "content": "a"}]}]', 'entry 1: the role "tool"'),
-        ('{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "must be text"),
+        ('[{"messages": [{"role": "judge", "content": "a"}]}]', 'entry 1: the role "judge"'),
+        ('{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "no prompts with text"),
+        ('{"messages": [{"role": "user", "content": 5}]}', "must be text"),
+        ('{"url": "/v1/embeddings", "body": {"input": "a"}}', "generates no text"),
         ("", "holds no prompts"),
     ],
 )
@@ -87,3 +89,83 @@ def test_a_mixs_weights_are_shares_of_requests_however_many_turns():
 def test_lines_copied_with_their_code_fence_are_read(file):
     [[turn]] = read_prompts(file('```json\n{"prompt": "Why?"}\n```\n')).conversations
     assert turn.messages == [("user", "Why?")]
+
+
+ASKED = [("system", "Be kind"), ("user", "Why?")]
+CHAT = [{"role": role, "content": text} for role, text in ASKED]
+
+
+@pytest.mark.parametrize(
+    ("entry", "messages", "unused"),
+    [
+        ({"instruction": "Sort", "input": "b a", "output": "a b", "text": "x"}, [("user", "Sort\n\nb a")], ("text",)),
+        ({"instruction": "Sort", "input": "", "output": "a b"}, [("user", "Sort")], ()),
+        ({"instruction": "Who?", "context": "Ann", "category": "qa"}, [("user", "Who?\n\nAnn")], ("category",)),
+        ({"instruction": "C", "history": [["A", "B"]]}, [("user", "A"), ("assistant", "B"), ("user", "C")], ()),
+        ({"system_prompt": "Be kind", "question": "Why?"}, ASKED, ()),
+        ({"prompt": CHAT}, ASKED, ()),
+        ({"custom_id": "1", "body": {"messages": CHAT, "temperature": 0}}, ASKED, ("custom_id", "temperature")),
+        ({"body": {"instructions": "Be kind", "input": "Why?"}}, ASKED, ()),
+        ({"params": {"system": [{"type": "text", "text": "Be kind"}], "messages": CHAT[1:]}}, ASKED, ()),
+        (
+            {
+                "request": {
+                    "systemInstruction": {"parts": [{"text": "Be kind"}]},
+                    "contents": [{"parts": [{"text": "Why?"}]}],
+                }
+            },
+            ASKED,
+            (),
+        ),
+        ({"input": [CHAT[0], {"role": "user", "content": [{"type": "input_text", "text": "Why?"}]}]}, ASKED, ()),
+        (
+            {"messages": [CHAT[0], CHAT[1] | {"name": "ann"}], "tools": [{"type": "web_search"}]},
+            ASKED,
+            ("messages.name", "tools.web_search"),
+        ),
+    ],
+)
+def test_all_that_an_entry_asks_is_sent_and_the_rest_is_named(file, entry, messages, unused):
+    prompts = read_prompts(file(json.dumps(entry)))
+    assert (prompts.conversations[0][0].messages, prompts.unused) == (messages, unused)
+
+
+def test_an_answers_length_comes_from_alpacas_output_or_a_batchs_cap(file):
+    entries = [{"instruction": "a", "output": "x" * 80}, {"body": {"messages": CHAT, "max_completion_tokens": 9}}]
+    assert Workload(prompts=file(json.dumps(entries))).lengths.output_tokens.tolist() == [20, 9]
+
+
+@pytest.mark.parametrize("turns", [["One", "Two"], [{"content": "One"}, {"content": "Two"}]])
+def test_mt_benchs_turns_are_a_conversation(file, turns):
+    path = file(json.dumps({"question_id": 81, "turns": turns}))
+    assert Workload(prompts=path, turns=2).population.texts == [[("user", "One")], [("user", "Two")]]
+    assert Workload(prompts=path).warnings[1:] == [
+        "Entries of p.json have up to 2 turns, and only the first is asked; set turns.",
+        'These keys of p.json are not used: "question_id".',
+    ]
+
+
+def test_an_image_is_left_out_with_a_warning(file):
+    parts = [{"type": "image_url", "image_url": {"url": "data:,"}}, {"type": "text", "text": "What?"}]
+    workload = Workload(prompts=file(json.dumps({"messages": [{"role": "user", "content": parts}], "max_tokens": 5})))
+    assert workload.population.texts == [[("user", "What?")]]
+    assert "shorter and cheaper" in workload.warnings[0]
+
+
+def test_tools_count_in_the_prompts_length(file):
+    tools = [{"type": "function", "function": {"name": "f", "description": "x" * 4000}}]
+    [tokens] = Workload(prompts=file(json.dumps({"messages": CHAT, "tools": tools}))).lengths.input_tokens
+    assert tokens == pytest.approx(1000, abs=20)
+
+
+def test_a_tools_result_in_a_dialogue_is_a_request_of_its_own(file):
+    said = [
+        ("human", "Rain?"),
+        ("function_call", '{"name": "f", "arguments": {}}'),
+        ("observation", "No"),
+        ("gpt", "Dry"),
+    ]
+    entry = {"conversations": [{"from": role, "value": text} for role, text in said], "tools": '[{"name": "f"}]'}
+    [turns] = read_prompts(file(json.dumps(entry))).conversations
+    assert [[role for role, _ in turn.messages] for turn in turns] == [["tools", "user"], ["tool_call", "tool_result"]]
+    assert [turn.answer for turn in turns] == ["f({})", "Dry"]
