@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tokenplan.loadgen.importers.fields import label
 from tokenplan.loadgen.importers.formats import read_file
-from tokenplan.loadgen.importers.result import Result, completed_by
+from tokenplan.loadgen.importers.result import Result, completed_by, with_load_reached
 from tokenplan.loadgen.importers.tables import NoResults
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.study.result_files import ResultColumns
@@ -22,6 +22,7 @@ from tokenplan.scenarios.traces.timings import MAX_POINTS
 MAX_FILES = 2000
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx")
 _FORMULAS_WITHIN = 0.01  # a tool's and ours, on the same records
+_MOST_EXPLAINED = 5  # files that were skipped
 _MARKER_BYTES = 2**16
 _PRINTED_MS = 0.006  # a CSV has two decimals
 
@@ -138,24 +139,34 @@ def _may_repeat(result: Result) -> bool:
     return result.origin.tool == "AIPerf" and result.timings is not None
 
 
+def _restates(row: Result, run: Result) -> bool:
+    """Recognizes a row that a script copied from a tool's own result, as into a summary.csv beside it."""
+    if not _have_same_ttft(row, run):
+        return False
+    figures = zip((row.concurrency, row.rate, row.ok), (run.concurrency, run.rate, run.ok), strict=True)
+    return all(stated is None or stated == own for stated, own in figures)
+
+
 def _without_pooled(results: list[Result]) -> tuple[list[Result], list[str]]:
     """Returns the results to keep, and the files of the others.
 
-    A report of a whole run, or some of its records, only repeats the summaries beside it.
+    A report of a whole run, or some of its records, only repeats the summaries beside it. So does a table of them.
     """
 
     def home(result: Result) -> tuple[str, Path]:
         return result.origin.tool, Path(result.origin.file).parent
 
     homes_with_stages = {home(result) for result in results if result.concurrency or result.rate}
+    runs = [result for result in results if result.origin.tool != "point table"]
     kept = []
     left_out = []
     for result in results:
-        if _may_repeat(result) and home(result) in homes_with_stages:
+        is_a_copy = result.origin.tool == "point table" and any(_restates(result, run) for run in runs)
+        if is_a_copy or (_may_repeat(result) and home(result) in homes_with_stages):
             left_out.append(result.origin.file)
         else:
             kept.append(result)
-    return kept, left_out
+    return kept, list(dict.fromkeys(left_out))
 
 
 def _some(names: Sequence[str]) -> str:
@@ -183,6 +194,22 @@ def _holds_none(source: Path, layout: ResultColumns) -> InputError:
     return InputError(f"{source}: holds no results{where} that tokenplan can read; docs/results.md lists the formats")
 
 
+def _says_nothing(result: Result) -> bool:
+    """Whether it has no figure of a server's speed under some load, like the tally of a script that ran a sweep."""
+    has_load = result.concurrency or result.rate or result.flat_out or result.input_tokens
+    has_failures = result.failed or result.ok == 0
+    return not (result.latencies_ms or (has_load and (result.throughput or result.output_tokens_per_s or has_failures)))
+
+
+def _skip_notes(faults: dict[Path, InputError]) -> list[str]:
+    notes = []
+    for path, error in itertools.islice(faults.items(), _MOST_EXPLAINED):
+        notes.append(f"Skipped, as it cannot be read: {_name(path)}{str(error).removeprefix(str(path)).rstrip('.')}.")
+    if others := list(faults)[_MOST_EXPLAINED:]:
+        notes.append(f"Skipped too: {_some(list(map(_name, others)))}. Import one alone to see why.")
+    return notes
+
+
 class _Gatherer:
     """Reads source after source, and each file once for each layout."""
 
@@ -190,6 +217,7 @@ class _Gatherer:
         self.results: list[Result] = []
         self.files_read: list[Path] = []
         self.passed_over: list[str] = []
+        self.faults: dict[Path, InputError] = {}  # of the files in folders that look like results, and cannot be read
         self._seen: set[tuple[str, str]] = set()
 
     def add(self, source: Path, layout: ResultColumns) -> None:
@@ -204,7 +232,8 @@ class _Gatherer:
                 self._seen.add(key)
                 self._read(path, source, layout)
         if len(self.results) == results_before and not any_seen_before and files != [source]:
-            raise _holds_none(source, layout)
+            faults = (self.faults[path] for path in files if path in self.faults)
+            raise next(faults, _holds_none(source, layout))
 
     def _read(self, path: Path, source: Path, layout: ResultColumns) -> None:
         try:
@@ -214,6 +243,14 @@ class _Gatherer:
                 raise
             self.passed_over.append(_name(path))
             return
+        except InputError as error:
+            if path == source:
+                raise
+            self.faults[path] = error
+            return
+        if path != source and results and all(map(_says_nothing, results)):
+            self.passed_over.append(_name(path))
+            return
         self.files_read.append(path)
         self.results += [_with_its_file(result, path) for result in results]
         if len(self.results) > MAX_POINTS:
@@ -221,7 +258,7 @@ class _Gatherer:
 
 
 def gather(sources: Sequence[Source]) -> Gathered:
-    """A file that is named must hold results. In a folder or a glob, one of no known kind is passed over."""
+    """A file that is named must hold results. In a folder or a glob, any other is skipped, with a warning."""
     gatherer = _Gatherer()
     for source, layout in sources:
         gatherer.add(source, layout)
@@ -230,8 +267,8 @@ def gather(sources: Sequence[Source]) -> Gathered:
         raise InputError(
             f"{first_source}: no result is left by the filter; `tokenplan import` without it shows what they state"
         )
-    results, repeats = _without_pooled(_once_each(gatherer.results))
-    warnings = []
+    results, repeats = _without_pooled(list(map(with_load_reached, _once_each(gatherer.results))))
+    warnings = _skip_notes(gatherer.faults)
     if gatherer.passed_over:
         warnings.append(f"Passed over, as no results of a known kind: {_some(gatherer.passed_over)}.")
     if repeats:

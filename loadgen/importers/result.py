@@ -181,6 +181,18 @@ def from_rows(origin: Origin, rows: Sequence[Row], gaps_s: Iterable[float] = ())
     return from_timings(origin, timings[np.argsort(starts_s, kind="stable")], gaps_s)
 
 
+def with_load_reached(result: Result, sent: int | None = None) -> Result:
+    """A concurrency above the number of requests was only a cap, which the run never reached."""
+    if sent is None and result.ok:
+        sent = result.ok + (result.failed or 0) + (result.unfinished or 0)
+    cap = result.concurrency
+    if not cap or not sent or sent >= cap:
+        return result
+    load = "its rate alone" if result.rate else f"{sent:,} at once"
+    note = f"It allowed {cap:,} requests at once but had only {sent:,}, so its load is taken as {load}."
+    return replace(result, concurrency=None if result.rate else sent, notes=(*result.notes, note))
+
+
 def completed_by(summary: Result, other: Result) -> Result:
     """Joins two accounts of one run. The first stands, and the second fills in what it lacks."""
     origin = asdict(other.origin) | {key: value for key, value in asdict(summary.origin).items() if value}

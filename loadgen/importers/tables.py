@@ -10,9 +10,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from tokenplan.loadgen.importers.fields import MS_IN, day_in, label, ratio
-from tokenplan.loadgen.importers.result import Origin, Result, from_timings
+from tokenplan.loadgen.importers.result import Origin, Result, from_timings, with_load_reached
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.study.result_files import COLUMNS, LABELS, ResultColumns
+from tokenplan.scenarios.study.result_files import CAPS, COLUMNS, LABELS, ResultColumns
 from tokenplan.scenarios.tables.builder import listed
 from tokenplan.scenarios.tables.cells import MAX_TOKENS, Floats, starts_s
 from tokenplan.scenarios.tables.reader import Table, plain_name, read_table
@@ -173,7 +173,7 @@ def _point(figures: dict[str, float], origin: Origin, *, unlimited: bool) -> Res
     inputs = figures.get("input_tokens") or ratio(figures.get("total_input_tokens"), ok)
     outputs = figures.get("output_tokens") or ratio(figures.get("total_output_tokens"), ok)
     tokens_a_request = inputs + outputs if inputs and outputs else None
-    return Result(
+    point = Result(
         origin=origin,
         concurrency=users,
         rate=figures.get("rate"),
@@ -188,6 +188,7 @@ def _point(figures: dict[str, float], origin: Origin, *, unlimited: bool) -> Res
         output_tokens_per_s=figures.get("output_tokens_per_s") or None,
         latencies_ms={name: figures[name] for name in LATENCIES if name in figures},
     )
+    return with_load_reached(point, sent)
 
 
 def _check_scale(table: Table, columns: dict[str, Floats]) -> None:
@@ -221,6 +222,8 @@ def _points(table: Table, layout: ResultColumns, kept: Mask) -> list[Result]:
     if "concurrency" not in table.cells and "rate" not in table.cells:
         columns["rate"] = columns.pop("requests_per_s")
     unclear = np.isnan(columns["concurrency"]) == np.isnan(columns["rate"])
+    if plain_name(table.headers.get("concurrency", "")) in map(plain_name, CAPS):
+        unclear &= np.isnan(columns["rate"])
     unclear &= kept & ~unlimited
     if unclear.any():
         raise InputError(f"{table.path}:{table.lines[int(unclear.argmax())]}: give either a concurrency or a rate")

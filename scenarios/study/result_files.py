@@ -14,6 +14,7 @@ from tokenplan.scenarios.traces.trace import LENGTHS, TIME
 
 Unit = Literal["ns", "us", "ms", "s", "min", "h"]
 
+CAPS = ("max_concurrency", "Maximum request concurrency", "Max request concurrency")  # which may go with a rate
 LABELS = {
     "model": ("model", "model_id"),
     "engine": ("engine",),
@@ -34,18 +35,24 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     **LABELS,
     "outcome": ("outcome",),
     "stage": ("stage",),
-    "concurrency": ("concurrency", "max_concurrency"),
-    "rate": ("rate", "request_rate"),
-    "ok": ("ok", "completed", "requests"),
-    "failed": ("failed",),
+    # After our own name come the keys of vllm bench's JSON, and the labels that it and SGLang print.
+    "concurrency": ("concurrency", *CAPS),
+    "rate": ("rate", "request_rate", "Request rate configured (RPS)", "Traffic request rate"),
+    "ok": ("ok", "completed", "Successful requests", "completed_requests", "requests"),
+    "failed": ("failed", "Failed requests"),
     "unfinished": ("unfinished",),
     "sent": ("sent", "num_prompts"),
-    "duration": ("duration_s", "duration"),
+    "duration": ("duration_s", "duration", "Benchmark duration (s)", "benchmark_duration"),
     "total_input_tokens": ("total_input_tokens",),
-    "total_output_tokens": ("total_output_tokens",),
-    "requests_per_s": ("requests_per_s", "request_throughput"),
-    "output_tokens_per_s": ("output_tokens_per_s", "output_throughput"),
-    "total_tokens_per_s": ("total_tokens_per_s", "total_token_throughput"),
+    "total_output_tokens": ("total_output_tokens", "Total generated tokens"),
+    "requests_per_s": ("requests_per_s", "request_throughput", "Request throughput (req/s)"),
+    "output_tokens_per_s": (
+        "output_tokens_per_s",
+        "output_throughput",
+        "Output token throughput (tok/s)",
+        "output_token_throughput",
+    ),
+    "total_tokens_per_s": ("total_tokens_per_s", "total_token_throughput", "Total token throughput (tok/s)"),
 }
 TIMES = (*LATENCIES, "duration")
 

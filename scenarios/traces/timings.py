@@ -18,16 +18,19 @@ MAX_USERS = 16_384
 NEITHER_TABLE = "expected a column named start_s (a request table), or concurrency or rate (a point table)"
 TIMED: tuple[Metric, ...] = ("ttft", "tpot", "e2e")
 _STATISTICS = ("mean", "p50", "p90", "p95", "p99")
+_METRIC_NAMES = {"e2e": ("e2e", "e2el", "e2e_latency")}  # ours, vLLM's and SGLang's
+_STATISTIC_NAMES = {"mean": ("mean", "avg"), "p50": ("median", "p50")}
 MOST_MS = 1e9
 
 
 def _latency_headers(metric: str, statistic: str) -> tuple[str, ...]:
-    usual = (f"{metric}_{statistic}_ms", f"{statistic}_{metric}_ms")
-    if statistic == "mean":
-        return f"{metric}_ms", *usual
-    if statistic == "p50":
-        return f"{metric}_median_ms", f"median_{metric}_ms", *usual
-    return usual
+    headers = []
+    for name in _METRIC_NAMES.get(metric, (metric,)):
+        if statistic == "mean":
+            headers.append(f"{name}_ms")
+        for word in _STATISTIC_NAMES.get(statistic, (statistic,)):
+            headers += [f"{name}_{word}_ms", f"{word}_{name}_ms"]
+    return tuple(headers)
 
 
 LATENCIES = {

@@ -6,7 +6,7 @@ per output token" is another formula, and it keeps no single gaps, so ITL is unk
 
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -35,8 +35,14 @@ _COLUMNS = {
 }
 
 
+def _is_flat_header(headers: Iterable[str]) -> bool:
+    """Many tables count successful requests. Only GuideLLM's has the figures of those under these names."""
+    names = set(map(plain_name, headers))
+    return "successfulrequests" in names and any(plain_name(f"Successful {name} mean") in names for name in _COLUMNS)
+
+
 def matches(first: Fields) -> bool:
-    return isinstance(first.raw("benchmarks"), list) or first.has("Successful Requests")
+    return isinstance(first.raw("benchmarks"), list) or _is_flat_header(first.data)
 
 
 def _loaded(result: Result, strategy: Fields) -> Result:
@@ -192,7 +198,7 @@ def _header_depth(row: list[str]) -> int:
     names = set(map(plain_name, row))
     if {"runinfo", "requestcounts"} <= names:
         return 3
-    return 1 if "successfulrequests" in names else 0
+    return 1 if _is_flat_header(row) else 0
 
 
 def _read_body(header_rows: list[list[str]], rows: list[list[str]]) -> list[Result]:

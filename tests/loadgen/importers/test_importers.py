@@ -312,3 +312,71 @@ def test_a_p99_takes_299_requests(read, count, verdict):
 def test_a_bad_file_is_refused(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+CLOSED = VLLM | {"request_rate": "inf", "max_concurrency": 256, "num_prompts": 40, "completed": 40}
+
+
+@pytest.mark.parametrize(
+    ("content", "concurrency"),
+    [
+        (CLOSED, 40),
+        (CLOSED | {"completed": 39}, 40),
+        (CLOSED | {"max_concurrency": 40}, 40),
+        (CLOSED | {"max_concurrency": 8}, 8),
+        (CLOSED | {"request_rate": 2}, None),
+        ("max_concurrency,num_prompts,ttft_ms\n256,40,100", 40),
+        ("concurrency,completed,ttft_ms\n256,40,100", 40),
+        ("max_concurrency,request_rate,num_prompts,ttft_ms\n8,2,40,100", 8),
+    ],
+)
+def test_a_cap_that_was_never_reached_is_not_the_load(read, content, concurrency):
+    [stage] = read(content)
+    assert stage.concurrency == concurrency
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "max_concurrency,successful_requests,benchmark_duration,total_input_tokens,total_generated_tokens,"
+        "mean_e2el_ms,p99_e2el_ms",
+        "Maximum request concurrency,Successful Requests,Benchmark duration (s),Total input tokens,"
+        "Total generated tokens,Mean E2E Latency (ms),P99 E2EL (ms)",
+    ],
+)
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_table_of_what_vllm_printed_is_no_file_of_guidellms(read, header, as_json):
+    row = [4, 100, 50, 20_000, 5000, 2000, 2500]
+    records = [dict(zip(header.split(","), row, strict=True))] * 2
+    stage, *_ = read(records if as_json else f"{header}\n{','.join(map(str, row))}")
+    assert (stage.source.tool, stage.concurrency, stage.requests_per_s) == ("point table", 4, 2)
+    assert (stage.mean_input_tokens, stage.mean_output_tokens) == (200, 50)
+    assert (stage.e2e_ms.mean, stage.e2e_ms.p99) == (2000, 2500)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("summary.csv", "concurrency,ttft_ms\nbest,100"),
+        ("summary.csv", "concurrency,status\n8,done"),
+        ("summary.json", json.dumps([VLLM, {"best": 1}])),
+        ("summary.json", json.dumps({"completed": 12, "duration": 900})),
+        ("summary.json", json.dumps({"benchmarks": []})),
+        ("summary.txt", "[INFO] all done"),
+        ("summary.txt", "Successful requests: 100\nBenchmark duration (s): 5"),
+    ],
+)
+def test_a_stray_file_in_a_folder_is_skipped_and_named(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError):
+        gather([(tmp_path, ResultColumns())])
+    (tmp_path / "run.1.json").write_text(json.dumps(VLLM))
+    gathered = gather([(tmp_path, ResultColumns())])
+    assert [result.ok for result in gathered.results] == [1000]
+    assert name in gathered.warnings[0]
+
+
+def test_a_table_that_sums_up_the_files_beside_it_counts_none_of_them_twice(tmp_path):
+    (tmp_path / "run.1.json").write_text(json.dumps(VLLM))
+    (tmp_path / "summary.csv").write_text("model,request_rate,mean_ttft_ms\nshort name,2,110.00\nshort name,4,150.00")
+    assert [(stage.source.tool, stage.rate) for stage in stages_in(tmp_path)] == [("vllm bench", 2), ("point table", 4)]
