@@ -65,7 +65,7 @@ def _answer_after(messages: list[Message], question: int) -> str | None:
 
 def _questions(messages: list[Message]) -> list[int]:
     """Returns the places of the messages that the model answers: the user's, and the last of the tools' results."""
-    questions = []
+    questions: list[int] = []
     roles_after = [role for role, _ in messages[1:]] + [""]
     for at, (role, text) in enumerate(messages):
         ends_the_results = role == RESULT and roles_after[at] not in (RESULT, "user")
