@@ -163,7 +163,7 @@ def against_reference(parity: Parity, answers: Answers, reference: str, theirs: 
     share = len(differing) / compared
     verdict = _verdict_on_words(len(differing), compared, parity.tolerance)
     reason = (
-        f"it picks another word than {reference} in {len(differing):,} of {compared:,} places ({share:.1%}) "
+        f"it picks a different word from {reference} in {len(differing):,} of {compared:,} places ({share:.1%}) "
         f"against a tolerance of {parity.tolerance:.0%}"
     )
     if verdict == "unproven":

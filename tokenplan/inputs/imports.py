@@ -78,8 +78,8 @@ class Imports:
         notes = []
         if saturated := [point for point in self.points if point.saturated]:
             notes.append(
-                f"{self._so_many(saturated)} are saturated. They bound what a replica can serve, "
-                "and say next to nothing of its latency within an SLA."
+                f"{self._so_many(saturated)} are saturated: requests came faster than they were answered. "
+                "They show the most that a replica can serve, but little about its latency within an SLA."
             )
         if short := [point for point in self.points if _never_settled(point)]:
             notes.append(

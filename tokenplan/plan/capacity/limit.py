@@ -59,6 +59,6 @@ def simulated_limit(profile: Profile, requirements: Requirements, deployment: De
         levels.append(load_point(flat_out, flat_out.requests_per_s))
     reason = f"a replica meets the SLA in simulation, at a concurrency of up to {best.concurrency}"
     if not limit_found:
-        reason += f" (nothing above {top} was tried)"
+        reason += " (the highest tried)"
     reason += f"; {HOW_TO_CONFIRM}"
     return SimulatedLimit(HoldsInSimulation(reason), best, limit_found, levels, warnings)

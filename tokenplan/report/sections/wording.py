@@ -154,4 +154,4 @@ def errors(by_name: dict[str, float]) -> str:
 def fit_error(held_out_error: dict[str, float]) -> str | None:
     if not held_out_error:
         return None
-    return f"The profile's error on held-out data: {errors(held_out_error)}."
+    return f"The profile's error on data that was kept out of the fit: {errors(held_out_error)}."
