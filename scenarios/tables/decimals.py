@@ -33,7 +33,8 @@ def _as_plain_numbers(chunk: pa.Array, mark: str) -> pa.Array:
     grouping = f"[{SPACES}{other_mark}]"
     # The last form is the Indian one, like 12,34,567.
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})"
-    number = rf"^\+?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
+    ungrouped = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"  # only such a number has an exponent
+    number = rf"^\+?(?:{whole}(?:[{mark}]\d*)?|{ungrouped})$"
     if not pc.all(pc.string_is_ascii(chunk)).as_py():
         chunk = pc.utf8_normalize(chunk, "NFKC")  # full-width digits and narrow spaces
     chunk = pc.if_else(pc.match_substring_regex(chunk, number), chunk, None)

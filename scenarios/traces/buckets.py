@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.tables.builder import plain_name
-from tokenplan.scenarios.tables.cells import MAX_TOKENS, Floats, is_blank, read_moments
+from tokenplan.scenarios.tables.cells import MAX_TOKENS, Floats, Mask, is_blank, read_moments
 from tokenplan.scenarios.tables.decimals import read_numbers
 from tokenplan.scenarios.tables.reader import Table
 from tokenplan.scenarios.tables.table_file import TableFile
@@ -34,10 +34,16 @@ def holds_buckets(table: Table, source: TableFile) -> bool:
     return _END in table.cells and source.values in (None, "count") and not source.columns.requests
 
 
+def _is_quiet(table: Table) -> Mask:
+    columns = [column for column in ("count", *_TOKENS) if column in table.cells]
+    nothing = [is_blank(table, column) | np.isin(table.texts(column), ("0", "0.0")) for column in columns]
+    return np.asarray(np.all(nothing, axis=0))
+
+
 def totals_in(table: Table, source: TableFile, column: str) -> Floats:
-    """Returns a column's counts, with 0 for a blank."""
+    """Returns a column's counts. A blank is 0 only in a row that counts nothing."""
     values = read_numbers(table, column, most=1e15, whole=True, decimal=source.decimal)
-    wrong = np.isnan(values) & ~is_blank(table, column)
+    wrong = np.isnan(values) & ~_is_quiet(table)
     if wrong.any():
         raise table.error(int(wrong.argmax()), column, "not a whole number")
     return np.nan_to_num(values)

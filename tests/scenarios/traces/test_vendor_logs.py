@@ -130,3 +130,9 @@ def test_a_report_that_lacks_pages_or_mixes_steps_is_not_taken_for_whole(saved):
     assert "has_more" in tokenplan.trace(saved(json.dumps(PAGES[0])))["warnings"][0]
     with pytest.raises(InputError, match="overlaps another"):
         tokenplan.trace(saved(f"{EXPORT}{START},{START + 86_400},5,5,5\n"))
+
+
+@pytest.mark.parametrize("counts", [",500,50", "5,,50"])
+def test_a_blank_beside_other_counts_is_not_zero(saved, counts):
+    with pytest.raises(InputError, match="not a whole number"):
+        tokenplan.trace(saved(f"{EXPORT}{START},{START + 3600},{counts}\n"))
