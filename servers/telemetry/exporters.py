@@ -5,28 +5,63 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tokenplan.scenarios.secrets import redact
-from tokenplan.servers.telemetry.devices import MIB, DeviceState, combine_if_all_known, nvidia_throttles, scaled
+from tokenplan.servers.telemetry.devices import MIB, DeviceState, combine_if_all_known, nvidia_throttles
 from tokenplan.servers.telemetry.ownership import Device
 from tokenplan.servers.telemetry.prometheus import samples_of
 from tokenplan.servers.telemetry.sampling import SourceUnreadable
 
-# Each figure's factor to our unit, and its series, the best first. AMD's may carry the prefix amd_.
-_SERIES = {
-    "used_bytes": (MIB, "DCGM_FI_DEV_FB_USED gpu_used_vram"),
-    "free_bytes": (MIB, "DCGM_FI_DEV_FB_FREE"),
-    "reserved_bytes": (MIB, "DCGM_FI_DEV_FB_RESERVED"),
-    "total_bytes": (MIB, "DCGM_FI_DEV_FB_TOTAL gpu_total_vram gpu_total_memory"),
-    "busy_share": (0.01, "DCGM_FI_DEV_GPU_UTIL gpu_gfx_activity gpu_usage"),
-    "power_w": (1, "DCGM_FI_DEV_POWER_USAGE gpu_package_power gpu_average_package_power gpu_power_usage"),
-    "energy_mj": (1, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"),
-    "energy_j": (1e-6, "gpu_energy_consumed"),
-    "temperature_c": (1, "DCGM_FI_DEV_GPU_TEMP gpu_junction_temperature gpu_edge_temperature"),
-    "reasons": (1, "DCGM_FI_DEV_CLOCKS_EVENT_REASONS DCGM_FI_DEV_CLOCK_THROTTLE_REASONS"),
-    "limit_w": (1, "DCGM_FI_DEV_ENFORCED_POWER_LIMIT DCGM_FI_DEV_POWER_MGMT_LIMIT"),
+# Each figure's series, the best first, with the factor to our unit. AMD's may carry the prefix amd_.
+# dcgm-exporter 4.9 renamed its series and changed their units. Its names come before the earlier ones.
+_SERIES: dict[str, dict[str, float]] = {
+    "used_bytes": {"DCGM_FI_DEV_FB_USED_BYTES": 1, "DCGM_FI_DEV_FB_USED": MIB, "gpu_used_vram": MIB},
+    "free_bytes": {"DCGM_FI_DEV_FB_FREE_BYTES": 1, "DCGM_FI_DEV_FB_FREE": MIB},
+    "reserved_bytes": {"DCGM_FI_DEV_FB_RESERVED_BYTES": 1, "DCGM_FI_DEV_FB_RESERVED": MIB},
+    "total_bytes": {
+        "DCGM_FI_DEV_FB_CAPACITY_BYTES": 1,
+        "DCGM_FI_DEV_FB_TOTAL": MIB,
+        "gpu_total_vram": MIB,
+        "gpu_total_memory": MIB,
+    },
+    "busy_share": {
+        "DCGM_FI_DEV_GPU_UTIL_RATIO": 1,
+        "DCGM_FI_DEV_GPU_UTIL": 0.01,
+        "gpu_gfx_activity": 0.01,
+        "gpu_usage": 0.01,
+    },
+    "power_w": {
+        "DCGM_FI_DEV_BOARD_POWER_WATTS": 1,
+        "DCGM_FI_DEV_POWER_USAGE": 1,
+        "gpu_package_power": 1,
+        "gpu_average_package_power": 1,
+        "gpu_power_usage": 1,
+    },
+    "energy_j": {
+        "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL": 1,
+        "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": 1e-3,
+        "gpu_energy_consumed": 1e-6,
+    },
+    "temperature_c": {
+        "DCGM_FI_DEV_GPU_TEMP_CELSIUS": 1,
+        "DCGM_FI_DEV_GPU_TEMP": 1,
+        "gpu_junction_temperature": 1,
+        "gpu_edge_temperature": 1,
+    },
+    "reasons": {"DCGM_FI_DEV_CLOCKS_EVENT_REASONS": 1, "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS": 1},
+    "limit_w": {
+        "DCGM_FI_DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS": 1,
+        "DCGM_FI_DEV_ENFORCED_POWER_LIMIT": 1,
+        "DCGM_FI_DEV_BOARD_POWER_LIMIT_REQUESTED_WATTS": 1,
+        "DCGM_FI_DEV_POWER_MGMT_LIMIT": 1,
+    },
 }
 _THROTTLE_COUNTERS = {
-    "power cap": ["DCGM_FI_DEV_POWER_VIOLATION", "gpu_violation_ppt_residency_accumulated"],
+    "power cap": [
+        "DCGM_FI_DEV_GPU_POWER_THROTTLE_SECONDS_TOTAL",
+        "DCGM_FI_DEV_POWER_VIOLATION",
+        "gpu_violation_ppt_residency_accumulated",
+    ],
     "heat": [
+        "DCGM_FI_DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL",
         "DCGM_FI_DEV_THERMAL_VIOLATION",
         "gpu_violation_processor_hot_residency_accumulated",
         "gpu_violation_socket_thermal_residency_accumulated",
@@ -36,7 +71,7 @@ _THROTTLE_COUNTERS = {
 }
 _NEVER_ZERO = ("power_w", "temperature_c", "total_bytes")  # AMD's exporter writes 0 for a sensor that is absent
 _NAMES = [
-    *(name for _, names in _SERIES.values() for name in names.split()),
+    *(name for factors in _SERIES.values() for name in factors),
     *(name for names in _THROTTLE_COUNTERS.values() for name in names),
 ]
 _WANTED = {prefix + name for name in _NAMES for prefix in ("", "amd_")}
@@ -59,8 +94,7 @@ def _label(labels: dict[str, str], *names: str) -> str | None:
 
 def _figure(values: dict[str, float], figure: str) -> float | None:
     """Returns a figure in our unit, from the best of its series that a device has."""
-    factor, names = _SERIES[figure]
-    for name in names.split():
+    for name, factor in _SERIES[figure].items():
         if name not in values:
             continue
         if values[name] or figure not in _NEVER_ZERO:
@@ -91,12 +125,12 @@ def _exported_device(values: dict[str, float], labels: dict[str, str]) -> Export
         total_bytes=None if is_slice else _total_bytes(values),
         busy_share=_figure(values, "busy_share"),
         power_w=_figure(values, "power_w"),
-        energy_j=_figure(values, "energy_j") or scaled(_figure(values, "energy_mj"), 1e-3),
+        energy_j=_figure(values, "energy_j"),
         temperature_c=_figure(values, "temperature_c"),
         throttles=nvidia_throttles(_figure(values, "reasons")),
         throttle_counters=_throttle_counters(values),
     )
-    driver = _label(labels, "dcgm_fi_driver_version", "driver_version")
+    driver = _label(labels, "dcgm_fi_system_driver_version", "dcgm_fi_driver_version", "driver_version")
     return ExportedDevice(state, driver, _figure(values, "limit_w"))
 
 

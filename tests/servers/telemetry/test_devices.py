@@ -192,6 +192,8 @@ def test_recorded_pages_of_the_exporters(shared):
     [
         'DCGM_FI_DEV_POWER_USAGE{gpu="0",pod="a"} 300\nDCGM_FI_DEV_POWER_USAGE{gpu="0",pod="b"} 300\n'
         'DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{gpu="0"} 7000\nDCGM_FI_DEV_THERMAL_VIOLATION{gpu="0"} 9',
+        'DCGM_FI_DEV_BOARD_POWER_WATTS{gpu="0"} 300\nDCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL{gpu="0"} 7\n'
+        'DCGM_FI_DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL{gpu="0"} 9',
         'amd_gpu_package_power{gpu_id="0"} 0\namd_gpu_average_package_power{gpu_id="0"} 300\n'
         'amd_gpu_energy_consumed{gpu_id="0"} 7e6\namd_gpu_violation_hbm_thermal_residency_accumulated{gpu_id="0"} 9',
     ],
@@ -199,6 +201,21 @@ def test_recorded_pages_of_the_exporters(shared):
 def test_the_exporters_units_become_ours(page):
     [device] = parse_exporter(page).values()
     assert device.state == DeviceState(power_w=300, energy_j=7, throttle_counters={"heat": 9})
+
+
+def test_the_names_and_units_of_dcgm_exporter_4_9():
+    values = {
+        "GPU_UTIL_RATIO": 0.97,
+        "FB_USED_BYTES": 2**36,
+        "FB_CAPACITY_BYTES": 2**37,
+        "GPU_TEMP_CELSIUS": 61,
+        "BOARD_POWER_LIMIT_ENFORCED_WATTS": 700,
+    }
+    labels = 'gpu="0",DCGM_FI_SYSTEM_DRIVER_VERSION="580.1"'
+    page = "\n".join(f"DCGM_FI_DEV_{name}{{{labels}}} {value}" for name, value in values.items())
+    [device] = parse_exporter(page).values()
+    assert device.state == DeviceState(busy_share=0.97, used_bytes=2**36, total_bytes=2**37, temperature_c=61)
+    assert (device.driver, device.limit_w) == ("580.1", 700)
 
 
 def figures(*devices, window_s=60, exported=False):
