@@ -5,6 +5,7 @@ from tokenplan.servers.audit.signs import RequiredLine, Runtime, Sign, fewer_tha
 VLLM_START = r"Initializing an? (?:V\d )?LLM engine \(v"
 SGLANG_START = r"server_args=(?:ServerArgs\(|\{)"
 SERVING = r"Starting vLLM (?:API )?server|The server is fired up and ready to roll"
+TRTLLM_START = r"TensorRT[ -]LLM version: "
 STARTS = (r"non-default args:", VLLM_START, SGLANG_START)
 OFFLOADED = r"offloaded (?P<some>\d{1,9})/(?P<all>\d{1,9}) layers to GPU"
 OLLAMA_LOADED = r"llama runner started in (\d{1,9}(?:\.\d+)?) seconds"
@@ -132,18 +133,43 @@ _VLLM_SIGNS = (
 _SGLANG_SIGNS = (
     *_eager(
         r"(?:Cuda|CUDA|cuda) graph is disabled",
-        r"disable_cuda_graph'?[=:] ?True",
+        r"disable_(?:decode_)?cuda_graph'?[=:] ?True",
         r"cuda_graph_backend_decode'?[=:] ?'disabled'",
+        r"'decode': \{'backend': 'disabled'",  # within cuda_graph_config, whichever flag or rule set it
+        r"debug_cuda_graph'?[=:] ?True",
+    ),
+    # Not the engine's own "Disabling prefill CUDA graph", which is the default for many models.
+    Sign(
+        "eager mode",
+        r"disable_prefill_cuda_graph'?[=:] ?True|cuda_graph_backend_prefill'?[=:] ?'disabled'",
+        "Graphs for prompts were turned off, so prompts run in eager mode.",
     ),
     Sign(
         "slow attention",
         r"(?:fallback to |Use |attention_backend'?[=:] ?')torch_native",
         "Attention runs on PyTorch's own kernel, a fallback for when the fast ones do not apply.",
     ),
+    Sign(
+        "slow attention",
+        r"attention_backend'?[=:] ?'(?P<name>flex_attention)'",
+        "Attention runs on {name}, a fallback for when the fast kernels do not apply.",
+    ),
     *_on_cpu(_WEIGHTS_ON_HOST, r"\[offloader\] offload module_index"),
     *_on_cpu(_ALL_ON_CPU, r"CPU device enabled, using torch native", r"server_args=.{0,60000}?[ ']device'?[=:] ?'cpu'"),
     *_compiling(r"to compile after serving started", after=None),
     *_compiling(r"Entering DeepGEMM JIT Pre-Compile session", r"Try DeepGEMM JIT Compiling"),
+)
+
+# TensorRT-LLM: the settings that _torch/pyexecutor/py_executor_creator.py logs. Its prefill is eager by default.
+_TRTLLM_SETTINGS = r" attn_backend='\w"
+_TRTLLM_SIGNS = (
+    *_eager(r" cuda_graph_config=None .{0,20000}?attn_backend='"),
+    Sign(
+        "slow attention",
+        r" attn_backend='VANILLA'",
+        "Attention runs on PyTorch's own kernel, a fallback for when the fast ones do not apply.",
+    ),
+    Sign("slow kernel", r" enable_autotuner=False", "The autotuner is off, so kernels run on their default settings."),
 )
 
 # llama.cpp: llama-model.cpp, llama-kv-cache.cpp, llama-context.cpp and common/. A "CPU_Mapped model buffer" is
@@ -185,6 +211,15 @@ ENGINES = (
         (SGLANG_START, r"The server is fired up", r"Load weight begin\.", r"#running-req: "),
         (RequiredLine(SGLANG_START, _NO_START), RequiredLine(SERVING, _NOT_SERVING)),
         _SGLANG_SIGNS,
+    ),
+    Runtime(
+        "TensorRT-LLM",
+        (TRTLLM_START, r"\[TRT-LLM\] "),
+        (
+            RequiredLine(_TRTLLM_SETTINGS, 'it lacks the engine\'s settings ("LLM Args:"); give the log at level INFO'),
+            RequiredLine(r"Application startup complete", _NOT_SERVING),
+        ),
+        _TRTLLM_SIGNS,
     ),
     Runtime(
         "Ollama",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tokenplan.scenarios.records.audits import LogFacts
-from tokenplan.servers.audit.engines import OLLAMA_LOADED, SGLANG_START, VLLM_START
+from tokenplan.servers.audit.engines import OLLAMA_LOADED, SGLANG_START, TRTLLM_START, VLLM_START
 from tokenplan.servers.audit.lines import log_lines, scan
 
 _NUMBER = r"(\d{1,9}(?:\.\d+)?)"
@@ -15,7 +15,12 @@ _CLOCK = r"(?<![\d.])(\d{1,6})\.(\d\d\.\d{3})\.\d{3} [IW] "  # llama.cpp's minut
 _PATTERNS = {
     "download": (rf"Time spent downloading weights for .{{1,300}}: {_NUMBER} seconds",),
     "download and load": (rf"Model loading took [\d.]+ ?Gi?B (?:memory )?and {_NUMBER} seconds",),
-    "load": (rf"Loading weights took {_NUMBER} seconds", rf"Load weight end\. elapsed={_NUMBER} s", OLLAMA_LOADED),
+    "load": (
+        rf"Loading weights took {_NUMBER} seconds",
+        rf"Load weight end\. elapsed={_NUMBER} s",
+        rf"Model init total -- {_NUMBER}s",
+        OLLAMA_LOADED,
+    ),
     "all warm-up": (rf"init engine \(profile, create kv cache, warmup model\) took {_NUMBER} s",),
     "compile": (rf"torch\.compile (?:took|takes) {_NUMBER} s in total",),
     "capture": (rf"Graph capturing finished in {_NUMBER} secs", rf"Warmup finished in {_NUMBER} secs"),
@@ -26,10 +31,12 @@ _PATTERNS = {
     "kv": (
         r"KV cache size: (\d[\d,]{0,15}) tokens",
         r"max_total_num_tokens=(\d{1,12})",
+        r"for max tokens in paged KV cache \((\d{1,12})\)",
         r"llama_context: n_ctx += (\d{1,12})",
         r"Operation:commit .{0,300}? KvSize:(\d{1,12})",
     ),
     "vLLM": (rf"{VLLM_START}{_WORD}\)",),
+    "TensorRT-LLM": (rf"{TRTLLM_START}{_WORD}",),
     "Ollama": (rf"Listening on \S+ \(version {_WORD}\)",),
     "llama.cpp": (r"build(?:: |_info: b)(\d{1,6})[ -]\(?[0-9a-f]{7}",),
     "dtype": (r" dtype=torch\.(\w{1,20})", rf"{SGLANG_START}.*?[ ']dtype'?[=:] ?'(?!auto)(\w{{1,20}})'"),
@@ -47,6 +54,7 @@ _PATTERNS = {
         r"(\w[\w -]{0,40}?)(?<!prefill) backend(?:\.| on V\d| \(selected)",
         r"Attention backend not specified\. Use (\w{1,40}) backend",
         rf"{SGLANG_START}.*?[ ']attention_backend'?[=:] ?'(\w{{1,40}})'",
+        r" attn_backend='(\w{1,40})'",
         r"(Flash Attention) was auto, set to enabled",
     ),
     "sampling": (
@@ -123,7 +131,7 @@ class _StartupLog:
         return int(self._words["kv"].replace(",", "")) or None
 
     def _engine(self) -> str | None:
-        for name in ("vLLM", "Ollama", "llama.cpp"):
+        for name in ("vLLM", "TensorRT-LLM", "Ollama", "llama.cpp"):
             if name in self._words:
                 return f"{name} {self._words[name]}"
         return None

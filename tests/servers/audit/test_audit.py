@@ -29,6 +29,7 @@ VLLM = [
 ]
 SGLANG = [
     "server_args={'dtype': 'bfloat16', 'kv_cache_dtype': 'fp8_e5m2', 'quantization': None, 'device': 'cuda', "
+    "'cuda_graph_config': {'decode': {'backend': 'full'}, 'prefill': {'backend': 'disabled'}}, "
     "'attention_backend': 'fa3', 'disable_cuda_graph': False, 'cpu_offload_gb': 0}",
     "[TP0] Load weight end. elapsed=12.50 s, type=Llama, quant=fp8, avail mem=60.00 GB",
     "[TP0] Entering DeepGEMM JIT Pre-Compile session.",
@@ -37,6 +38,14 @@ SGLANG = [
     "[TP0] Capture target prefill CUDA graph end. elapsed=2.00 s, mem usage=1.00 GB",
     "[TP0] max_total_num_tokens=400000, chunked_prefill_size=8192",
     "The server is fired up and ready to roll!",
+]
+TRTLLM = [
+    "[TensorRT-LLM] TensorRT LLM version: 1.2.1",
+    "Model init total -- 49.14s",
+    "[TensorRT-LLM][INFO] [MemUsageChange] Allocated 0.56 GiB for max tokens in paged KV cache (8224).",
+    "[TensorRT-LLM][INFO] [MemUsageChange] Allocated 68.69 GiB for max tokens in paged KV cache (643136).",
+    "model='m' cuda_graph_config=CudaGraphConfig(max_batch_size=128) attn_backend='TRTLLM' enable_autotuner=True",
+    "INFO:     Application startup complete.",
 ]
 LAYERS = [
     "llama_model_loader: loaded meta data with 31 key-value pairs",
@@ -82,6 +91,7 @@ EDGE_TPU = [
 HEALTHY = {
     "vLLM": VLLM,
     "SGLang": SGLANG,
+    "TensorRT-LLM": TRTLLM,
     "llama.cpp": LLAMA,
     "Ollama": OLLAMA,
     "ONNX Runtime": ONNX,
@@ -100,8 +110,15 @@ FALLBACKS = {
         ("vLLM", "CUDAGraphMode.FULL is not supported; setting cudagraph_mode=NONE"),
         ("vLLM", "Overriding cudagraph_mode from FULL to PIECEWISE."),
         ("SGLang", "Cuda graph is disabled because deepep_mode=`normal`"),
+        ("SGLang", "'disable_prefill_cuda_graph': False, 'disable_decode_cuda_graph': True"),
+        ("SGLang", "'disable_prefill_cuda_graph': True, 'disable_decode_cuda_graph': False"),
+        ("SGLang", "'cuda_graph_config': {'decode': {'backend': 'disabled', 'max_bs': 256}}"),
+        ("SGLang", "'debug_cuda_graph': True"),
+        ("TensorRT-LLM", "model='m' cuda_graph_config=None attn_backend='TRTLLM'"),
     ],
     "slow attention": [
+        ("SGLang", "'attention_backend': 'flex_attention'"),
+        ("TensorRT-LLM", "model='m' attn_backend='VANILLA'"),
         ("vLLM", "Using FLEX_ATTENTION attention backend out of potential backends: ['FLEX_ATTENTION']."),
         ("vLLM", "Cannot use ROCm custom paged attention kernel, falling back to Triton implementation."),
         ("SGLang", "Attention backend not specified. Use torch_native backend by default."),
@@ -291,3 +308,8 @@ def test_facts_are_of_the_last_start_and_untold_is_none():
     again = ["non-default args: {}", "Loading weights took 3.00 seconds"]
     assert startup_of([*VLLM, *again]) == LogFacts(load_s=3)
     assert startup_of(["hello"]) == LogFacts()
+
+
+def test_trtllm_tells_its_start_and_the_cache_that_it_kept():
+    facts = LogFacts(load_s=49.14, kv_tokens=643_136, engine="TensorRT-LLM 1.2.1", attention_backend="TRTLLM")
+    assert startup_of(TRTLLM) == facts
