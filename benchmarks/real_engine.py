@@ -19,11 +19,11 @@ import yaml
 
 from benchmarks.trial import tokenplan_json
 from tokenplan.scenarios.workload.workload import Workload
-from tokenplan.servers.launch import vllm
 from tokenplan.servers.launch.downloads import fetch_model
 from tokenplan.servers.launch.process import EngineProcess, free_port
 from tokenplan.servers.launch.recipe import Slot
 from tokenplan.servers.launch.settings import Launch
+from tokenplan.servers.launch.vendors import vllm
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _WORKLOAD = {"input_tokens": {"median": 40, "p99": 160}, "output_tokens": {"median": 10, "p99": 30}}

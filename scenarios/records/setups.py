@@ -25,6 +25,7 @@ class Startup(msgspec.Struct, frozen=True, kw_only=True):
     """How long a launched engine took to start. Its log tells the three parts, and it may load at its first request."""
 
     ready_s: float
+    pull_s: float | None = None  # of a container's image, before the start and no part of it
     download_s: float | None = None
     load_s: float | None = None
     compile_s: float | None = None
@@ -32,7 +33,7 @@ class Startup(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def cold_start_s(self) -> float:
-        """A replacement is taken to find its weights on disk."""
+        """A replacement is taken to find its image and its weights on disk."""
         return max(self.ready_s - (self.download_s or 0), 0) + (self.first_token_s or 0)
 
 

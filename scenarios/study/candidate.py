@@ -1,6 +1,5 @@
 """A candidate of a study: hardware with the software that drives it."""
 
-import math
 import re
 from typing import Annotated, Any, Self
 
@@ -26,10 +25,17 @@ from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.study.readiness import TITLES, Checklist
 from tokenplan.scenarios.study.result_files import ResultFiles
 from tokenplan.scenarios.study.urls import MAX_UNDER_TEST, Urls
-from tokenplan.scenarios.study.variants import REPLICAS, Variant, VariantError, VariantOrigin, variant_name, variants_of
+from tokenplan.scenarios.study.variants import (
+    PARALLEL_SIZES,
+    REPLICAS,
+    Variant,
+    VariantError,
+    VariantOrigin,
+    devices_of,
+    variant_name,
+    variants_of,
+)
 from tokenplan.scenarios.workload.access_settings import Body, Headers
-
-_PARALLEL = ("tensor_parallel_size", "pipeline_parallel_size")
 
 
 def parse_variable_name(value: object) -> str:
@@ -163,7 +169,7 @@ class Candidate(Settings):
         changes: dict[str, Any] = {"launch": launch}
         if REPLICAS in variant:
             changes[REPLICAS] = (variant[REPLICAS],)
-        if launch and variant.keys() & _PARALLEL:
+        if launch and variant.keys() & PARALLEL_SIZES:
             changes["devices_per_replica"] = self._devices_of_variant(name, launch)
         candidate = self.model_copy(update=changes)
         candidate._variant = VariantOrigin(name, variant)
@@ -173,8 +179,7 @@ class Candidate(Settings):
         if "devices_per_replica" in self.model_fields_set:
             problem = "follows from each variant's parallelism; remove it"
             raise refuse(problem, "candidates", name, "devices_per_replica")
-        sizes = [str(launch.get(key)) for key in _PARALLEL]
-        devices = math.prod(int(size) for size in sizes if size.isdecimal())
+        devices = devices_of(launch)
         if devices > 1 and not self.price.devices_per_node and self.price.counts_nodes:
             problem = "is needed, since variants of different sizes would each take a node to be one replica"
             raise refuse(problem, "candidates", name, "price", "devices_per_node")

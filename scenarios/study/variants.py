@@ -12,9 +12,11 @@ SEARCHED = {
     "max_num_batched_tokens": "budget",
     "tensor_parallel_size": "tp",
     "pipeline_parallel_size": "pp",
+    "data_parallel_size": "dp",
     REPLICAS: "replicas",
 }
-SIZES = ("tensor_parallel_size", "pipeline_parallel_size", REPLICAS)
+PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+SIZES = (*PARALLEL_SIZES, REPLICAS)
 MAX_VARIANTS = 64
 
 Variant = dict[str, int]
@@ -48,6 +50,14 @@ def variants_of(given: Mapping[str, Any]) -> list[Variant]:
     if count > MAX_VARIANTS:
         raise VariantError(next(iter(choices)), f"the lists make {count:,} variants, and the limit is {MAX_VARIANTS}")
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def devices_of(launch: Mapping[str, Any]) -> int:
+    """Returns the devices that one variant's parallel sizes take."""
+    sizes = {key: str(launch.get(key)) for key in PARALLEL_SIZES}
+    if "--enable-dp-attention" in str(launch.get("args")):  # SGLang then forms its groups within the tensor parallelism
+        del sizes["data_parallel_size"]
+    return math.prod(int(size) for size in sizes.values() if size.isdecimal())
 
 
 def variant_name(candidate: str, variant: Variant) -> str:

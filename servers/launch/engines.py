@@ -1,6 +1,5 @@
 """From a `launch` block to a ready endpoint."""
 
-import os
 import shlex
 import shutil
 import sys
@@ -16,13 +15,17 @@ from tokenplan.scenarios.secrets import with_public_urls
 from tokenplan.scenarios.study.variants import SEARCHED
 from tokenplan.servers.control import get_page, http_client, served_models
 from tokenplan.servers.endpoint import Endpoint
-from tokenplan.servers.launch import containers, llamacpp, ollama, sglang, vllm
+from tokenplan.servers.launch import containers
 from tokenplan.servers.launch.downloads import engine_of_cpu_build, fetch_if_ours
 from tokenplan.servers.launch.process import LOOPBACK, EngineProcess
 from tokenplan.servers.launch.recipe import PRIVATE, Recipe, Slot, flags
 from tokenplan.servers.launch.settings import Launch
+from tokenplan.servers.launch.vendors import llamacpp, ollama, sglang, trtllm, vllm
+from tokenplan.servers.launch.visibility import device_variables, device_warnings
+from tokenplan.servers.launch.weights import is_downloaded
 
-_VISIBLE_DEVICES_VARIABLES = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "HIP_VISIBLE_DEVICES"}
+_SETTINGS_FILES = ("--config", "--extra-llm-api-options", "--set")
+_SILENT_ABOUT_DOWNLOADS = ("sglang", "trtllm", "llamacpp")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Running:
     process: EngineProcess
     ready_s: float  # from the start of its process
     warnings: tuple[str, ...] = ()
+    pull_s: float | None = None  # of its image, before that start
 
 
 def locate_weights(launch: Launch, model: str, study_folder: Path) -> str:
@@ -50,23 +54,6 @@ def locate_weights(launch: Launch, model: str, study_folder: Path) -> str:
         what = "launch.weights" if launch.weights else "model"
         raise InputError(f'{what} "{name}" is neither a file or folder nor a Hugging Face name like owner/model')
     return name
-
-
-def devices_for(launch: Launch, per_replica: int, replicas: int) -> list[tuple[str, ...]]:
-    """Shares out the visible devices among replicas that are measured together. An empty share leaves it open."""
-    if replicas == 1 or launch.platform == "cpu" or launch.engine == "emulator":
-        return [()] * replicas
-    variable = _VISIBLE_DEVICES_VARIABLES.get(launch.platform)
-    if variable is None:
-        raise InputError(
-            f"replicas on {launch.platform} are launched one at a time; start several, and list their URLs"
-        )
-    listed = launch.env.get(variable, os.environ.get(variable))
-    needed = per_replica * replicas
-    ids = [str(index) for index in range(needed)] if listed is None else listed.replace(" ", "").split(",")
-    if len(ids) < needed:
-        raise InputError(f"{replicas} replicas need {needed} devices, and {variable} names {len(ids)}")
-    return [tuple(ids[per_replica * number : per_replica * (number + 1)]) for number in range(replicas)]
 
 
 def _emulator_recipe(launch: Launch, slot: Slot) -> Recipe:
@@ -97,6 +84,7 @@ def _command_recipe(launch: Launch, slot: Slot) -> Recipe:
 _RECIPES = {
     "vllm": vllm.recipe,
     "sglang": sglang.recipe,
+    "trtllm": trtllm.recipe,
     "llamacpp": llamacpp.recipe,
     "ollama": ollama.recipe,
     "command": _command_recipe,
@@ -106,9 +94,11 @@ _RECIPES = {
 
 def recipe_for(launch: Launch, slot: Slot) -> Recipe:
     recipe = _RECIPES[launch.engine](launch, slot)
-    if slot.device_ids:
-        variable = _VISIBLE_DEVICES_VARIABLES[launch.platform]
-        recipe = replace(recipe, env=recipe.env | {variable: ",".join(slot.device_ids)})
+    warnings = [*recipe.warnings, *device_warnings(launch)]
+    for flag in launch.flags:
+        if flag in _SETTINGS_FILES:
+            warnings.append(f"What {flag} sets is not read: keep the parallelism and the limits in the launch's keys.")
+    recipe = replace(recipe, env=recipe.env | device_variables(launch, slot.device_ids), warnings=tuple(warnings))
     return containers.contained(recipe, launch, slot) if launch.container else recipe
 
 
@@ -131,6 +121,15 @@ def check_installed(launch: Launch, recipe: Recipe) -> None:
     raise ServerError(f'cannot find "{program}"; {advice}')
 
 
+def _download_warnings(launch: Launch, weights: str) -> tuple[str, ...]:
+    if launch.engine not in _SILENT_ABOUT_DOWNLOADS or Path(weights).is_absolute() or is_downloaded(weights):
+        return ()
+    return (
+        f"{weights} was not in the Hugging Face cache, and {launch.title} does not log a download's time, "
+        "so the cold start may include it. State fleet.cold_start, or measure again in a new folder.",
+    )
+
+
 @contextmanager
 def launched(
     launch: Launch, slot: Slot, log: Path, say: Callable[[str], None], cancelled: Event | None = None
@@ -139,6 +138,8 @@ def launched(
     recipe = recipe_for(launch, slot)
     check_installed(launch, recipe)
     fetch_if_ours(recipe.command[0], say)
+    pull_s = containers.pull_image(launch, log.with_name("pull.log"), say)
+    warnings = recipe.warnings + _download_warnings(launch, slot.weights)
     model = slot.model
     ollama_weights = None
     if launch.engine == "ollama":
@@ -162,4 +163,4 @@ def launched(
             if ollama_weights and not any(served.id.startswith(model) for served in served_models(client, endpoint)):
                 say("importing the model into Ollama")
                 ollama.import_model(launch, recipe, ollama_weights, log.with_name("import.log"))
-        yield Running(endpoint, process, ready_s, recipe.warnings)
+        yield Running(endpoint, process, ready_s, warnings, pull_s)

@@ -134,8 +134,11 @@ class EngineProcess:
                 raise self.failure(f"was not ready after {timeout_s:g} s (launch.start_timeout)")
             time.sleep(0.1)
 
-    def wait_for_success(self, timeout_s: float) -> None:
-        """Waits for a set-up command to end by itself, and raises if it fails."""
+    def wait_for_end(self, timeout_s: float) -> int:
+        """Waits for a set-up command to end by itself, and returns its exit status."""
         self.wait_until(lambda: self._guard.poll() is not None, timeout_s)
-        if self._guard.returncode:
+        return self._guard.returncode
+
+    def wait_for_success(self, timeout_s: float) -> None:
+        if self.wait_for_end(timeout_s):
             self.check_alive()

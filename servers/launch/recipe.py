@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from tokenplan.servers.launch.settings import Launch
 
 # Variables that keep an engine from reporting its use.
 PRIVATE = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+LONG_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,20 @@ def flags(options: Mapping[str, object]) -> list[str]:
         if value is not None:
             words += [flag, str(value)]
     return words
+
+
+def dtype_of(launch: Launch) -> str | None:
+    """Returns `dtype` as vLLM and SGLang spell it. Neither takes the short names."""
+    return LONG_NAMES.get(launch.dtype or "", launch.dtype)
+
+
+def kv_type(launch: Launch, known: Sequence[str], spellings: Mapping[str, str]) -> tuple[str | None, tuple[str, ...]]:
+    """Returns `kv_cache_dtype` in the engine's own spelling, and a warning if the engine is not known to take it."""
+    name = spellings.get(launch.kv_cache_dtype or "", launch.kv_cache_dtype)
+    passed = launch.flags.get("--kv-cache-dtype", name)
+    if passed is None or passed in known:
+        return name, ()
+    return name, (f'{launch.title} is not known to have a KV cache type "{passed}". It has {", ".join(known)}.',)
 
 
 def program(launch: Launch, usual: str) -> str:

@@ -18,9 +18,9 @@ from tokenplan.pipeline import run_study
 from tokenplan.scenarios.errors import DownloadError, Exit
 from tokenplan.scenarios.examples.shipped import shipped, write_new
 from tokenplan.schema.documents import Plan
-from tokenplan.servers.launch import ollama
 from tokenplan.servers.launch.downloads import fetch_if_ours, installed_or_cpu_build
 from tokenplan.servers.launch.process import free_port
+from tokenplan.servers.launch.vendors import ollama
 
 _WHOLE_S = 690.0  # under twelve minutes, after the downloads
 _LEAST_BUDGET_S = 20.0

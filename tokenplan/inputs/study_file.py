@@ -14,6 +14,7 @@ from tokenplan.loadgen.results.folder import Measurement, RunFolder
 from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import Document
+from tokenplan.scenarios.models.checkpoint import Checkpoint
 from tokenplan.scenarios.profile import Profile, load_profile
 from tokenplan.scenarios.records.setups import MemoryFit
 from tokenplan.scenarios.secrets import public_url, with_public_urls
@@ -22,7 +23,6 @@ from tokenplan.scenarios.study.variants import REPLICAS
 from tokenplan.scenarios.workload.traffic import Traffic
 from tokenplan.schema.documents import Forecast, Source
 from tokenplan.servers.launch.settings import Launch
-from tokenplan.servers.launch.weights import ModelSize
 from tokenplan.servers.protocol_block import protocol_in
 from tokenplan.servers.protocols.mapping import StreamMapping
 from tokenplan.servers.telemetry.settings import TelemetrySettings
@@ -42,7 +42,7 @@ class StudyFile:
     protocols: dict[str, str | StreamMapping | None]
     telemetry: dict[str, TelemetrySettings]
     drill_launches: dict[str, tuple[Launch, Launch]]  # as it is, and upgraded
-    model_sizes: dict[str, ModelSize | MemoryFit] = field(default_factory=dict)  # as read so far, or why not
+    model_sizes: dict[str, Checkpoint | MemoryFit] = field(default_factory=dict)  # as read so far, or why not
 
     def is_api(self, name: str) -> bool:
         return self.study.candidates[name].price.per_million is not None
@@ -169,6 +169,7 @@ def _launch(document: Document, study: Study, name: str) -> Launch:
     launch = _parse_launch(document, study, name)
     if launch.devices > candidate.devices_per_replica:
         problem = f"uses more devices than the {candidate.devices_per_replica} priced; set devices_per_replica"
+        problem += f" to {launch.devices}"
         raise document.error((*at, "tensor_parallel_size") if launch.tensor_parallel_size else at, problem)
     if candidate.variant and launch.command:
         for key in candidate.variant[1].keys() - {REPLICAS}:

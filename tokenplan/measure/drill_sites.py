@@ -23,6 +23,7 @@ from tokenplan.scenarios.records.rehearsals import Drill
 from tokenplan.scenarios.study.drills import Commands
 from tokenplan.servers.control import get_page, http_client
 from tokenplan.servers.endpoint import Endpoint
+from tokenplan.servers.launch.containers import pull_image
 from tokenplan.servers.launch.engines import Running
 from tokenplan.servers.launch.process import EngineProcess
 from tokenplan.servers.launch.settings import Launch
@@ -120,6 +121,7 @@ class LaunchedSite:
         self.failover: Sequence[int] = ()
         try:
             self.served: Served = launch(self._current_file, name, logs, self._stacks, progress, allowance)
+            pull_image(upgraded, logs / "pull.log", progress.say)  # or the first upgrade would be timed with it
         except BaseException:
             self.close()
             raise

@@ -21,8 +21,8 @@ from tokenplan.scenarios.records.setups import ASPECTS, Fingerprint, Startup, of
 from tokenplan.scenarios.secrets import secrets_in_fields
 from tokenplan.servers.audit.fallbacks import audit_log
 from tokenplan.servers.audit.startup import read_startup
-from tokenplan.servers.launch.ollama import weights_on_disk
 from tokenplan.servers.launch.settings import Launch
+from tokenplan.servers.launch.vendors.ollama import weights_on_disk
 from tokenplan.servers.launch.weights import gguf_precision
 from tokenplan.servers.telemetry.hardware import describe_devices, idle_power_w
 
@@ -177,11 +177,12 @@ def facts_seen(file: StudyFile, name: str, served: Served, logs: Path) -> Facts:
         model=file.study.model_of(name),
         url=None,
         launch=file.launch_settings(name),
-        max_batch=launch.max_num_seqs,
-        token_budget=launch.max_num_batched_tokens,
+        max_batch=launch.of_the_replica(launch.max_num_seqs),
+        token_budget=launch.of_the_replica(launch.max_num_batched_tokens),
         devices_per_replica=launch.devices,
         startup=Startup(
             ready_s=served.running[0].ready_s,
+            pull_s=served.running[0].pull_s,
             download_s=log_facts.download_s,
             load_s=log_facts.load_s,
             compile_s=log_facts.compile_s,

@@ -6,14 +6,16 @@ from msgspec.structs import replace
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.measure.servers import weights_of
 from tokenplan.scenarios.errors import DownloadError
+from tokenplan.scenarios.models.checkpoint import Checkpoint
 from tokenplan.scenarios.records.setups import MemoryFit, plain_precision
 from tokenplan.servers.launch.memory import GIB, memory_fit, weight_bytes
 from tokenplan.servers.launch.settings import Launch
-from tokenplan.servers.launch.weights import ModelSize, read_size
+from tokenplan.servers.launch.visibility import device_variables
+from tokenplan.servers.launch.weights import read_size
 from tokenplan.servers.telemetry.hardware import device_memory_bytes
 
 
-def _size_or_why_not(file: StudyFile, weights: str) -> ModelSize | MemoryFit:
+def _size_or_why_not(file: StudyFile, weights: str) -> Checkpoint | MemoryFit:
     """Returns the model's size, or an unknown fit that says why it cannot be read.
 
     It is read once, since it may take the network, and every variant and scenario asks.
@@ -26,10 +28,11 @@ def _size_or_why_not(file: StudyFile, weights: str) -> ModelSize | MemoryFit:
     return file.model_sizes[weights]
 
 
-def _fit(file: StudyFile, launch: Launch, size: ModelSize, device_bytes: float | None) -> MemoryFit:
+def _fit(file: StudyFile, name: str, launch: Launch, size: Checkpoint, device_bytes: float | None) -> MemoryFit:
     lengths = file.study.workload.lengths
     tokens = lengths.input_tokens + lengths.output_tokens
-    return memory_fit(launch, size, device_bytes, int(tokens.max()), float(tokens.mean()))
+    version = file.study.candidates[name].engine
+    return memory_fit(launch, size, device_bytes, int(tokens.max()), float(tokens.mean()), version)
 
 
 def _fit_as_launched(file: StudyFile, name: str, launch: Launch) -> MemoryFit:
@@ -37,10 +40,11 @@ def _fit_as_launched(file: StudyFile, name: str, launch: Launch) -> MemoryFit:
     if isinstance(size, MemoryFit):
         return size
     if stated_gib := file.study.candidates[name].device_gib:
-        return _fit(file, launch, size, stated_gib * GIB)
+        return _fit(file, name, launch, size, stated_gib * GIB)
     if launch.platform == "cpu":
-        return _fit(file, launch, size, psutil.virtual_memory().available)
-    return _fit(file, launch, size, device_memory_bytes(launch.platform, launch.devices, launch.env))
+        return _fit(file, name, launch, size, psutil.virtual_memory().available)
+    env = launch.env | device_variables(launch)
+    return _fit(file, name, launch, size, device_memory_bytes(launch.platform, launch.devices, env))
 
 
 def _stated_weights(file: StudyFile, name: str) -> str:
@@ -72,8 +76,8 @@ def _fit_as_stated(file: StudyFile, name: str) -> MemoryFit:
             "kv_cache_dtype": cache_dtype or None,
         }
     )
-    fit = _fit(file, as_stated, size, candidate.device_gib * GIB)
-    size_is_certain = size.other_bytes > 0 or precision in ("bf16", "fp16")
+    fit = _fit(file, name, as_stated, size, candidate.device_gib * GIB)
+    size_is_certain = size.is_quantized or precision in ("bf16", "fp16")
     if fit.fits is not False or size_is_certain:
         return fit
     if not precision:

@@ -15,9 +15,10 @@ from tokenplan.loadgen.probe.probe import Target, check_still_up, probe
 from tokenplan.loadgen.progress import Progress
 from tokenplan.scenarios.errors import ServerError
 from tokenplan.servers.endpoint import Endpoint, endpoint_at
-from tokenplan.servers.launch.engines import Running, devices_for, launched, locate_weights, recipe_for
+from tokenplan.servers.launch.engines import Running, launched, locate_weights, recipe_for
 from tokenplan.servers.launch.process import free_port
 from tokenplan.servers.launch.recipe import Recipe, Slot
+from tokenplan.servers.launch.visibility import devices_for
 from tokenplan.servers.telemetry.settings import Sources
 
 

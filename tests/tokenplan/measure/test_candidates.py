@@ -8,6 +8,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.mock_server import MockServer
+from tokenplan.inputs.study_file import load_study
 
 pytestmark = pytest.mark.slow
 
@@ -139,6 +140,12 @@ def test_check_shows_each_variants_command_and_whether_it_fits(cli, study):
     assert [(one["ok"], one["memory"]["fits"]) for one in result.json["candidates"]] == [(False, False), (True, True)]
     assert by_name(result)["h-tp2"]["commands"][0].endswith("--tensor-parallel-size 2")
     assert "Does not fit (estimated): weights take 130 GiB" in cli("check", "study.yaml").out
+
+
+def test_data_parallel_sizes_make_variants_that_pay_for_their_devices(study):
+    launch = {"engine": "vllm", "tensor_parallel_size": 2, "data_parallel_size": [1, 4]}
+    file = load_study(Path(study({"h": {"launch": launch, "price": {"rent": "2/h per device"}}})))
+    assert {name: one.devices_per_replica for name, one in file.study.candidates.items()} == {"h-dp1": 2, "h-dp4": 8}
 
 
 TP = {"engine": "vllm", "tensor_parallel_size": [1, 2]}

@@ -95,6 +95,8 @@ def _startup(startup: Startup) -> str:
     logged = [f"{figure(time_s, 2)} s {phase}" for phase, time_s in phases.items() if time_s is not None]
     if logged:
         text += f" Of that time, its log shows {', '.join(logged)}."
+    if startup.pull_s is not None:
+        text += f" Pulling its image took {figure(startup.pull_s, 2)} s before that, which the cold start leaves out."
     return text
 
 

@@ -25,7 +25,7 @@ def recipe(launch: Launch, slot: Slot) -> Recipe:
         "OLLAMA_HOST": f"{LOOPBACK}:{slot.port}",
         "OLLAMA_NO_CLOUD": "1",
     }
-    return Recipe("Ollama", [executable, "serve"], env, warnings=warnings)
+    return Recipe(launch.title, [executable, "serve"], env, warnings=warnings)
 
 
 def weights_on_disk(weights: str, say: Callable[[str], None]) -> Path:

@@ -1,0 +1,1 @@
+"""How each engine is started: its command, its variables and the route that says it is ready."""
