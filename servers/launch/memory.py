@@ -22,7 +22,6 @@ _VLLM_SHARE_SINCE = (0, 20)
 _VLLM_TAKES_ALL_SINCE = (0, 34)
 _VLLM_MARGIN_BYTES = {"cuda": GIB, "rocm": 2 * GIB}
 _VLLM_STEP_TOKENS = 8192
-_VLLM_STEPS_IN_FLIGHT = 2
 _SIZE_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": GIB}
 
 Release = tuple[int, int]
@@ -130,7 +129,8 @@ class _CacheNeed:
         """Returns a cache's tokens as vLLM counts them: the longest requests that it holds, times their length."""
         unfreed = 0
         if self.launch.engine == "vllm":
-            unfreed = _VLLM_STEPS_IN_FLIGHT * (self.launch.max_num_batched_tokens or _VLLM_STEP_TOKENS)
+            steps_in_flight = 1 if self.launch.platform == "cpu" else 2
+            unfreed = steps_in_flight * (self.launch.max_num_batched_tokens or _VLLM_STEP_TOKENS)
         return max(int(cache_bytes * self.context / self.request_bytes(self.context, unfreed)), 0)
 
     def fits_in(self, cache_bytes: float) -> bool:

@@ -97,6 +97,14 @@ def test_an_unknown_kv_type_rules_nothing_out(fit):
     assert (estimate.fits, "16 bits assumed" in estimate.reason) == (None, True)
 
 
+def test_sliding_layers_leave_the_room_that_vllm_found_on_a_cpu(fit):
+    """vLLM 0.32 reported 743,588 tokens for this shape, in a cache of 1 GiB."""
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "hidden_size": 256, "max_position_embeddings": 32_768}
+    config = heads | {"num_hidden_layers": 12, "sliding_window": 512, "sliding_window_pattern": 6}
+    estimate = fit((config, 1000), 16, platform="cpu", max_num_batched_tokens=2048)
+    assert estimate.kv_tokens == pytest.approx(743_588, rel=0.02)
+
+
 def published_fit(shared, model, gib, **keys):
     checkpoint = read_size(str(shared / "data/deployments/models" / model))
     return memory_fit(Launch(**{"engine": "vllm"} | keys), checkpoint, gib * GIB, 2000, 1000)
