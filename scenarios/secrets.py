@@ -12,7 +12,8 @@ _SHORTEST_SECRET = 4  # replacing anything shorter would garble messages and pro
 _SHORTEST_IN_ENVIRONMENT = 8  # a shorter value is a switch or a placeholder, like EMPTY
 # What is a key wherever it stands: vendors' prefixes, what follows a scheme, and what is stuck to a secret's name.
 _KEY = re.compile(
-    r"(?<![\w./-])(?:(?:sk|xai|nvapi|pplx|xox[a-z])-|(?:sk|hf|gsk|gh[pousr]|github_pat)_(?=[a-z]*[A-Z\d]\w{8}))[\w-]{3,}"
+    r"(?<![\w./-])(?:sk-[\w-]{3,}|(?:xai|nvapi|pplx|xox[a-z])-[\w-]{24,})"
+    r"|(?<![\w./-])(?:sk|hf|gsk|gh[pousr]|github_pat)_[a-z]*[A-Z\d]\w{8,}"
     r"|\b(?:AKIA|ASIA|AIza|ABSK|eyJ)[\w.+/=-]{12,}"
     r"|(?:(?<=\bBearer )|(?<=\bBasic ))(?![a-z]{1,14}\b(?!-))[\w.~+/=-]+"
 )

@@ -24,6 +24,7 @@ _SYNTAX = {
     "unexpected end of stream": "a quote is never closed",
     "stream end": "a bracket or a brace is never closed",
 }
+_NO_COLON = re.compile(r"(?i)=|(?:key|token|secret|password)\s+\S*\d")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _DIGITS_AT_END = re.compile(r"(?<![\w.])[\d.]{0,12}\d$")
 _REST_OF_NUMBER = re.compile(r"(\d{1,6})(?:\.\d+)?(?: ?[a-zA-Zµ%/. ][\w%/. ]{0,30})?")
@@ -68,6 +69,8 @@ def slip_in_braces(node: yaml.MappingNode, *, may_quote: bool) -> tuple[yaml.Nod
         if has_no_value and ":" in _bare(key):
             name = _bare(key).partition(":")[0].split(" ")[0]
             return key, f'put a space after the colon in "{name}:"'
+        if has_no_value and _NO_COLON.search(_bare(key)):
+            return key, 'an entry has no colon; write each like "name: value"'
         before = value
     return None
 

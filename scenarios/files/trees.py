@@ -18,7 +18,7 @@ from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.slips import slip_in_braces, slip_in_brackets, syntax_problem
 from tokenplan.scenarios.files.text import read_text
 from tokenplan.scenarios.secrets import without_likely_keys
-from tokenplan.scenarios.units import Exact
+from tokenplan.scenarios.units import Exact, may_be_thousands
 
 MAX_FILE_MB = 1
 MAX_VALUES = 50_000  # counted with aliases expanded
@@ -236,7 +236,8 @@ class _TreeBuilder:
         if node.tag.endswith(":null"):
             return None
         if not _is_sent_as_written(at):
-            return node.value.strip() if node.start_mark or getattr(node, "style", None) else Exact(node.value)
+            is_a_python_number = not node.start_mark and not getattr(node, "style", None)
+            return Exact(node.value) if is_a_python_number and may_be_thousands(node.value) else node.value.strip()
         is_quoted = getattr(node, "style", None)
         return node.value if is_quoted else Unquoted(node.value)
 

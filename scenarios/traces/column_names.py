@@ -21,12 +21,13 @@ INPUT = (
     "input_tokens", "prompt_tokens", "ContextTokens", "Request tokens", "input_length", "input_len", "prompt_len",
     "prompt_length", "num_prefill_tokens", "inputTokenCount", "promptTokenCount", "prompt_eval_count", "tokens_in",
     "tokens_prompt", "num_input_tokens", "num_prompt_tokens", "req_units", "usage_input", "isl",
+    "message.usage.input_tokens",  # Claude Code's, which has the sums of its tools' calls beside it
 )
 OUTPUT = (
     "output_tokens", "completion_tokens", "GeneratedTokens", "Response tokens", "output_length", "output_len",
     "completion_len", "completion_length", "num_decode_tokens", "outputTokenCount", "candidatesTokenCount",
     "eval_count", "tokens_out", "tokens_completion", "num_output_tokens", "num_completion_tokens", "res_units",
-    "usage_output", "osl",
+    "usage_output", "osl", "message.usage.output_tokens",
 )
 COUNT = (
     "requests", "request_count", "num_requests", "n_requests", "num_model_requests", "api_requests", "total_requests",

@@ -11,6 +11,7 @@ from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.problems import problem_in
 from tokenplan.scenarios.files.settings import Document
 from tokenplan.scenarios.profile import Profile, load_profile
+from tokenplan.scenarios.secrets import without_likely_keys
 from tokenplan.scenarios.study.prices import Price
 from tokenplan.scenarios.traces.timings import MAX_POINTS
 
@@ -173,6 +174,8 @@ def test_both_ends_of_a_range_in_a_price_file_are_checked(tmp_path, capsys):
         'headers: {X-Api-Key: "SECRET}',
         "headers: {X-Api-Key:SECRET, X-Api-Key:SECRET}",
         "extra_body: {api_key:SECRET}",
+        "extra_body: {api_key=SECRET}",
+        "extra_body: {api_key SECRET}",
         "limits: {requests: 5, SECRET}",
         "api_key=SECRET: 1",
         "api_key SECRET: 1",
@@ -230,6 +233,11 @@ def test_a_key_is_hidden_wherever_it_is_pasted(study, key, monkeypatch, capsys):
 )
 def test_a_wrong_value_is_explained_in_our_words(study, parts, said):
     assert said in refusal(study, **parts)
+
+
+def test_a_name_is_not_taken_for_a_key():
+    names = "xai-grok-4 hf_transfer task-force Llama-3.1-70B-Instruct-FP8 ${MY_KEY} per_kv_token: a Bearer token"
+    assert without_likely_keys(names) == names
 
 
 def test_no_kind_of_error_passes_pydantics_words_on():

@@ -64,7 +64,7 @@ def transcript_row(second, message, output):
 
 
 def test_a_request_on_several_rows_has_its_first_time_and_its_final_count(saved):
-    asked = {"timestamp": START - 5, "message": {"role": "user"}}
+    asked = {"timestamp": START - 5, "message": {"role": "user"}, "toolUseResult": {"usage": CLAUDE}}
     rows = [asked, transcript_row(0, "a", 5), transcript_row(1, "b", 7), transcript_row(2, "a", 90), asked]
     path = saved([*rows, transcript_row(3, "a", 90), {"type": "summary"}])
     assert pairs(path) == [(1002, 90), (1002, 7)]
