@@ -15,7 +15,7 @@ _SYNTAX = {
     "undefined alias": f"* refers to an &anchor, and none above has this name; if it is text, {_QUOTE_IT}",
     "second occurrence": "two &anchors have this name",
     "another document": "--- starts a second document; keep one",
-    "mapping values are not allowed": f'a second ": " is on this line; check its indent, or {_QUOTE_IT}',
+    "mapping values are not allowed": f"check the indent and the space after each key's colon, or {_QUOTE_IT}",
     "could not find expected ':'": 'expected "key: value", with a space after the colon',
     "expected ',' or '}'": f"a comma or a closing brace is missing; if a value holds : ? [ or {{, {_QUOTE_IT}",
     "expected ',' or ']'": f"a comma or a closing bracket is missing; if a value holds : ? [ or {{, {_QUOTE_IT}",
