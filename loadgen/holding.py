@@ -11,6 +11,7 @@ import time
 from msgspec.structs import replace
 
 from tokenplan.loadgen.client.messages import Go, Report, Route, Stop
+from tokenplan.loadgen.client.pace import with_local_count
 from tokenplan.loadgen.load import Load, Rig, orders_for
 from tokenplan.loadgen.results.recorded import OK, Recorded, RowCollector
 from tokenplan.scenarios.errors import MeasurementError, ServerError, TokenplanError
@@ -71,7 +72,7 @@ class Holding:
         records = []
         for record, count in zip(report.records, counts, strict=True):
             if record.counted_events and count:
-                records.append(replace(record, output_tokens=count, counted_events=False, counted_locally=True))
+                records.append(with_local_count(record, count))
             else:
                 records.append(record)
         return records

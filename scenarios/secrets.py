@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")  # in a header's value
 _SECRET_NAME = re.compile(r"(^|[_-])(api[_-]?)?(key|token|secret|password|credentials?)$", re.IGNORECASE)
-HARMLESS_PARAMETERS = ("api-version",)
+HARMLESS_PARAMETERS = ("api-version", "alt")
 _SHORTEST_SECRET = 4  # replacing anything shorter would garble messages and protect nothing
 _SHORTEST_IN_ENVIRONMENT = 8  # a shorter value is a switch or a placeholder, like EMPTY
 # What is a key wherever it stands: vendors' prefixes, what follows a scheme, and what is stuck to a secret's name.

@@ -33,6 +33,7 @@ from tokenplan.servers.protocols.routes import (
     base_for,
     implied_protocol,
     split_path,
+    streaming_path,
     with_model,
 )
 from tokenplan.servers.protocols.vendors.azure import API_VERSION, Azure
@@ -77,6 +78,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     extra_body: dict[str, Any] = {}
     ca_pem: str | None = None
     compresses: bool = False  # though asked not to
+    held_s: float = 0  # how long the probe found the start of an answer to be held back
     hangs_up: bool = False  # after each stream, though it says that it will not; llama.cpp does
 
     def __repr__(self) -> str:
@@ -117,9 +119,15 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def request_url(self) -> str:
+        wire = self.wire
         if self.route:
-            return self.url(self.route)
-        return self.url(with_model(self.wire.path, self.model), from_root=self.wire.base is None)
+            url = self.url(self.route)
+        else:
+            url = self.url(with_model(wire.path, wire.name_in_route(self.model)), from_root=wire.base is None)
+        query = urlsplit(url).query
+        if wire.query and wire.query not in parse_qsl(query):
+            return f"{url}{'&' if query else '?'}{'='.join(wire.query)}"
+        return url
 
     @property
     def models_url(self) -> str:
@@ -263,7 +271,7 @@ def endpoint_at(
         chosen = "mapping"
         mapping = _checked_mapping(protocol)
 
-    path = split_path(parts.path.rstrip("/"), _wires_to_recognize(chosen, mapping))
+    path = split_path(streaming_path(parts.path.rstrip("/")), _wires_to_recognize(chosen, mapping))
     implied = implied_protocol(parts.hostname or "", path)
     name = chosen or implied or DEFAULT
     wire = _wire(name, mapping)

@@ -29,6 +29,9 @@ class _MappingBlock(Settings):
     cached_tokens: str | None = None
     output_tokens: str | None = None
     new_tokens: str | None = None
+    reasoning_tokens: str | None = None
+    total_tokens: str | None = None
+    usage: str | None = None
     end: str | None = None
     error: str = "error"
 

@@ -143,6 +143,26 @@ def anthropic(reply):
     )
 
 
+def gemini(reply):
+    """Its thoughts are counted apart, and only the last event has the whole count."""
+
+    def event(usage, *parts, **last):
+        candidate = {"content": {"role": "model", "parts": list(parts)}, "index": 0, **last}
+        return b"data: %s\r\n\r\n" % dumps({"candidates": [candidate], "usageMetadata": usage, "modelVersion": "m"})
+
+    early = {"promptTokenCount": reply.prompt, "totalTokenCount": reply.prompt}
+    usage = {"promptTokenCount": reply.prompt, "totalTokenCount": reply.prompt + reply.tokens}
+    usage |= {"candidatesTokenCount": len(reply.texts), "thoughtsTokenCount": len(reply.thoughts) + reply.hidden}
+    usage |= {"cachedContentTokenCount": reply.cached}
+    return Stream(
+        [],
+        [event(early, {"text": text, "thought": True}) for text in reply.thoughts]
+        + [event(early, {"text": text}) for text in reply.texts],
+        [event(usage, {"text": "", "thoughtSignature": "c2ln"}, finishReason="MAX_TOKENS")],
+        [sse({"error": {"code": 500, "message": FAULT, "status": "INTERNAL"}})],
+    )
+
+
 def sglang(reply, cumulative=True):
     def event(text, before, tokens, finish=None):
         meta = {"prompt_tokens": reply.prompt, "completion_tokens": tokens, "cached_tokens": reply.cached}
@@ -314,6 +334,14 @@ VENDORS = {
     "nim": _openai(),
     "ovms": _openai(route="/v3/chat/completions", refusal=_FLAT),
     "anthropic": _openai(anthropic, "/v1/messages", "min_tokens"),
+    "gemini": Vendor(
+        gemini,
+        "/v1beta/models/m:streamGenerateContent",
+        "contents[-1].parts[0].text",
+        "generationConfig.maxOutputTokens",
+        greedy="generationConfig.temperature == `0`",
+        refusal=[{"error": {"code": 429, "message": FAULT}}],
+    ),
     "sglang": Vendor(sglang, *_SGLANG),
     "sglang incremental": Vendor(lambda r: sglang(r, False), *_SGLANG, "sglang"),
     "tgi": Vendor(tgi, "/generate_stream", *_TGI, refusal=_FLAT),

@@ -3,13 +3,20 @@
 import itertools
 import operator
 from array import array
+from math import floor
 
+from msgspec.structs import asdict
+
+from tokenplan.loadgen.client.counts import billed_tokens
+from tokenplan.loadgen.client.pace import pace_of
 from tokenplan.loadgen.client.prompts import Ask
 from tokenplan.scenarios.records.requests import Outcome, RequestRecord
 from tokenplan.servers.endpoint import Endpoint
 
 EMPTY_ANSWER = "the answer was empty"
+ALL_HIDDEN = f"{EMPTY_ANSWER}: all its tokens went to hidden reasoning; allow it more output tokens"
 _MAX_COMPLAINT_BYTES = 2**16
+_FRAMING_EVENTS = 2  # with no text, which open and close an answer
 _SPARE_EVENTS = 2**16  # beyond the asked tokens, for reasoning that the server does not count against them
 _SPARE_BYTES = 64 * 2**20
 _BYTES_PER_TOKEN = 2**12
@@ -65,7 +72,14 @@ class Exchange:
             return
         self._outputs.extend([now] * self._answer.finish())
         if self._answer.error or not self._outputs:
-            self.fail(EMPTY_ANSWER)
+            self.fail(self._why_empty())
+
+    def _why_empty(self) -> str:
+        """Tokens that came as events with no text were not hidden: they were special tokens, or were misread."""
+        usage = self._answer.usage
+        blank_tokens = len(self._answer.blanks) - _FRAMING_EVENTS
+        is_hidden = usage.reasoning or (usage.output and blank_tokens < usage.output / 2)
+        return ALL_HIDDEN if is_hidden else EMPTY_ANSWER
 
     def fail(self, cause: str) -> None:
         """Sets `error`. The first cause stands, and an error in the stream itself comes before this one."""
@@ -86,8 +100,12 @@ class Exchange:
         due = self.due
         answer = self._answer
         ask = self._ask
-        # Rounding each time, not each gap, keeps the gaps' sum exact.
-        moments_us = [round((moment - due) * 1e6) for moment in self._outputs]
+        # Rounding each time, not each gap, keeps the gaps' sum exact. `round` would take twice as long.
+        moments_us = [floor((moment - due) * 1e6 + 0.5) for moment in self._outputs]
+        gaps_us = tuple(map(operator.sub, itertools.islice(moments_us, 1, None), moments_us))
+        usage = answer.usage
+        billed = billed_tokens(usage, ask.input_tokens, answer.texts, answer.reasoning_events)
+        pace = pace_of(answer, billed.output, moments_us, gaps_us, self._endpoint.held_s)
         # A record's file leaves out a field that is at its default, which for the two `or 0` is 0 and not 0.0.
         return RequestRecord(
             start_s=round(due - epoch, 6),
@@ -98,15 +116,19 @@ class Exchange:
             outcome=outcome,
             error=self.error,
             ttft_s=moments_us[0] / 1e6 if moments_us else None,
-            gaps_us=tuple(map(operator.sub, itertools.islice(moments_us, 1, None), moments_us)),
+            gaps_us=gaps_us,
             reasoning_events=answer.reasoning_events,
             kind=ask.kind,
             own_prompt=ask.own_prompt,
             asked_input_tokens=ask.input_tokens,
             asked_output_tokens=ask.output_tokens,
             shared_tokens=ask.shared_tokens,
-            input_tokens=answer.input_tokens,
-            cached_tokens=answer.cached_tokens,
-            output_tokens=answer.output_tokens or len(moments_us),
-            counted_events=answer.output_tokens is None,
+            input_tokens=billed.input,
+            cached_tokens=usage.cached,
+            cache_write_tokens=usage.cache_writes or None,
+            output_tokens=billed.output or len(moments_us),
+            stated_output_tokens=billed.stated_output,
+            reasoning_tokens=usage.reasoning or None,
+            counted_events=billed.output is None,
+            **asdict(pace),
         )

@@ -12,6 +12,7 @@ import msgspec
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.client.portable import CONNECT_TIMEOUT_S, PortableTransport
 from tokenplan.loadgen.client.prompts import WORDS, TokenScale
+from tokenplan.loadgen.probe.held import held_s
 from tokenplan.loadgen.probe.honours import honours
 from tokenplan.loadgen.probe.prober import ADVICE_TO_SHORTEN, SHORT_ANSWER, Prober
 from tokenplan.loadgen.probe.reach import reach, with_a_model
@@ -114,6 +115,11 @@ def _quirk_warnings(asked: Endpoint, prober: Prober, *, ignores_cap: bool, compr
         warnings.append("The server gave more tokens than were asked for, so answers may be longer than stated.")
     if accepted.least_output > 1:
         warnings.append(f"The server takes no cap below {accepted.least_output} tokens, so lower ones are raised.")
+    if prober.room_to_reason:
+        warnings.append(
+            f"The model showed no output until it was allowed {prober.room_to_reason:,} tokens, as with hidden "
+            "reasoning. That counts against the workload's output tokens, and an answer with no room left fails."
+        )
     if prober.other_models:
         warnings.append(f'The server answers to "{asked.model}" but lists only {prober.other_models}.')
     if dropped := [name for name in asked.dialect.fields if name not in accepted.fields]:
@@ -127,6 +133,14 @@ def _hangs_up(records: Sequence[RequestRecord]) -> bool:
     """Returns whether most requests needed a new connection."""
     reconnected = [record for record in records[1:] if record.connect_s]
     return len(reconnected) > len(records) / 2
+
+
+def _e2e_s(typical: RequestRecord, output_tokens: int) -> float:
+    """Returns how long an answer of this length would take, going by one of another length."""
+    assert typical.e2e_s is not None
+    if typical.tpot_s is None and typical.slowest_tpot_s:  # it came in one piece
+        return typical.e2e_s * max(output_tokens / typical.output_tokens, 1)
+    return max(typical.e2e_s + (typical.tpot_s or 0) * (output_tokens - typical.output_tokens), typical.ttft_s or 0)
 
 
 def probe(
@@ -175,14 +189,16 @@ def probe(
     warnings += _quirk_warnings(endpoint, prober, ignores_cap=honoured["cap"] is False, compresses=compresses)
     assert typical.ttft_s is not None
     return Target(
-        endpoint=msgspec.structs.replace(prober.endpoint, compresses=compresses, hangs_up=_hangs_up(prober.records)),
+        endpoint=msgspec.structs.replace(
+            prober.endpoint, compresses=compresses, hangs_up=_hangs_up(prober.records), held_s=held_s(prober.records)
+        ),
         scale=msgspec.structs.replace(scale, words=words),
         counts_tokens=not typical.counted_events,
         cold_start=prober.cold_start,
         evidence="emulated" if emulated else "measured",
         engine="tokenplan emulator" if emulated else server.engine,
         ttft_s=typical.ttft_s,
-        e2e_s=typical.ttft_s + (typical.tpot_s or 0) * (mean_output - 1),
+        e2e_s=_e2e_s(typical, mean_output),
         warnings=tuple(warnings),
         honours=honoured,
         told=settings,

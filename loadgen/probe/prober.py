@@ -1,5 +1,6 @@
 """The probe's requests. They find a request that the server takes, how it counts a prompt, and how long one may be."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import msgspec
 import numpy as np
 
 from tokenplan.loadgen.client.allowance import Allowance
+from tokenplan.loadgen.client.exchange import ALL_HIDDEN, EMPTY_ANSWER
 from tokenplan.loadgen.client.one_request import send_one
 from tokenplan.loadgen.client.portable import PortableTransport
 from tokenplan.loadgen.client.prompts import Ask, PromptWriter, TokenScale
@@ -30,11 +32,21 @@ _SHORT_WORDS = 12
 _CUT_BELOW = 0.95  # of the asked prompt length
 _TOO_LONG = (400, 413, 422, 424)  # the last is SageMaker's, for whatever its container refuses
 _MAY_BE_THE_DIALECT = (200, 400, 422, 424, 500)  # statuses of a failure that a plainer request could avoid
+_ROOMIER_CAPS = (32, 128, 512, 2048, 8192)  # for a model that reasons before it shows anything
+_MOST_WITHOUT_A_SIGN = 512  # of reasoning, since an answer may be empty for other causes
+# How OpenAI and Anthropic refuse a cap that the reasoning uses up.
+_CAP_TOO_LOW = re.compile(r"output limit was reached|must be greater than .?thinking")
 
 
 class _ProbeReply(NamedTuple):
     record: RequestRecord
     status: int | None  # None if no reply came
+
+
+def _lacked_room(record: RequestRecord) -> bool:
+    """Returns whether the request may have failed only because its cap was spent before any output."""
+    error = record.error or ""
+    return error.startswith(EMPTY_ANSWER) or _CAP_TOO_LOW.search(error) is not None
 
 
 class Prober:
@@ -52,6 +64,7 @@ class Prober:
     ) -> None:
         self.endpoint = endpoint
         self.cold_start: ColdStart | None = None
+        self.room_to_reason = 0  # the cap that got a first output, if a lower one did not
         self.records: list[RequestRecord] = []
         names = (endpoint.model, f"{endpoint.model}:latest")
         self.listing = next((model for model in models if model.id in names), None)
@@ -59,6 +72,7 @@ class Prober:
         self._transport = transport
         self._allowance = allowance
         self._words = words
+        self._caps_to_try: tuple[int, ...] = _ROOMIER_CAPS
 
     def _send_once(self, prompt: str | Sequence[Message], ask: Ask, *, unforced: bool) -> _ProbeReply:
         self._allowance.require(1, ask.input_tokens + ask.output_tokens, "the probe alone")
@@ -66,10 +80,7 @@ class Prober:
         if unforced:
             asked = msgspec.structs.replace(asked, dialect=asked.wire.unforced(asked.dialect))
         body = asked.request(prompt, ask.output_tokens)
-        try:
-            record, exchange = send_one(self._transport, self.endpoint, body, ask, self._allowance)
-        except InputError as error:  # a plug-in's, which may repeat the server's words
-            raise InputError(self.endpoint.quote(str(error))) from None
+        record, exchange = send_one(self._transport, self.endpoint, body, ask, self._allowance)
         return _ProbeReply(record, exchange.status)
 
     def _send(self, prompt: str | Sequence[Message], ask: Ask, *, unforced: bool = False) -> _ProbeReply:
@@ -101,19 +112,43 @@ class Prober:
         if self.endpoint.wire.tool_fields(messages) is None:
             return [f"The protocol {self.endpoint.protocol} has no field for tools, so they are sent as prompt text."]
         record, status = self._send(messages, Ask(turn.input_tokens, SHORT_ANSWER))
-        if status in _TOO_LONG:
+        if status in _TOO_LONG and not self._only_reasoned(record):
             raise InputError(
                 f"{self.endpoint!r} refused a prompt of yours that has tools ({record.error}). Start the server with "
                 'its tool parser, or send the extra body field {"tool_choice": "none"}'
             )
         return []
 
+    def _ask_with_room(self, words: int, output_tokens: int) -> _ProbeReply:
+        """Raises the cap for as long as the model spends all of it on hidden reasoning."""
+        reply = self._ask(words, max(output_tokens, self.room_to_reason))
+        for cap in self._caps_to_try:
+            if cap <= reply.record.asked_output_tokens or not _lacked_room(reply.record):
+                continue
+            if cap > _MOST_WITHOUT_A_SIGN and reply.record.error == EMPTY_ANSWER:
+                break
+            roomier = self._ask(words, cap)
+            if roomier.record.error is None:
+                self.room_to_reason = cap
+            elif not _lacked_room(roomier.record):
+                break  # as when the cap is beyond the context, which says nothing of the first failure
+            reply = roomier
+        if reply.record.error and _lacked_room(reply.record):
+            self._caps_to_try = ()  # long answers cost money, so they are not tried again in each plainer request
+        return reply
+
+    def _only_reasoned(self, record: RequestRecord) -> bool:
+        """Returns whether the server took the prompt, and failed only for want of room to answer in."""
+        if record.error == EMPTY_ANSWER:
+            return self.room_to_reason > 0  # with no count, it may also be a server's way to refuse a prompt
+        return record.error == ALL_HIDDEN or _lacked_room(record)
+
     def try_longest(self, part: Conversations) -> None:
         """Checks that the server takes the longest of the user's own opening prompts."""
         row = np.array([(part.new_tokens[:, 0] + part.output_tokens[:, 0]).argmax()])
         turn = part.scripts(row, 0, 0)[0].turns[0]
         record, status = self._send(part.texts[turn.text or 0], Ask(turn.input_tokens, SHORT_ANSWER))
-        if status in _TOO_LONG:
+        if status in _TOO_LONG and not self._only_reasoned(record):
             raise InputError(
                 f"{self.endpoint!r} refused your longest prompt, of about {turn.input_tokens:,} tokens ({record.error})"
             )
@@ -122,7 +157,7 @@ class Prober:
         """Asks in ever plainer requests until one is answered."""
         first_error: ServerError | None = None
         while True:
-            record, status = self._ask(words, output_tokens)
+            record, status = self._ask_with_room(words, output_tokens)
             if record.error is None:
                 return record
             if first_error is None:
@@ -135,10 +170,10 @@ class Prober:
     def measure_scale(self, longest: int, answer: int, usual_answer: int) -> TokenScale | None:
         """Finds how the server counts a prompt, and checks that it takes the longest one whole."""
         short = self.insist(_SHORT_WORDS, SHORT_ANSWER)
-        self.cold_start = _cold_start(short, self._ask(_SHORT_WORDS, SHORT_ANSWER).record)
+        self.cold_start = _cold_start(short, self._ask(_SHORT_WORDS, short.asked_output_tokens).record)
 
         words = min(max(longest // 2, 3 * _SHORT_WORDS), 256)
-        self.pair = self._ask_twice(words, max(usual_answer, SHORT_ANSWER))
+        self.pair = self._ask_twice(words, max(usual_answer, short.asked_output_tokens))
         middling = self.pair.as_loaded
         if middling.error:  # its longer answer may not fit a very small context
             middling = self._ask(words, SHORT_ANSWER).record
@@ -146,7 +181,8 @@ class Prober:
 
         long, status = self._ask((scale or TokenScale()).words_for(longest), answer)
         # Some servers answer an oversized prompt with 200 and an error or nothing.
-        if long.error and (status in _TOO_LONG or (status == 200 and answer > 1 and longest > words)):
+        has_failed = long.error and not self._only_reasoned(long)
+        if has_failed and (status in _TOO_LONG or (status == 200 and answer > 1 and longest > words)):
             raise InputError(
                 f"{self.endpoint!r} refused a prompt of {longest:,} tokens ({long.error}); {ADVICE_TO_SHORTEN}"
             )

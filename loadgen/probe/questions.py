@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from tokenplan.loadgen.client.allowance import Allowance
-from tokenplan.loadgen.client.exchange import EMPTY_ANSWER
+from tokenplan.loadgen.client.exchange import ALL_HIDDEN, EMPTY_ANSWER
 from tokenplan.loadgen.client.one_request import send_one
 from tokenplan.loadgen.client.portable import PortableTransport
 from tokenplan.loadgen.client.prompts import Ask
@@ -36,7 +36,7 @@ def ask_all(
         for question, ask in zip(questions, asks, strict=True):
             body = endpoint.request(question.prompt, question.max_tokens, greedy=True)
             record, exchange = send_one(transport, endpoint, body, ask, allowance, keep_text=True)
-            if record.error in (None, EMPTY_ANSWER):
+            if record.error in (None, EMPTY_ANSWER, ALL_HIDDEN):
                 yield AskedQuestion(question, exchange.text(with_reasoning=question.expected is None), None)
             else:
                 yield AskedQuestion(question, None, record.error)

@@ -73,6 +73,8 @@ def unusable(endpoint: Endpoint, cause: str, status: int | None, other_models: s
     if status in (404, 405) or (status and 300 <= status < 400):
         url = "the URL, which usually ends in /v1" if endpoint.wire.base == "/v1" else "the URL"
         hint = f"; check the model's name, the protocol, and {url}"
+    elif "only for api versions" in cause:
+        hint = "; end the URL in /openai/v1, or add ?api-version= with that version"
     elif "chat template" in cause:
         hint = "; for a base model, choose the protocol openai-completions"
     elif status == 200 and endpoint.mapping and not cause.startswith("error in the stream"):

@@ -141,7 +141,8 @@ def shortfall(trial: Trial) -> str:
     texts = []
     for rule in missed or not_proven[:1]:
         observed = "" if rule.observed_ms is None else f"observed {rule.observed_ms:,.1f} ms; "
-        why = f"{rule.misses:,} of {rule.samples:,} missed" if missed and rule.samples else rule.reason
+        is_counted = missed and rule.samples and not is_undefined(rule)
+        why = f"{rule.misses:,} of {rule.samples:,} missed" if is_counted else rule.reason
         texts.append(f'"{rule.rule}" ({observed}{why})')
     text = " and ".join(texts)
     if failed := trial.summary.requests.failed:

@@ -1,7 +1,7 @@
 """A stage's records as columns.
 
 A record's gaps are what is large, so they are counted as they stream past and then dropped. What stays is
-about 130 bytes a request, however long the answers are.
+about 160 bytes a request, however long the answers are.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenplan.scenarios.records.requests import RequestRecord
+from tokenplan.scenarios.records.requests import BURST_GAP_US, RequestRecord, burst_gap_us
 from tokenplan.scenarios.records.stages import Stage
 from tokenplan.scenarios.sla import Rule
 
@@ -36,6 +36,7 @@ _COLUMNS = [
     ("tpot_s", "f8"),
     ("e2e_s", "f8"),
     ("first_answer_s", "f8"),
+    ("slowest_tpot_s", "f4"),
     ("queued_s", "f4"),
     ("lag_s", "f4"),
     ("connect_s", "f4"),
@@ -46,7 +47,13 @@ _COLUMNS = [
     ("output", "i4"),
     ("shared", "i4"),
     ("cached", "i4"),
+    ("cache_writes", "i4"),
+    ("stated_output", "i4"),
+    ("reasoning", "i4"),
+    ("hidden", "i4"),
+    ("timed", "i4"),  # the tokens that TPOT is taken over
     ("gaps", "i4"),
+    ("in_bursts", "i4"),  # gaps between events that were let out together; counted only for a rule on ITL
     ("merged", "i4"),  # gaps that were not seen, because two events came in one read
     ("outcome", "i1"),
     ("kind", "i1"),
@@ -54,6 +61,7 @@ _COLUMNS = [
     ("first_inside", "i1"),  # whether its first token came inside the window
     ("counted_events", "i1"),
     ("counted_locally", "i1"),
+    ("shows_reasoning", "i1"),
     ("cause", "i2"),  # a place in `Recorded.causes`
 ]
 
@@ -131,6 +139,13 @@ class RowCollector:
             gaps_us = (*gaps_us, still_waiting_us)
         return np.asarray((np.array(gaps_us) > self._thresholds_us[:, :, None] + 1e-6).sum(axis=2), np.int64)
 
+    def _gaps_in_bursts(self, record: RequestRecord) -> int:
+        if not self._limits_s or min(record.gaps_us, default=math.inf) > BURST_GAP_US:
+            return 0
+        if record.timed_tokens == 0:
+            return len(record.gaps_us)
+        return int((np.array(record.gaps_us) <= burst_gap_us(record.gaps_us)).sum())
+
     def _cause_number(self, error: str | None) -> int:
         if error not in self._causes and len(self._causes) >= _MAX_CAUSES:
             error = "other causes"
@@ -147,6 +162,7 @@ class RowCollector:
             _or_nan(record.tpot_s),
             e2e_s,
             _or_nan(record.first_answer_s),
+            _or_nan(record.slowest_tpot_s),
             record.queued_s,
             record.lag_s,
             record.connect_s,
@@ -157,7 +173,13 @@ class RowCollector:
             record.output_tokens,
             record.shared_tokens,
             -1 if record.cached_tokens is None else record.cached_tokens,
+            record.cache_write_tokens or 0,
+            -1 if record.stated_output_tokens is None else record.stated_output_tokens,
+            -1 if record.reasoning_tokens is None else record.reasoning_tokens,
+            record.hidden_tokens,
+            record.tokens_in_tpot,
             len(record.gaps_us),
+            self._gaps_in_bursts(record),
             record.gaps_us.count(0),
             _OUTCOMES[record.outcome],
             record.kind,
@@ -165,6 +187,7 @@ class RowCollector:
             first_inside,
             record.counted_events,
             record.counted_locally,
+            record.reasoning_events > 0,
             self._cause_number(record.error),
             self._stalls(record, e2e_s),
         )

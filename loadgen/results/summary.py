@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tokenplan.loadgen.results.client import merged_share
 from tokenplan.loadgen.results.cross_check import telemetry_warnings, with_our_account
 from tokenplan.loadgen.results.recorded import FAILED, OK, Floats, Gaps, Recorded, Rows, defined, percentile
+from tokenplan.loadgen.results.streams import stream_warnings
 from tokenplan.loadgen.results.verdict import judge, overall, sample_of
 from tokenplan.scenarios.records.stages import (
     GRID,
@@ -173,6 +174,7 @@ def _warnings(recorded: Recorded, summary: StageSummary, ok: Rows) -> Iterator[s
     if recorded.stage.invalid:
         yield f"Invalid: {recorded.stage.invalid}."
     yield from _load_warnings(recorded, summary, ok)
+    yield from stream_warnings(ok)
     yield from _precision_warnings(summary.client, ok)
     hits = summary.prefix_hit_share
     intended = summary.intended_prefix_hit_share

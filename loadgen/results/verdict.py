@@ -26,11 +26,13 @@ import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
 
 from tokenplan.loadgen.results.recorded import FAILED, OK, UNFINISHED, Floats, Recorded, Rows, defined, percentile
+from tokenplan.loadgen.results.streams import doubt_about
 from tokenplan.scenarios.records.stages import STEADY, WATCHED, RuleResult
 from tokenplan.scenarios.sla import Metric, Rule, Verdict
 
 RISK = 0.05
 UNDEFINED = "is undefined for answers that come in one piece"
+UNSEEN = "cannot be told from these streams"
 MIN_ROUNDS = 10  # fewer cannot show how much requests depend on each other
 _MIN_ROUND = 4
 _BLOCK_GROWTH = 3
@@ -82,8 +84,9 @@ def sample_of(recorded: Recorded, rows: Rows, rule: Rule) -> Sample:
     if rule.metric == "itl":
         stalls = rows["stalls"][:, list(recorded.stall_limits_s).index(rule.limit_s)]
         samples = np.where(failed, np.maximum(rows["asked_output"] - 1, 1), rows["gaps"] + unfinished)
-        # Events that all came in one read were never seen apart, so they show no gap.
-        samples = samples * ((rows["outcome"] != OK) | (rows["merged"] < rows["gaps"]))
+        # Events that all came in one read or burst were never seen apart, so they show no gap.
+        seen_apart = np.maximum(rows["merged"], rows["in_bursts"]) < rows["gaps"]
+        samples = samples * ((rows["outcome"] != OK) | seen_apart | (stalls[:, 0] > 0))
         misses = np.where(failed, samples, stalls[:, 0])
         near_misses = np.where(failed, samples, stalls[:, 1])
     else:
@@ -269,10 +272,15 @@ def judge(recorded: Recorded, rule: Rule) -> RuleResult:
             if obstacle := _obstacle(recorded, rule, sample, seen_s, drift_s):
                 verdict = "unproven"
                 reason += f", but {obstacle}"
+    holds = samples > 0 and misses <= rule.tolerance * samples + 1e-9
+    if holds and (doubt := doubt_about(rows, rule, misses)):
+        verdict = "unproven"
+        holds = False
+        reason = f"{rule.metric} {UNSEEN}: {doubt}"
     return RuleResult(
         rule=str(rule),
         verdict=verdict,
-        holds=samples > 0 and misses <= rule.tolerance * samples + 1e-9,
+        holds=holds,
         observed_ms=None if seen_s is None else seen_s * 1000,
         samples=samples,
         misses=misses,
@@ -282,7 +290,8 @@ def judge(recorded: Recorded, rule: Rule) -> RuleResult:
 
 
 def is_undefined(result: RuleResult) -> bool:
-    return result.reason.endswith(UNDEFINED)
+    """Returns whether the streams do not show the rule's metric, so that no number of them could prove it."""
+    return result.reason.endswith(UNDEFINED) or UNSEEN in result.reason
 
 
 def overall(results: Sequence[RuleResult]) -> Verdict | None:

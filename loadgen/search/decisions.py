@@ -44,7 +44,7 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> NextStage 
     """
     trials = [trial for trial in trials if 0 < trial.level <= top]
     levels = Levels(trials)
-    if any(trial.undefined for trial in levels.by_level.values()):
+    if not levels.observed and any(trial.undefined for trial in levels.by_level.values()):
         return None
     if any(trial.ended_invalid for trial in trials):
         top = levels.observed  # the client can drive no more than this

@@ -84,7 +84,7 @@ def prefill_point(summary: StageSummary) -> PrefillPoint:
 
 def decode_point(recorded: Recorded, summary: StageSummary) -> DecodePoint:
     ok = recorded.successful
-    tokens_per_event = float(ok["output"].sum() / (ok["gaps"] + 1).sum())
+    tokens_per_event = float((ok["output"] - ok["hidden"]).sum() / (ok["gaps"] + 1).sum())
     batch = summary.concurrency or 1
     step_ms = summary.itl_ms.mean
     rate = batch * tokens_per_event / step_ms * 1000 if step_ms else None

@@ -1,10 +1,18 @@
 """The request record: everything known about one request. All statistics derive from these."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
 Outcome = Literal["ok", "failed", "unfinished"]
+
+BURST_GAP_US = 2000
+
+
+def burst_gap_us(gaps_us: Sequence[int]) -> float:
+    """Returns the longest gap at which two events of this answer count as having been let out together."""
+    return min(BURST_GAP_US, sum(gaps_us) / max(len(gaps_us), 1) / 5)
 
 
 class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, kw_only=True):
@@ -28,7 +36,15 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, k
     shared_tokens: int = 0  # of the prompt, those meant to have been seen before
     input_tokens: int | None = None  # the server's count
     cached_tokens: int | None = None
-    output_tokens: int = 0
+    cache_write_tokens: int | None = None
+    output_tokens: int = 0  # as billed, so with any reasoning
+    stated_output_tokens: int | None = None  # the server's main count, where its total, details or stream disagree
+    reasoning_tokens: int | None = None  # the server's count
+    hidden_tokens: int = 0  # of the output, those that were not streamed
+    timed_from: int = 0  # the output event from which TPOT is timed
+    timed_tokens: int | None = None  # that came after it; None is all but one, and 0 leaves TPOT undefined
+    timed_share: float | None = None  # of the text, where the server gave no count
+    slowest_tpot_s: float | None = None  # that the stream allows, where that is above its TPOT
     counted_events: bool = False  # the server gave no count, so `output_tokens` is the number of events
     counted_locally: bool = False  # the server gave no count, so `output_tokens` is a tokenizer's
 
@@ -37,10 +53,14 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, k
         return None if self.ttft_s is None else self.ttft_s + sum(self.gaps_us) / 1e6
 
     @property
+    def tokens_in_tpot(self) -> int:
+        return max(self.output_tokens - 1, 0) if self.timed_tokens is None else self.timed_tokens
+
+    @property
     def tpot_s(self) -> float | None:
-        if not any(self.gaps_us) or self.output_tokens < 2:
-            return None
-        return sum(self.gaps_us) / 1e6 / (self.output_tokens - 1)
+        timed_us = sum(self.gaps_us[self.timed_from :])
+        tokens = self.tokens_in_tpot
+        return timed_us / 1e6 / tokens if timed_us and tokens else None
 
     @property
     def first_answer_s(self) -> float | None:

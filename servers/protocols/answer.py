@@ -6,9 +6,10 @@ from typing import Any, Protocol
 import msgspec
 
 from tokenplan.servers.protocols.sse import EventDecoder, OversizedEventError
+from tokenplan.servers.protocols.usage import StatedUsage
 
 CUT_SHORT = "the stream was cut short"
-_MAX_COUNT = 2**31
+_KEPT_USAGES = 3
 
 Events = list[tuple[bytes, bool]]  # each event's data, and whether the server marked it an error
 
@@ -21,13 +22,10 @@ class Decoder(Protocol):
     def finish(self) -> Events: ...
 
 
-def valid_count(tokens: int | None) -> int | None:
-    """Returns a server's count of tokens, or None if it is missing, negative or absurdly large."""
-    return tokens if tokens is not None and 0 <= tokens < _MAX_COUNT else None
-
-
 def _error_message_of(error: Any) -> str:
     """Returns the text of a decoded error, out of the objects that vendors wrap it in."""
+    if isinstance(error, list) and len(error) == 1:
+        error = error[0]  # Google's
     for key in ("error", "detail", "message", "Message"):
         if isinstance(error, dict) and error.get(key):
             error = error[key]
@@ -53,47 +51,35 @@ class Answer(ABC):
 
     def __init__(self, keep_text: bool = False, decoder: Decoder | None = None) -> None:
         self.error: str | None = None
-        self.input_tokens: int | None = None  # the cached ones included
-        self.cached_tokens: int | None = None
-        self.output_tokens: int | None = None
+        self.texts: list[str] = []  # of each output event, whether reasoning, answer or tool call
+        self.blanks: list[int] = []  # for each event whose text was empty, the number of output events before it
         self.reasoning_events = 0  # before the first event of the answer itself
         self.said: list[tuple[str, bool]] = []  # each text, and whether it was reasoning; only if asked to keep it
         self.decoder = decoder or EventDecoder()
         self._keep_text = keep_text
-        self._answering = False  # the answer itself has begun, after any reasoning
+        self._usage = StatedUsage()
+        self._unread_usages: list[object] = []
         self._ended = False
         self._has_events = False
         # These two serve streams whose every event repeats all the text so far.
         self._output_so_far = ""
         self._reasoning_so_far = ""
 
-    def feed(self, chunk: bytes) -> int:
-        """Take body bytes, and return how many output events they completed."""
+    @property
+    def usage(self) -> StatedUsage:
+        """What the server has said of the request's tokens."""
+        for usage in self._unread_usages:
+            self._usage.update(usage)
+        self._unread_usages.clear()
+        return self._usage
+
+    def feed(self, chunk: bytes | None) -> int:
+        """Take body bytes, or None for the end of them, and return how many output events they completed."""
         try:
-            return self._read(self.decoder.feed(chunk))
+            events = self.decoder.feed(chunk) if chunk is not None else self.decoder.finish()
         except OversizedEventError as error:
             self.error = self.error or str(error)
             return 0
-
-    def finish(self) -> int:
-        """The body has ended. Return any last output events, and set `error` unless the end was clean."""
-        if self.error:
-            return 0
-        try:
-            outputs = self._read(self.decoder.finish())
-        except OversizedEventError as error:
-            self.error = str(error)
-            return 0
-        if self.error and self.error.startswith(self.unreadable):
-            self.error = CUT_SHORT  # the body ended inside an event
-        elif self.error is None and not self._has_events:
-            self.error = "the reply held no stream events"
-        elif self.error is None and self.marks_its_end and not self._ended:
-            self.error = CUT_SHORT
-        return outputs
-
-    def _read(self, events: Events) -> int:
-        """Take decoded events, and return how many of them held output."""
         outputs = 0
         for data, is_error in events:
             self._has_events = True
@@ -113,40 +99,65 @@ class Answer(ABC):
                     self.error = f"{self.unreadable}: {error}"
         return outputs
 
+    def finish(self) -> int:
+        """The body has ended. Return any last output events, and set `error` unless the end was clean."""
+        if self.error:
+            return 0
+        outputs = self.feed(None)
+        if self.error and self.error.startswith(self.unreadable):
+            self.error = CUT_SHORT  # the body ended inside an event
+        elif self.error is None and not self._has_events:
+            self.error = "the reply held no stream events"
+        elif self.error is None and self.marks_its_end and not self._ended:
+            self.error = CUT_SHORT
+        return outputs
+
     @abstractmethod
     def _event(self, data: bytes) -> bool:
         """Take one event, and return whether it held output. Raises ValueError if it is not of this protocol."""
 
-    def _add_output(self, output: object, reasoning: object = None) -> bool:
-        """Take what one event adds, and return whether it added anything.
+    def _add_usage(self, usage: object) -> None:
+        """Take a usage object. Where every event has one, only the first and the last few are ever read."""
+        self._unread_usages.append(usage)
+        if len(self._unread_usages) > _KEPT_USAGES:
+            del self._unread_usages[1]
 
-        Any true value counts, but only strings are kept: a tool call is output too, though it is not text.
-        """
+    def _add_output(self, output: str | None, reasoning: str | None = None) -> bool:
+        """Take the text that one event adds, and return whether it added any."""
         if output:
-            self._answering = True
-        elif not reasoning:
+            self.texts.append(reasoning + output if reasoning else output)
+        elif reasoning:
+            if self.reasoning_events == len(self.texts):
+                self.reasoning_events += 1
+            self.texts.append(reasoning)
+        else:
+            self.blanks.append(len(self.texts))
             return False
-        elif not self._answering:
-            self.reasoning_events += 1
         if self._keep_text:
-            if isinstance(reasoning, str):
-                self.said.append((reasoning, True))
-            if isinstance(output, str):
-                self.said.append((output, False))
+            self.said += [(reasoning or "", True), (output or "", False)]
         return True
+
+    def _add_tool_call(self, text: str | None) -> bool:
+        """Take a piece of a tool call, which is output, though it is no part of what the model said."""
+        if text:
+            self.texts.append(text)
+        return bool(text)
 
     def _add_cumulative_output(self, output: str | None, reasoning: str | None = None) -> bool:
         """Take an event that holds all the text so far, and return whether the text changed.
 
         The text is replaced and not extended, since its end is rewritten when a character takes several tokens.
         """
-        output = output or self._output_so_far
-        reasoning = reasoning or self._reasoning_so_far
-        has_changed = self._add_output(output != self._output_so_far, reasoning != self._reasoning_so_far)
-        self._output_so_far = output
-        self._reasoning_so_far = reasoning
+        new_output = new_reasoning = None
+        if output and output != self._output_so_far:
+            new_output = output[len(self._output_so_far) :] or output[-1]
+            self._output_so_far = output
+        if reasoning and reasoning != self._reasoning_so_far:
+            new_reasoning = reasoning[len(self._reasoning_so_far) :] or reasoning[-1]
+            self._reasoning_so_far = reasoning
+        has_changed = self._add_output(new_output, new_reasoning)
         if self._keep_text:
-            self.said = [(reasoning, True), (output, False)]
+            self.said = [(self._reasoning_so_far, True), (self._output_so_far, False)]
         return has_changed
 
     def _fail(self, error: object) -> bool:

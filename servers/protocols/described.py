@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.answer import Answer
 from tokenplan.servers.protocols.framing import FRAMINGS
+from tokenplan.servers.protocols.usage import valid_count
 
 
 class EventContent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -18,6 +19,9 @@ class EventContent(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     cached_tokens: int | None = None
     output_tokens: int | None = None  # so far
     new_tokens: int | None = None  # in this event alone
+    reasoning_tokens: int | None = None
+    total_tokens: int | None = None
+    usage: Any = None  # an object with the counts under any vendor's names
     end: Any = None
     error: Any = None
 
@@ -43,12 +47,18 @@ class DescribedAnswer(Answer):
         event = self._content_of(msgspec.json.decode(data))
         if event.error:
             return self._fail(event.error)
-        self.input_tokens = valid_count(event.input_tokens) or self.input_tokens
+        self._usage.prompt = valid_count(event.input_tokens) or self._usage.prompt
         if event.cached_tokens is not None:
-            self.cached_tokens = valid_count(event.cached_tokens)
+            self._usage.cached = valid_count(event.cached_tokens)
         if new_tokens := valid_count(event.new_tokens):
-            self.output_tokens = valid_count((self.output_tokens or 0) + new_tokens)
-        self.output_tokens = valid_count(event.output_tokens) or self.output_tokens
+            self._usage.output = valid_count((self._usage.output or 0) + new_tokens)
+        self._usage.output = valid_count(event.output_tokens) or self._usage.output
+        if event.reasoning_tokens:
+            self._usage.reasoning = valid_count(event.reasoning_tokens)
+        if event.total_tokens:
+            self._usage.total = valid_count(event.total_tokens)
+        if event.usage:
+            self._add_usage(event.usage)
         if event.end:
             self._ended = True
         if self._cumulative:

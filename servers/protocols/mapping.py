@@ -90,6 +90,9 @@ class StreamMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     cached_tokens: str | None = None
     output_tokens: str | None = None
     new_tokens: str | None = None
+    reasoning_tokens: str | None = None
+    total_tokens: str | None = None
+    usage: str | None = None
     end: str | None = None
     error: str = "error"
 

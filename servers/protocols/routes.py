@@ -8,6 +8,7 @@ from tokenplan.scenarios.errors import InputError
 from tokenplan.servers.protocols.vendors.anthropic import Anthropic
 from tokenplan.servers.protocols.vendors.azure import Azure, AzureResponses
 from tokenplan.servers.protocols.vendors.bedrock import Bedrock
+from tokenplan.servers.protocols.vendors.gemini import Gemini
 from tokenplan.servers.protocols.vendors.llamacpp import LlamaCpp
 from tokenplan.servers.protocols.vendors.ollama import Ollama
 from tokenplan.servers.protocols.vendors.openai import OpenAI
@@ -28,6 +29,7 @@ WIRES: dict[str, Wire] = {
     "azure-completions": Azure(chat=False),
     "azure-responses": AzureResponses(),
     "anthropic": Anthropic(),
+    "gemini": Gemini(),
     "bedrock": Bedrock(),
     "sagemaker": SageMaker(OpenAI(chat=True)),
     "sagemaker-tgi": SageMaker(TGI()),
@@ -42,12 +44,21 @@ WIRES: dict[str, Wire] = {
     "nim": OpenAI(chat=True),
     "ovms": OpenAI(chat=True, base="/v3", forcing=("ignore_eos",)),
 }
+_AWS_DOMAIN = r"(amazonaws\.com(\.cn)?|api\.aws)"
 _HOSTS = {
     r"api\.anthropic\.com": "anthropic",
-    r"(.*\.)?bedrock-runtime(-fips)?\..*\.amazonaws\.com(\.cn)?": "bedrock",
-    r"(.*\.)?runtime(-fips)?\.sagemaker\..*\.amazonaws\.com(\.cn)?": "sagemaker",
+    r"generativelanguage\.googleapis\.com|(.*-)?aiplatform\.(.*\.)?googleapis\.com": "gemini",
+    rf"(.*\.)?bedrock-runtime(-fips)?\..*\.{_AWS_DOMAIN}": "bedrock",
+    rf"(.*\.)?runtime(-fips)?\.sagemaker\..*\.{_AWS_DOMAIN}": "sagemaker",
 }
-_AZURE_HOST = r".*\.(openai|cognitiveservices|services\.ai)\.azure\.com"
+_AZURE_HOST = r".*\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)"
+_AZURE_BASES = ("", "/openai", "/openai/v1")
+_OPENAI_ROUTES = re.compile(r"/(openai|openapi)(/v1)?$")  # where Google and Bedrock serve OpenAI's protocol too
+# The routes that answer all at once, and their streaming twins.
+_STREAMING_ROUTES = {
+    r"(/models/[^/]+):generateContent$": r"\1:streamGenerateContent",
+    r"(/model/[^/]+)/converse$": r"\1/converse-stream",
+}
 _DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)$")
 
 
@@ -72,6 +83,12 @@ def _split_at_route(path: str, wires: dict[str, Wire]) -> SplitPath:
     return SplitPath(base=path)
 
 
+def streaming_path(path: str) -> str:
+    for pattern, replacement in _STREAMING_ROUTES.items():
+        path = re.sub(pattern, replacement, path)
+    return path
+
+
 def split_path(path: str, wires: dict[str, Wire]) -> SplitPath:
     """Cuts a path at the first of the wires' routes that it ends with. An Azure deployment counts as its model."""
     split = _split_at_route(path, wires)
@@ -90,12 +107,14 @@ def _protocol_of_host(host: str) -> str | None:
 def _is_azure(host: str, base: str) -> bool:
     if _DEPLOYMENT.search(base):
         return True
-    return re.fullmatch(_AZURE_HOST, host) is not None and base in ("", "/openai/v1")
+    return re.fullmatch(_AZURE_HOST, host) is not None and base in _AZURE_BASES
 
 
 def implied_protocol(host: str, path: SplitPath) -> str | None:
     """Returns the protocol that a URL's route or host gives away, if any."""
-    name = path.protocol or _protocol_of_host(host)
+    name = path.protocol
+    if name is None and not _OPENAI_ROUTES.search(path.base):
+        name = _protocol_of_host(host)
     if _is_azure(host, path.base):
         return (name or DEFAULT).replace("openai-", "azure-")
     return name
@@ -107,7 +126,8 @@ def with_model(template: str, model: str) -> str:
 
 def base_for(wire: Wire, given: str, model: str) -> str:
     """Returns the path that the wire's route hangs from. A bare /v1 is only people's habit, and gives way."""
-    if wire.base is None or given not in ("", "/v1"):
+    is_bare = given in ("", "/v1") or (given == "/openai" and isinstance(wire, Azure | AzureResponses))
+    if wire.base is None or not is_bare:
         return given
     if "{model}" in wire.base and not model:
         raise InputError("Azure needs the deployment's name; give it with --model, or in the URL")

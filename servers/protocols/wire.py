@@ -62,6 +62,7 @@ class Wire(ABC):
 
     path: str  # the route, which may hold {model}
     base: str | None = None  # where the route hangs unless the URL says; None is the server's root
+    query: tuple[str, str] | None = None  # a parameter that the route needs
     key_env: str | None = None  # the only key that is sent unasked
     aws_service: str | None = None  # whose signature a request needs
     needs_model = True
@@ -92,6 +93,9 @@ class Wire(ABC):
 
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def name_in_route(self, model: str) -> str:
+        return model
 
     def first_dialect(self, force_length: bool) -> Dialect:
         """Returns the dialect to try first, which has every field that we would like to send."""

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.answer import Answer
 from tokenplan.servers.protocols.aws_frames import FrameDecoder
 from tokenplan.servers.protocols.tools import for_bedrock
 from tokenplan.servers.protocols.wire import Fields, Wire, split_off_system
@@ -25,19 +25,12 @@ class _BedrockDelta(msgspec.Struct, gc=False, rename="camel"):
     tool_use: _BedrockContent | None = None
 
 
-class _BedrockUsage(msgspec.Struct, gc=False, rename="camel"):
-    input_tokens: int | None = None  # neither read from the cache nor written to it
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_write_input_tokens: int | None = None
-
-
 class _BedrockEvent(msgspec.Struct, gc=False, rename="camel"):
     """The kinds of event share no field, so the frame's own label is not needed."""
 
     delta: _BedrockDelta | None = None
     stop_reason: str | None = None
-    usage: _BedrockUsage | None = None
+    usage: Any = None
 
 
 _decode = msgspec.json.Decoder(_BedrockEvent).decode
@@ -49,15 +42,11 @@ class BedrockAnswer(Answer):
     def _event(self, data: bytes) -> bool:
         event = _decode(data)
         if delta := event.delta:
-            has_tool_input = delta.tool_use is not None and bool(delta.tool_use.input)
-            reasoning = delta.reasoning_content.text if delta.reasoning_content else None
-            return self._add_output(delta.text or has_tool_input, reasoning)
-        if usage := event.usage:
-            self.output_tokens = valid_count(usage.output_tokens) or None
-            self.cached_tokens = valid_count(usage.cache_read_input_tokens)
-            if usage.input_tokens is not None:
-                written = valid_count(usage.cache_write_input_tokens)
-                self.input_tokens = valid_count(usage.input_tokens + (self.cached_tokens or 0) + (written or 0))
+            if delta.tool_use:
+                return self._add_tool_call(delta.tool_use.input)
+            return self._add_output(delta.text, delta.reasoning_content.text if delta.reasoning_content else None)
+        if event.usage:
+            self._add_usage(event.usage)
         if event.stop_reason:
             self._ended = True
             if event.stop_reason in _REFUSALS:

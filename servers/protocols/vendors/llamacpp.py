@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.answer import Answer
+from tokenplan.servers.protocols.usage import valid_count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only_wanted
 
 
@@ -34,11 +35,11 @@ class LlamaCppAnswer(Answer):
         event = _decode(data)
         if event.error:
             return self._fail(event.error)
-        self.input_tokens = valid_count(event.tokens_evaluated) or self.input_tokens
-        self.output_tokens = valid_count(event.tokens_predicted) or self.output_tokens
+        self._usage.prompt = valid_count(event.tokens_evaluated) or self._usage.prompt
+        self._usage.output = valid_count(event.tokens_predicted) or self._usage.output
         if event.timings:
             # Not tokens_cached, which is what the slot holds afterwards, the answer included.
-            self.cached_tokens = valid_count(event.timings.cache_n)
+            self._usage.cached = valid_count(event.timings.cache_n)
         if event.truncated:
             self.error = "the server cut the request to fit its context"
         if event.stop:

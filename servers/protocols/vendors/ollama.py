@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.answer import Answer
 from tokenplan.servers.protocols.framing import LineDecoder
 from tokenplan.servers.protocols.tools import for_ollama_chat
+from tokenplan.servers.protocols.usage import valid_count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_chat, as_text
 
 
@@ -40,10 +41,12 @@ class OllamaAnswer(Answer):
             return self._fail(line.error)
         if line.done:
             self._ended = True
-            self.input_tokens = valid_count(line.prompt_eval_count)
-            self.output_tokens = valid_count(line.eval_count) or None
+            self._usage.prompt = valid_count(line.prompt_eval_count)
+            self._usage.output = valid_count(line.eval_count) or None
         if message := line.message:
-            return self._add_output(message.content or message.tool_calls, message.thinking)
+            if message.tool_calls and not message.content:
+                return self._add_tool_call(str(message.tool_calls))  # they come whole, with arguments as an object
+            return self._add_output(message.content, message.thinking)
         return self._add_output(line.response, line.thinking)
 
 

@@ -1,12 +1,14 @@
 """OpenAI's chat and completions streams, as the compatible servers really speak them."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.answer import Answer, error_message_in
+from tokenplan.servers.protocols.parts import answer_and_reasoning_in, call_text_in, text_in
 from tokenplan.servers.protocols.tools import for_openai_chat
 from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, as_text, only_wanted
 
@@ -18,6 +20,11 @@ class _OpenAiDelta(msgspec.Struct, gc=False):
     refusal: Any = None
     tool_calls: Any = None
     function_call: Any = None
+    # Gateways' own places for reasoning.
+    reasoning_details: Any = None
+    reasoning_text: Any = None
+    thinking: Any = None
+    thinking_blocks: Any = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -26,25 +33,29 @@ class _Choice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
 
 
-class _PromptDetails(msgspec.Struct, gc=False):
-    cached_tokens: int | None = None
-
-
-class _OpenAiUsage(msgspec.Struct, gc=False):
-    prompt_tokens_details: _PromptDetails | None = None
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
 class _Chunk(msgspec.Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: _OpenAiUsage | None = None
+    usage: Any = None
     error: Any = None
     object: str | None = None
 
 
 _NO_DELTA = _OpenAiDelta()
+_BLANK_DELTAS = (_OpenAiDelta(content=""), _NO_DELTA)
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
+# Where servers and gateways put the usage when it is not in its own place.
+_USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata", "amazon-bedrock-invocationMetrics")
+_USAGE_HOLDERS = ("choices", "delta", "message", "x_groq", "metadata", "response")
+_MAY_HOLD_MORE = re.compile(rb'"(usage|amazon|x_groq)')
+
+
+def _usages_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, list) and value:
+        yield from _usages_in(value[0])
+    elif isinstance(value, dict):
+        for key in _USAGE_HOLDERS:
+            yield from _usages_in(value.get(key))
+        yield from (value[key] for key in _USAGE_KEYS if value.get(key))
 
 
 class OpenAIAnswer(Answer):
@@ -55,24 +66,52 @@ class OpenAIAnswer(Answer):
         if chunk.error or chunk.object == "error":
             return self._fail(error_message_in(data))
         if chunk.usage:
-            # Ollama sends zeros until the last chunk.
-            self.input_tokens = valid_count(chunk.usage.prompt_tokens) or self.input_tokens
-            self.output_tokens = valid_count(chunk.usage.completion_tokens) or self.output_tokens
-            if chunk.usage.prompt_tokens_details:
-                self.cached_tokens = valid_count(chunk.usage.prompt_tokens_details.cached_tokens)
+            self._add_usage(chunk.usage)
         if not chunk.choices:
+            if not chunk.usage:
+                self._read_closely(data)
             return False
         choice = chunk.choices[0]
+        delta = choice.delta or _NO_DELTA
+        output = delta.content or choice.text
         if choice.finish_reason:
             self._ended = True  # some servers never send [DONE]
             if choice.finish_reason in ("abort", "error", "content_filter"):
                 self._refuse(choice.finish_reason)
-        delta = choice.delta or _NO_DELTA
-        output = delta.content or choice.text or delta.refusal or delta.tool_calls or delta.function_call
-        if output and not self._keep_text:  # nearly every event, so it is spared a call
-            self._answering = True
+        elif type(output) is str and output and not self._keep_text:  # nearly every event, so it is spared a call
+            self.texts.append(output)
             return True
-        return self._add_output(output, delta.reasoning or delta.reasoning_content)
+        reasoning = delta.reasoning or delta.reasoning_content
+        if type(reasoning) is str and reasoning and not (output or delta.tool_calls or self._ended):
+            return self._add_output(None, reasoning)
+        if (type(output) is str and not reasoning and output) or (not output and delta in _BLANK_DELTAS):
+            has_output = self._add_output(output)
+        else:
+            has_output = self._add_parts(output, reasoning, delta)
+        if self._ended or not has_output:
+            self._read_closely(data)
+        return has_output
+
+    def _add_parts(self, output: Any, reasoning: Any, delta: _OpenAiDelta) -> bool:
+        answer, thinking = answer_and_reasoning_in(output or delta.refusal)
+        # A gateway may send the same reasoning in several of these.
+        others = (reasoning, delta.reasoning_details, delta.reasoning_text, delta.thinking, delta.thinking_blocks)
+        thinking = thinking or next(filter(None, map(text_in, others)), "")
+        calls = delta.tool_calls or delta.function_call
+        if calls and not answer:
+            return self._add_tool_call(call_text_in(calls))
+        return self._add_output(answer, thinking)
+
+    def _read_closely(self, data: bytes) -> None:
+        """Looks through an event that is not a plain token, for what gateways put in places of their own."""
+        if not _MAY_HOLD_MORE.search(data):
+            return
+        event = msgspec.json.decode(data)
+        for usage in _usages_in(event):
+            self._add_usage(usage)
+        groq = event.get("x_groq")
+        if isinstance(groq, dict) and groq.get("error"):
+            self._fail(groq["error"])
 
 
 class OpenAI(Wire):

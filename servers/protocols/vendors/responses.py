@@ -7,24 +7,15 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, error_message_in, valid_count
+from tokenplan.servers.protocols.answer import Answer, error_message_in
+from tokenplan.servers.protocols.parts import text_in
 from tokenplan.servers.protocols.tools import for_responses
 from tokenplan.servers.protocols.wire import Dialect, Fields, Wire, as_chat, only_wanted
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
-_REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
+_REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta", "response.reasoning.delta")
 _TOOL_CALL = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
-_ENDS = ("response.completed", "response.incomplete", "response.failed")
-
-
-class _InputDetails(msgspec.Struct, gc=False):
-    cached_tokens: int | None = None
-
-
-class _ResponsesUsage(msgspec.Struct, gc=False):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    input_tokens_details: _InputDetails | None = None
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 class _Incomplete(msgspec.Struct, gc=False):
@@ -32,7 +23,7 @@ class _Incomplete(msgspec.Struct, gc=False):
 
 
 class _Response(msgspec.Struct, gc=False):
-    usage: _ResponsesUsage | None = None
+    usage: Any = None
     error: Any = None
     incomplete_details: _Incomplete | None = None
 
@@ -40,6 +31,7 @@ class _Response(msgspec.Struct, gc=False):
 class _ResponsesEvent(msgspec.Struct, gc=False):
     type: str = ""
     delta: Any = None
+    usage: Any = None  # where some gateways put it
     response: _Response | None = None
     error: Any = None
 
@@ -53,24 +45,23 @@ class ResponsesAnswer(Answer):
     def _event(self, data: bytes) -> bool:
         event = _decode(data)
         if event.type in _TEXT:
-            return self._add_output(event.delta)
+            return self._add_output(event.delta if type(event.delta) is str else text_in(event.delta))
         if event.type in _REASONING:
-            return self._add_output(None, event.delta)
+            return self._add_output(None, text_in(event.delta))
         if event.type in _TOOL_CALL:
-            return self._add_output(bool(event.delta))
+            return self._add_tool_call(text_in(event.delta))
         if event.error or event.type == "error":
             return self._fail(error_message_in(data))
+        if event.usage:
+            self._add_usage(event.usage)
         if event.type in _ENDS:
             self._end(event.response or _Response(), failed=event.type == "response.failed")
         return False
 
     def _end(self, response: _Response, *, failed: bool) -> None:
         self._ended = True
-        if usage := response.usage:
-            self.input_tokens = valid_count(usage.input_tokens)
-            self.output_tokens = valid_count(usage.output_tokens) or None
-            details = usage.input_tokens_details
-            self.cached_tokens = valid_count(details.cached_tokens) if details else None
+        if response.usage:
+            self._add_usage(response.usage)
         incomplete = response.incomplete_details
         if failed or response.error:
             self._fail(response.error or "the response failed")

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.answer import Answer
+from tokenplan.servers.protocols.usage import valid_count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only_wanted
 
 
@@ -41,9 +42,9 @@ class SGLangAnswer(Answer):
         if event.error:
             return self._fail(event.error)
         if meta := event.meta_info:
-            self.input_tokens = valid_count(meta.prompt_tokens) or self.input_tokens
-            self.output_tokens = valid_count(meta.completion_tokens) or self.output_tokens
-            self.cached_tokens = valid_count(meta.cached_tokens)
+            self._usage.prompt = valid_count(meta.prompt_tokens) or self._usage.prompt
+            self._usage.output = valid_count(meta.completion_tokens) or self._usage.output
+            self._usage.cached = valid_count(meta.cached_tokens)
             if finish := meta.finish_reason:
                 self._ended = True
                 if finish.type == "abort":
@@ -57,7 +58,7 @@ class SGLangAnswer(Answer):
     def _is_cumulative(self, text: str, ids: bytes) -> bool:
         """Returns whether the second event that has text also repeats the first."""
         # The text alone cannot tell a model that repeats its first word. Without all the ids, it has to.
-        has_every_id = ids.startswith(b"[") and ids.count(b",") + 1 == self.output_tokens
+        has_every_id = ids.startswith(b"[") and ids.count(b",") + 1 == self._usage.output
         if has_every_id:
             return True
         if ids and text == self._output_so_far:

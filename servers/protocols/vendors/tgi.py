@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.answer import Answer
+from tokenplan.servers.protocols.usage import valid_count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text
 
 
@@ -38,13 +39,13 @@ class TGIAnswer(Answer):
         if event.error:
             return self._fail(event.error)
         if event.details:
-            self.input_tokens = valid_count(event.details.input_length)
-            self.output_tokens = valid_count(event.details.generated_tokens) or None
+            self._usage.prompt = valid_count(event.details.input_length)
+            self._usage.output = valid_count(event.details.generated_tokens) or None
         if event.generated_text is not None:
             self._ended = True
-        if event.token is None or event.token.special:
+        if event.token is None:
             return False
-        return self._add_output(event.token.text)
+        return self._add_output(None if event.token.special else event.token.text)
 
 
 class TGI(Wire):

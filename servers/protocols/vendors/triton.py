@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from tokenplan.scenarios.workload.scripts import Message
-from tokenplan.servers.protocols.answer import Answer, valid_count
+from tokenplan.servers.protocols.answer import Answer
+from tokenplan.servers.protocols.usage import valid_count
 from tokenplan.servers.protocols.wire import Fields, Wire, as_text, only_wanted
 
 _PATH = "/v2/models/{model}/generate_stream"
@@ -34,9 +35,9 @@ class TritonAnswer(Answer):
         event = _decode(data)
         if event.error:
             return self._fail(event.error)
-        self.input_tokens = valid_count(event.num_input_tokens) or self.input_tokens
+        self._usage.prompt = valid_count(event.num_input_tokens) or self._usage.prompt
         if new_tokens := valid_count(event.num_output_tokens):
-            self.output_tokens = valid_count((self.output_tokens or 0) + new_tokens)
+            self._usage.output = valid_count((self._usage.output or 0) + new_tokens)
         if self._cumulative:
             return self._add_cumulative_output(event.text_output)
         return self._add_output(event.text_output)

@@ -17,8 +17,8 @@ def usage(tokens):
     return {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": tokens}}
 
 
-def play(*timed_events):
-    exchange = Exchange(Endpoint(base_url="http://127.0.0.1:1/v1"), 100.0, Ask(9, 30))
+def play(*timed_events, held_s=0):
+    exchange = Exchange(Endpoint(base_url="http://127.0.0.1:1/v1", held_s=held_s), 100.0, Ask(9, 30))
     exchange.status = 200
     for after_s, event in timed_events:
         exchange.receive(f"data: {event if event == DONE else json.dumps(event)}\n\n".encode(), 100 + after_s)

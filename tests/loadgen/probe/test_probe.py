@@ -1,13 +1,16 @@
 """What the probe finds out about a server."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.aws import TOKEN, made_up_keys  # noqa: F401
 from tests.servers.protocols.test_openai import recorded
-from tests.vendors import VENDORS, VendorServer
+from tests.synthetic import record
+from tests.vendors import VENDORS, VendorServer, openai_chat
 from tokenplan.loadgen.client.allowance import Allowance
+from tokenplan.loadgen.probe.held import held_s
 from tokenplan.loadgen.probe.probe import probe
 from tokenplan.scenarios.errors import InputError, ServerError
 from tokenplan.scenarios.workload.workload import Workload
@@ -21,7 +24,7 @@ SGLANG_INFO |= {"max_running_requests": 64, "model_path": "org/m", "api_key": "t
 
 
 def probed(name, protocol=None, path="", model=None, force_length=True, api_key_env=None, **behaviour):
-    with VendorServer(VENDORS[name], **behaviour) as server:
+    with VendorServer(behaviour.pop("vendor", VENDORS[name]), **behaviour) as server:
         endpoint = endpoint_at(server.url + path, protocol=protocol, model=model, api_key_env=api_key_env)
         return probe(endpoint, WORKLOAD, force_length=force_length, timeout_s=20, allowance=Allowance()), server
 
@@ -164,3 +167,51 @@ def test_aws_without_credentials_or_a_region(monkeypatch, unset, message):
 def test_a_bedrock_key_stands_in_for_the_signature(monkeypatch):
     monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "made-up")
     assert probed("bedrock", "bedrock", model="m")[1].requests[0].headers["Authorization"] == "Bearer made-up"
+
+
+def reasoning_first(hidden, *, counts=True):
+    """OpenAI's chat, from a model that shows nothing of its first tokens."""
+
+    def write(reply):
+        shown = reply.texts[hidden:]
+        stream = openai_chat(replace(reply, texts=shown, hidden=len(reply.texts) - len(shown)))
+        if not counts:
+            del stream.closing[1]
+        return stream
+
+    return replace(VENDORS["openai-chat"], write=write)
+
+
+@pytest.mark.parametrize("counts", [True, False])
+@pytest.mark.parametrize(("hidden", "room"), [(10, 32), (300, 512)])
+def test_a_model_that_reasons_first_is_given_room(hidden, room, counts):
+    target, server = probed("openai-chat", model="m", vendor=reasoning_first(hidden, counts=counts))
+    assert "ignore_eos" in target.endpoint.dialect.fields
+    assert max(request.body["max_tokens"] for request in server.requests) == room
+    assert any(f"until it was allowed {room} tokens" in warning for warning in target.warnings)
+    assert (target.scale.overhead, target.scale.per_word) == (2 if counts else 0, 1)
+
+
+def test_a_refusal_of_a_cap_that_reasoning_uses_up_is_no_refusal_of_the_prompt():
+    complaint = "Could not finish the message because max_tokens or model output limit was reached."
+    target, _ = probed("openai-chat", model="m", refuse=lambda r: r.body["max_tokens"] < 16 and (400, complaint))
+    assert any("allowed 32 tokens" in warning for warning in target.warnings)
+
+
+def test_a_model_that_never_shows_anything_is_given_up_on():
+    with pytest.raises(ServerError, match="hidden reasoning"):
+        probed("openai-chat", model="m", vendor=reasoning_first(10**6))
+
+
+@pytest.mark.parametrize(
+    ("wait_s", "expected_s"),
+    [
+        (lambda prompt, answer: 0.1 + 0.03 * answer, 0.84),
+        (lambda prompt, answer: 0.1 + 0.01 * prompt, 0),  # a slow prefill
+        (lambda prompt, answer: 3 if prompt == 500 else 0.1, 0),  # one stall
+    ],
+)
+def test_a_first_token_that_comes_later_for_a_longer_answer_was_held(wait_s, expected_s):
+    asks = [(12, 4), (12, 4), (256, 32), (256, 32), (1000, 4), (500, 32)]
+    records = [record(ttft_s=wait_s(*ask), tokens=ask[1], asked_input_tokens=ask[0]) for ask in asks]
+    assert held_s(records) == pytest.approx(expected_s)

@@ -52,7 +52,7 @@ def ask(client, output_tokens, chat=True):
     with streaming(client, output_tokens, chat) as reply:
         assert reply.headers[EMULATOR_HEADER] == "true"
         outputs = sum(map(answer.feed, reply.iter_raw())) + answer.finish()
-    return outputs, answer.input_tokens, answer.output_tokens, answer.error
+    return outputs, answer.usage.prompt, answer.usage.output, answer.error
 
 
 @pytest.mark.parametrize("chat", [True, False])

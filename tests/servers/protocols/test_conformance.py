@@ -114,7 +114,7 @@ def test_a_reply_of_another_kind_fails(case, body):
 
 def test_an_answer_with_no_output_fails(case):
     stream = case.vendor.write(Reply(("",), ()))
-    assert case.read([stream.whole])[0].error == "the answer was empty"
+    assert case.read([stream.whole])[0].error.startswith("the answer was empty")
 
 
 def test_a_request_holds_the_prompt_and_cap_and_is_either_forced_or_greedy(case):

@@ -36,7 +36,7 @@ def test_recorded_replies(shared, name, protocol, outputs, text, counts):
     for size in (1, 10**6):
         answer, *said = read(protocol, recorded(shared, name), size)
         assert (answer.error, *said) == (None, outputs, text)
-        assert (answer.input_tokens, answer.cached_tokens, answer.output_tokens) == counts
+        assert (answer.usage.prompt, answer.usage.cached, answer.usage.output) == counts
 
 
 def test_ollama_is_asked_to_refuse_what_it_would_cut(shared):
@@ -81,7 +81,7 @@ def test_a_cumulative_text_may_rewrite_a_half_made_character():
 def test_a_mapping_reads_an_array_and_adds_up_tokens():
     mapping = {"path": "/", "request": {"p": "$prompt"}, "framing": "json", "text": "t", "new_tokens": "length(ids)"}
     answer, *said = read(mapping, b'[{"t": "a", "ids": [1, 2]},\r\n{"t": "b", "ids": [3]}]')
-    assert (answer.error, answer.output_tokens, *said) == (None, 3, 2, "ab")
+    assert (answer.error, answer.usage.output, *said) == (None, 3, 2, "ab")
     answer, *_ = read(mapping | {"text": "ids"}, b'{"ids": []}')
     assert "Expected `str | null`, got `array` - at `$.text`" in answer.error
 
@@ -112,6 +112,9 @@ def test_the_users_fields_join_a_block_and_give_way_to_greedy_unless_they_remove
 
 
 AZURE = "https://team.openai.azure.com"
+GOOGLE = "https://generativelanguage.googleapis.com"
+VERTEX = "https://europe-west4-aiplatform.googleapis.com"
+PUBLISHER = "/v1/projects/p/locations/europe-west4/publishers/google"
 BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com"
 SAGEMAKER = "https://runtime.sagemaker.us-east-1.amazonaws.com"
 HOST = "https://example.com"
@@ -132,6 +135,16 @@ HOST = "https://example.com"
         (AZURE, "/openai/v1", "azure-chat", "/openai/v1/chat/completions"),
         (AZURE, "/openai/v1/responses", "azure-responses", None),
         ("https://api.anthropic.com", "", "anthropic", "/v1/messages"),
+        (AZURE, "/openai/responses?api-version=2025-04-01-preview", "azure-responses", None),
+        (AZURE, "/openai", "azure-chat", "/openai/deployments/a%2Fb%3A0/chat/completions?api-version=2024-10-21"),
+        ("https://team.openai.azure.us", "/openai/v1", "azure-chat", "/openai/v1/chat/completions"),
+        (GOOGLE, "", "gemini", "/v1beta/models/a%2Fb%3A0:streamGenerateContent?alt=sse"),
+        (GOOGLE, "/v1/models/own:generateContent", "gemini", "/v1/models/own:streamGenerateContent?alt=sse"),
+        (GOOGLE, "/v1beta/models/own:streamGenerateContent?alt=sse", "gemini", None),
+        (GOOGLE, "/v1beta/openai/", "openai-chat", "/v1beta/openai/chat/completions"),
+        (VERTEX, PUBLISHER, "gemini", f"{PUBLISHER}/models/a%2Fb%3A0:streamGenerateContent?alt=sse"),
+        (BEDROCK, "/openai/v1", "openai-chat", "/openai/v1/chat/completions"),
+        ("https://bedrock-runtime.us-east-1.api.aws", "/model/own/converse", "bedrock", "/model/own/converse-stream"),
         (BEDROCK, "", "bedrock", "/model/a%2Fb%3A0/converse-stream"),
         (SAGEMAKER, "/endpoints/own/invocations-response-stream", "sagemaker", None),
     ],
@@ -171,3 +184,20 @@ def test_azure_takes_an_entra_token_as_a_bearer(monkeypatch):
 )
 def test_a_named_protocol_replaces_anothers_route(path, protocol, route):
     assert at(protocol, HOST + path).request_url == HOST + route
+
+
+@pytest.mark.parametrize(
+    ("key", "header", "value"),
+    [("made-up", "X-Goog-Api-Key", "made-up"), ("ya29.made-up", "Authorization", "Bearer ya29.made-up")],
+)
+def test_gemini_takes_a_key_or_an_access_token_and_a_model_as_google_lists_it(monkeypatch, key, header, value):
+    monkeypatch.setenv("GEMINI_API_KEY", key)
+    endpoint = at("gemini", model="models/flash")
+    assert endpoint.headers()[header] == value
+    assert "/v1beta/models/flash:stream" in endpoint.request_url
+
+
+def test_a_mapping_may_point_at_a_whole_usage_object():
+    mapping = {"path": "/", "request": {"p": "$prompt"}, "text": "t", "usage": "meta", "reasoning_tokens": "why"}
+    usage = read(mapping, sse({"t": "a", "why": 3, "meta": {"inputTokens": 5, "outputTokens": 4}}))[0].usage
+    assert (usage.prompt, usage.output, usage.reasoning) == (5, 4, 3)

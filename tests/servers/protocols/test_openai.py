@@ -59,7 +59,7 @@ def test_recorded_replies_of_real_engines(shared, name, outputs, usage, error):
     body = recorded(shared, name)
     for size in (len(body) + 1, 7):
         answer, counts = read(*(body[at : at + size] for at in range(0, len(body), size)))
-        assert (sum(counts), (answer.input_tokens, answer.output_tokens)) == (outputs, usage)
+        assert (sum(counts), (answer.usage.prompt, answer.usage.output)) == (outputs, usage)
         first_sentence = None if answer.error is None else answer.error.partition(".")[0]
         assert first_sentence == error
 
@@ -82,7 +82,7 @@ def test_roles_comments_and_usage_are_not_output():
     usage = event({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 512}})
     answer, counts = read(delta(role="assistant", content=""), b": ping\n\n", delta(content="a b c"), usage, DONE)
     assert counts == [0, 0, 1, 0, 0, 0]
-    assert (answer.output_tokens, answer.error) == (512, None)
+    assert (answer.usage.output, answer.error) == (512, None)
 
 
 @pytest.mark.parametrize("fields", [{"reasoning": "so"}, {"reasoning_content": "so"}, {"tool_calls": [{"index": 0}]}])

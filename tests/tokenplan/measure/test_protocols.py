@@ -2,16 +2,22 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.aws import made_up_keys, signed_for  # noqa: F401
 from tests.mock_server import PROBES
 from tests.vendors import VENDORS, VendorServer
+from tokenplan.loadgen.client.allowance import Allowance
+from tokenplan.loadgen.probe.questions import ask_all
+from tokenplan.scenarios.errors import InputError
+from tokenplan.servers.endpoint import endpoint_at
 from tokenplan.servers.plugins import wire_named
 
 CLIENT = """
@@ -79,10 +85,10 @@ def install(tmp_path, monkeypatch):
 
 
 def test_both_transports_carry_and_sign_each_request():
-    names = ("bedrock", "sagemaker", "anthropic", "ollama-chat", "azure-chat", "mapped json")
+    names = ("bedrock", "sagemaker", "anthropic", "ollama-chat", "azure-chat", "mapped json", "gemini")
     with ExitStack() as stack:
         servers = [
-            stack.enter_context(VendorServer(VENDORS[name], route=VENDORS[name].route.replace("/m/", "/a%2Fb%3A0/")))
+            stack.enter_context(VendorServer(VENDORS[name], route=re.sub(r"/m\b", "/a%2Fb%3A0", VENDORS[name].route)))
             for name in names
         ]
         asked = [(server.url, server.vendor.protocol or name) for name, server in zip(names, servers, strict=True)]
@@ -117,6 +123,15 @@ def test_a_broken_plug_in_is_named(bench, board, install, source, cause):
     line = bench(board, "--protocol", "board").message(2)
     assert 'the plug-in for the protocol "board" (board_adapter) failed' in line
     assert cause in line
+
+
+def test_a_plug_ins_error_in_the_parity_check_shows_no_secret(board, install, monkeypatch):
+    install(ADAPTER + "read = lambda event: {}['sk-made-up']")
+    monkeypatch.setenv("TEAM_KEY", "sk-made-up")
+    endpoint = endpoint_at(board.url, protocol="board", model="m", api_key_env="TEAM_KEY")
+    monkeypatch.setattr(endpoint.wire, "greedy", {})
+    with pytest.raises(InputError, match=r"KeyError: '\[hidden\]'"):
+        list(ask_all(endpoint, [SimpleNamespace(prompt="hi", max_tokens=2)], 20, Allowance()))
 
 
 def test_a_mapping_in_a_file_serves_a_whole_bench(bench, board):

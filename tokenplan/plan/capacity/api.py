@@ -2,13 +2,33 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tokenplan.inputs.case import Requirements
 from tokenplan.inputs.stored import Stored
+from tokenplan.loadgen.results.recorded import Rows
 from tokenplan.loadgen.search.peak import PeakHistory
 from tokenplan.plan.capacity.mismatches import uncounted_prompts
 from tokenplan.plan.capacity.value import Capacity, Observed, mean_tokens
 from tokenplan.plan.findings import CannotBeJudged, Concluded, caveats
 from tokenplan.scenarios.study.study import Search
+
+_BILLED_COLUMNS = ["input", "cache_writes", "output", "asked_output"]
+_ROUNDING = 0.01
+
+
+def _billed_over_asked(answers: Rows) -> float:
+    return int(answers["output"].sum()) / max(int(answers["asked_output"].sum()), 1)
+
+
+def _cache_write_warnings(answers: Rows) -> list[str]:
+    share = int(answers["cache_writes"].sum()) / max(int(answers["input"].sum()), 1)
+    if share < _ROUNDING:
+        return []
+    return [
+        f"The API wrote {share:.0%} of the prompt tokens to its cache. They are priced as input; "
+        "if it charges more for them, raise per_million.input by that share of the difference."
+    ]
 
 
 def capacity_of_untested_api(requirements: Requirements) -> Capacity:
@@ -24,6 +44,15 @@ def capacity_of_tested_api(stored: Stored, requirements: Requirements, search: S
     if last.prefix_hit_share is not None:
         tokens = replace(tokens, cached=min(last.prefix_hit_share * tokens.input, tokens.cached))
     warnings = [*uncounted_prompts(requirements), *facts.warnings, *last.warnings]
+    answers = np.concatenate([stage.successful[_BILLED_COLUMNS] for stage in history.stages])
+    beyond = _billed_over_asked(answers)
+    if beyond > 1 + _ROUNDING:
+        tokens = replace(tokens, output=tokens.output * beyond)
+        warnings.append(
+            f"The API bills {beyond:.3g} times the output tokens that were asked for, as when reasoning does not "
+            f"count against the cap. Its price is for {tokens.output:,.0f} a request."
+        )
+    warnings += _cache_write_warnings(answers)
     return Capacity(
         [Concluded(*history.conclusion), *caveats(warnings)], tokens=tokens, observed=Observed(stages=history.summaries)
     )
