@@ -26,7 +26,7 @@ _ALL_SLIDING = ("mistral", "mixtral", "phi3", "starcoder2")
 def first_of(config: ModelConfig, *keys: str) -> int:
     """Returns the first of these keys that holds a number other than 0, or else 0."""
     for key in keys:
-        if isinstance(config.get(key), int) and config[key]:
+        if isinstance(config.get(key), int | float) and config[key]:
             return int(config[key])
     return 0
 

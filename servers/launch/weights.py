@@ -104,6 +104,8 @@ def read_size(weights: str) -> Checkpoint:
         raise DownloadError(f'"{weights}" is neither a folder nor a Hugging Face name')
     try:
         return _gguf_checkpoint(Path(weights)) if Path(weights).is_file() else _safetensors_checkpoint(weights)
+    except json.JSONDecodeError as error:
+        raise DownloadError(f"the headers of {weights} cannot be read (broken JSON on line {error.lineno})") from None
     except KeyError as missing:
         raise DownloadError(f"the headers of {weights} cannot be read (they lack {missing})") from None
     except Exception as error:  # the readers raise many unrelated types, whose text may quote a token
