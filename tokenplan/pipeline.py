@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tokenplan.inputs.case import case_of
+from tokenplan.inputs.case import Case, case_of
 from tokenplan.inputs.stored import named_results, stored_for
 from tokenplan.inputs.study_file import StudyFile, StudySource, load_study
 from tokenplan.loadgen.progress import Progress
@@ -23,6 +23,7 @@ from tokenplan.plan.review.gates import ruled_out
 from tokenplan.plan.review.review import Review, review_all
 from tokenplan.plan.steps.runner import Steps
 from tokenplan.plan.steps.workers import check_workers
+from tokenplan.plan.what_ifs import Choices, what_ifs_step
 from tokenplan.report.files import report_files
 from tokenplan.scenarios.errors import TokenplanError
 from tokenplan.scenarios.files.outputs import write_together
@@ -64,6 +65,16 @@ def _with_deliveries(file: StudyFile, reviews: Sequence[Review], steps: Steps) -
     return [priced.get(review.projection.case, review.projection) for review in reviews]
 
 
+def _what_ifs(file: StudyFile, reviews: Sequence[Review], steps: Steps) -> dict[Case, Choices]:
+    """Prices each candidate that has a cost at other demands and prices."""
+    stand_ins = {delivery.owner.case: delivery.stand_in_projections for delivery in deliveries(file.study, reviews)}
+    priced = [review.projection for review in reviews if review.projection.costs.account]
+    return steps.run(
+        "trying other demands and prices",
+        {one.case: what_ifs_step(file.study, one, stand_ins.get(one.case, [])) for one in priced},
+    )
+
+
 def decide_study(
     file: StudyFile, folder: RunFolder, progress: Progress, failures: Failures, effort: Effort
 ) -> Decisions:
@@ -73,10 +84,12 @@ def decide_study(
     reviews = review_all(file, project(file, folder, steps, replay=effort.replay), failures)
     if any(candidate.price.awaits_delivery for candidate in file.study.candidates.values()):
         reviews = review_all(file, _with_deliveries(file, reviews, steps), failures)
+    what_ifs = _what_ifs(file, reviews, steps)
     decisions = {}
     for scenario in (None, *file.study.scenarios):
         in_scenario = [review for review in reviews if review.projection.case.scenario == scenario]
-        decisions[scenario] = decide(file.study, in_scenario, file.warnings(scenario))
+        choices = {case.name: found for case, found in what_ifs.items() if case.scenario == scenario}
+        decisions[scenario] = decide(file.study, in_scenario, choices, file.warnings(scenario))
     return decisions
 
 

@@ -214,9 +214,8 @@ class Books:
         return self.present.under(self.valuation.after_horizon)
 
     @property
-    def most_kw(self) -> float | None:
-        most_nodes = float(np.max(self.planned.peak_nodes))
-        return lines.kilowatts(self.prices, most_nodes, most_nodes)
+    def most_nodes(self) -> float:
+        return float(np.max(self.planned.peak_nodes))
 
     @cached_property
     def first_month(self) -> Priced:

@@ -10,6 +10,7 @@ from tokenplan.simulator.cost.lines import STAND_IN
 
 LOGGED = "obstacles"
 _TOKEN_BILL_KEYS = ("per_million.", "minimum", "regional_premium", "exchange_rate")
+_MAIN_KEYS = ("own.purchase", "rent", "managed", "committed", "spot")
 _NOT_RUNNING_KEYS = ("committed", "engineering.", "one_off.", f"{LOGGED}.", "risks.", "exit")
 
 
@@ -104,6 +105,16 @@ def as_stand_in(inputs: list[Input]) -> list[Input]:
     """Returns the figures of a candidate's running costs on demand, for one that it serves until delivery."""
     running = [figure for figure in inputs if not figure.key.startswith(_NOT_RUNNING_KEYS)]
     return [Input(f"{STAND_IN}{figure.key}", figure.value, figure.unit) for figure in running]
+
+
+def is_main_price(key: str) -> bool:
+    return key in _MAIN_KEYS or key.startswith("per_million.")
+
+
+def least_main_price(inputs: list[Input]) -> float:
+    """Returns the lowest multiple of a main price that a study could state: no node costs less than its resale."""
+    prices = values_of(inputs)
+    return prices["own.resale"] / prices["own.purchase"] if "own.purchase" in prices else 0
 
 
 def values_of(inputs: list[Input]) -> dict[str, float]:

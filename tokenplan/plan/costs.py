@@ -9,13 +9,14 @@ import numpy as np
 
 from tokenplan.inputs.case import Case
 from tokenplan.plan.capacity.value import Capacity, MeanTokens
-from tokenplan.plan.findings import Caveat, Finding, FleetCannotBeHad
+from tokenplan.plan.findings import Caveat, Finding, OverThePowerCap
 from tokenplan.plan.fleet.value import FleetPlan, HeadroomPlan, Pool, ReplayedFleet, ScalingPlan
 from tokenplan.scenarios.records.accounts import Commitment
 from tokenplan.scenarios.records.projections import Headroom, PeriodReplay, Range, ScalingOption
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.cost.accounting import Account, Books, PriceTerms
+from tokenplan.simulator.cost.lines import Prices, kilowatts
 from tokenplan.simulator.cost.overflow import OverflowingSupply
 from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.cost.spill import Spill, live_replicas
@@ -49,8 +50,8 @@ class Costs:
 
 
 @dataclass(frozen=True)
-class StandInOffer:
-    """A candidate that could serve until another's nodes arrive. An API has no `plan`."""
+class Offer:
+    """All that it takes to price one candidate. An API has no `plan`."""
 
     name: str
     plan: FleetPlan | None
@@ -60,19 +61,29 @@ class StandInOffer:
     terms: PriceTerms
     overflow_above: int | None
 
-    def books(self, survive: str | None = None) -> Books:
-        """Returns its books with nothing committed to, sized to survive this loss or else as it is planned."""
-        price = self.terms.price.model_copy(update={"committed": None})
-        inputs = [figure for figure in self.terms.inputs if not figure.key.startswith("committed")]
-        terms = replace(self.terms, price=price, inputs=inputs)
+    def books(self, stand_in: "Offer | None" = None, survive: str | None = None) -> Books:
+        """Returns its books, sized to survive this loss or else as it is planned."""
         flow = _flow(self.tokens, self.demand)
         if self.plan is None:
-            return Books(terms, self.demand.traffic, flow)
-        pricer = _Pricer(flow, self.demand, self.fleet, terms)
+            return Books(self.terms, self.demand.traffic, flow)
+        pricer = _Pricer(flow, self.demand, self.fleet, self.terms, stand_in)
         if self.overflow_above:
             return pricer.cheapest_with_overflow(self.plan.pools, self.overflow_above)
         levels = {level.survive: level.pools for level in self.plan.headroom}
         return pricer.books_for(levels.get(survive or "", self.plan.pools))
+
+    def on_demand(self) -> "Offer":
+        """Returns the offer with nothing committed to, as it is when it serves until another's nodes arrive."""
+        price = self.terms.price.model_copy(update={"committed": None})
+        inputs = [figure for figure in self.terms.inputs if not figure.key.startswith("committed")]
+        return replace(self, terms=replace(self.terms, price=price, inputs=inputs))
+
+
+def over_the_power_cap(prices: Prices, most_nodes: float, fleet: Fleet) -> str | None:
+    most_kw = kilowatts(prices, most_nodes, most_nodes)
+    if most_kw and fleet.power_cap_kw and most_kw > fleet.power_cap_kw:
+        return f"its nodes draw up to {most_kw:,.4g} kW, above the power cap of {fleet.power_cap_kw:,.4g} kW"
+    return None
 
 
 def _flow(tokens: MeanTokens, demand: Demand) -> Flow:
@@ -89,7 +100,7 @@ class _Pricer:
     demand: Demand
     fleet: Fleet
     terms: PriceTerms
-    stand_in: StandInOffer | None = None
+    stand_in: Offer | None = None
 
     def books_for(self, pools: list[Pool], survive: str | None = None) -> Books:
         [pool] = pools  # a price is of one kind of node, so there is one pool to price
@@ -100,33 +111,26 @@ class _Pricer:
         )
         return self._served_until_delivery(books, self.stand_in, survive) if self.stand_in else books
 
-    def _served_until_delivery(self, books: Books, offer: StandInOffer, survive: str | None = None) -> Books:
-        stand_in = offer.books(survive)
+    def _served_until_delivery(self, books: Books, offer: Offer, survive: str | None = None) -> Books:
+        stand_in = offer.on_demand().books(survive=survive)
         return replace(books, terms=self.terms.with_stand_in(stand_in.terms), stand_in=stand_in)
 
-    def account(self, books: Books, offers: Sequence[StandInOffer]) -> Account:
+    def account(self, books: Books, offers: Sequence[Offer]) -> Account:
         """At another demand, another of the `offers` may be the cheapest to serve until delivery."""
         account = books.account()
         others = [self._served_until_delivery(books, offer) for offer in offers if offer is not self.stand_in]
         by_demand = [account.deciding_by_demand, *(other.deciding_by_demand() for other in others)]
         return replace(account, deciding_by_demand=np.min(by_demand, axis=0))
 
-    def with_cheapest_of(self, offers: Sequence[StandInOffer], pools: list[Pool]) -> "_Pricer":
+    def with_cheapest_of(self, offers: Sequence[Offer], pools: list[Pool]) -> "_Pricer":
         pricers = [replace(self, stand_in=offer) for offer in offers]
         return min(pricers, key=lambda pricer: pricer.books_for(pools).deciding_cost)
 
-    def over_the_power_cap(self, books: Books) -> str | None:
-        most_kw = books.most_kw
-        cap_kw = self.fleet.power_cap_kw
-        if most_kw and cap_kw and most_kw > cap_kw:
-            return f"its nodes draw up to {most_kw:,.4g} kW, above the power cap of {cap_kw:,.4g} kW"
-        return None
-
     def power_findings(self, books: Books) -> list[Finding]:
-        if self.fleet.power_cap_kw and books.most_kw is None:
+        if self.fleet.power_cap_kw and "power.busy" not in books.prices:
             return [Caveat("The price states no power, so fleet.power_cap is not checked; state price.power.busy.")]
-        reason = self.over_the_power_cap(books)
-        return [FleetCannotBeHad(reason)] if reason else []
+        reason = over_the_power_cap(books.prices, books.most_nodes, self.fleet)
+        return [OverThePowerCap(reason)] if reason else []
 
     def scaling_option(self, plan: ScalingPlan) -> ScalingOption:
         if plan.problem:
@@ -159,7 +163,7 @@ class _Pricer:
             lines=month.lines,
             bridge=books.bridge(),
             availability=plan.availability,
-            problem=self.over_the_power_cap(books),
+            problem=over_the_power_cap(books.prices, books.most_nodes, self.fleet),
         )
 
     def replay(self, replayed: ReplayedFleet) -> PeriodReplay:
@@ -215,7 +219,7 @@ def price_fleet(
     fleet: Fleet,
     terms: PriceTerms,
     overflow_above: int | None,
-    stand_ins: Sequence[StandInOffer] = (),
+    stand_ins: Sequence[Offer] = (),
 ) -> Costs:
     """`overflow_above` is the concurrency of one replica beyond which requests go to an API, where they do."""
     pricer = _Pricer(_flow(tokens, demand), demand, fleet, terms)
@@ -246,15 +250,15 @@ def _overflow_above(case: Case, capacity: Capacity) -> int | None:
     return capacity.replica.concurrency if capacity.replica and case.placement.overflows else None
 
 
-def stand_in_offer(case: Case, capacity: Capacity, plan: FleetPlan | None) -> StandInOffer:
+def offer_of(case: Case, capacity: Capacity, plan: FleetPlan | None) -> Offer:
     assert capacity.tokens
     tokens = capacity.tokens if plan else _api_tokens(case, capacity.tokens)
     overflow_above = _overflow_above(case, capacity)
-    return StandInOffer(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
+    return Offer(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
 
 
 def costs_step(
-    case: Case, capacity: Capacity, plan: FleetPlan | None, stand_ins: Sequence[StandInOffer] | None = None
+    case: Case, capacity: Capacity, plan: FleetPlan | None, stand_ins: Sequence[Offer] | None = None
 ) -> partial[Costs]:
     """A candidate that awaits its nodes has no costs until it is known which `stand_ins` there are."""
     if capacity.tokens is None or (case.terms.price.awaits_delivery and stand_ins is None):

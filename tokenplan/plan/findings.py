@@ -79,8 +79,12 @@ class NoFleetMeetsSla(_Finding, frozen=True):
 
 
 class FleetCannotBeHad(_Finding, frozen=True):
-    """It would break a limit that the study sets, such as the autoscaler's or the power cap."""
+    """It would break a limit that the study sets, such as the autoscaler's."""
 
+    reason: str
+
+
+class OverThePowerCap(_Finding, frozen=True):
     reason: str
 
 
@@ -130,6 +134,7 @@ Finding = (
     | MeasuringFailed
     | NoFleetMeetsSla
     | FleetCannotBeHad
+    | OverThePowerCap
     | AnswersWrongly
     | AnswersUnproven
     | FailsGates

@@ -57,7 +57,7 @@ def _after(so_far: Judgement, finding: Finding, *, rests_on_a_server: bool) -> J
         case found.HoldsInSimulation(reason):
             # To plan from a profile is a job done, though it proves nothing.
             return Judgement("unproven", reason, Exit.DONE)
-        case found.MissesInSimulation(reason) | found.FleetCannotBeHad(reason):
+        case found.MissesInSimulation(reason) | found.FleetCannotBeHad(reason) | found.OverThePowerCap(reason):
             return _fails(reason)
         case found.CannotBeJudged(reason):
             return _unproven(reason)

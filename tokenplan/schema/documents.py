@@ -44,6 +44,7 @@ from tokenplan.scenarios.records.projections import (
 from tokenplan.scenarios.records.rehearsals import Rehearsal
 from tokenplan.scenarios.records.setups import Fingerprint, MemoryFit, Startup
 from tokenplan.scenarios.records.stages import EvidenceKind, StageSummary
+from tokenplan.scenarios.records.what_ifs import AtDemand, RunnerUp
 from tokenplan.scenarios.sla import Verdict
 from tokenplan.scenarios.study.gates import GateResult, Standing
 from tokenplan.scenarios.study.parity import ParityResult
@@ -51,6 +52,7 @@ from tokenplan.scenarios.study.prices import AfterHorizon
 from tokenplan.scenarios.study.readiness import Logged, RowResult
 
 Source = Literal["url", "launch", "results", "profile", "api"]
+STUDY_AND_FOLDER = "STUDY -o DIR"  # in the commands that a plan suggests, since it holds no paths
 EXIT_OF: dict[Verdict | None, Exit] = {
     None: Exit.DONE,
     "pass": Exit.DONE,
@@ -264,6 +266,8 @@ class Ranking(msgspec.Struct, frozen=True, kw_only=True):
     winners_by_utilization: list[Crossing] = []
     winners_by_demand: list[Crossing] = []  # where the cheapest changes, proven or not
     leaders_by_demand: list[Crossing] = []  # where the recommendation changes
+    runner_up: RunnerUp | None = None
+    next_step: str | None = None
     unlike: list[str] = []  # those of the warnings that say how the candidates are not comparable
     warnings: list[str]
     candidates: list[CandidatePlan]  # best first
@@ -289,6 +293,7 @@ class Plan(Ranking, frozen=True, kw_only=True):
     assumptions: list[Assumption] = msgspec.field(default_factory=list)
     exit_status: int
     scenarios: list[ScenarioPlan] = []
+    what_if: list[AtDemand] = msgspec.field(default_factory=list)
 
 
 class Fitted(Versioned, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tokenplan.plan.costs import Costs, costs_step, stand_in_offer
+from tokenplan.plan.costs import Costs, costs_step
 from tokenplan.plan.decision.step import contenders_of
 from tokenplan.plan.decision.value import Contender
 from tokenplan.plan.findings import Finding, FleetCannotBeHad, StandInUnproven
@@ -21,9 +21,12 @@ class Delivery:
     owner: Projection
     stand_ins: list[Contender]
 
+    @property
+    def stand_in_projections(self) -> list[Projection]:
+        return [stand_in.review.projection for stand_in in self.stand_ins]
+
     def step(self) -> partial[Costs]:
-        projections = [stand_in.review.projection for stand_in in self.stand_ins]
-        offers = [stand_in_offer(other.case, other.capacity, other.fleet) for other in projections]
+        offers = [other.offer for other in self.stand_in_projections]
         return costs_step(self.owner.case, self.owner.capacity, self.owner.fleet, offers)
 
     def _findings(self, chosen: str | None) -> list[Finding]:

@@ -1,13 +1,11 @@
 """Why each candidate lost, and what a reader should know before trusting the rank."""
 
 import math
-import shlex
 from collections.abc import Sequence
 
+from tokenplan.plan.decision.next_step import how_to_prove, unstated_lines
 from tokenplan.plan.decision.value import Contender
-from tokenplan.plan.verdict import judge
 from tokenplan.scenarios.study.gates import unknowns
-from tokenplan.scenarios.study.prices import LINES
 from tokenplan.scenarios.study.study import Study
 from tokenplan.simulator.cost.accounting import Account
 from tokenplan.simulator.cost.inputs import values_of
@@ -110,16 +108,11 @@ def _stand_in_costs_left_out(rivals: Sequence[Contender]) -> list[str]:
     return warnings
 
 
-def _unstated_lines(contender: Contender) -> list[str]:
-    month = contender.account.first_month
-    return [line for line in LINES if month.lines[line] is None and line not in month.included]
-
-
 def _different_lines(leader: Contender, rival: Contender) -> list[str]:
     cheaper, dearer = sorted((leader, rival), key=lambda contender: contender.account.deciding_cost)
     opening = f"{leader.name} and {rival.name} state different cost lines"
-    cheaper_lacks = [line for line in _unstated_lines(cheaper) if line not in _unstated_lines(dearer)]
-    dearer_lacks = [line for line in _unstated_lines(dearer) if line not in _unstated_lines(cheaper)]
+    cheaper_lacks = [line for line in unstated_lines(cheaper) if line not in unstated_lines(dearer)]
+    dearer_lacks = [line for line in unstated_lines(dearer) if line not in unstated_lines(cheaper)]
     if cheaper_lacks:
         return [
             f"{opening}: {cheaper.name} leaves out {', '.join(cheaper_lacks)}. If that comes to over "
@@ -152,20 +145,6 @@ def _costs_of_capital_left_out(study: Study, rivals: Sequence[Contender]) -> lis
     return warnings
 
 
-def _how_to_prove(study: Study, contender: Contender) -> str:
-    """Returns nothing where a real server has passed its load test, since more load would settle nothing."""
-    passed = judge(contender.review.sla_findings).verdict == "pass"
-    kind = contender.review.projection.evidence.provenance.kind
-    if passed and kind == "measured":
-        return ""
-    command = f"tokenplan run STUDY -o DIR --only {shlex.quote(contender.name)}"
-    if study.candidates[contender.name].is_live and kind != "emulated":
-        return f" To prove it, with a longer search.time_budget if that ran out: {command}"
-    if contender.is_api:
-        return f" To prove it, give it the API's url, and then: {command}"
-    return f" To prove it, give it a real server as its url or launch, and then: {command}"
-
-
 def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str]:
     """`rivals` are the candidates that could lead, best first."""
     leader = rivals[0]
@@ -180,6 +159,6 @@ def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str
     for rival in rivals[1:]:
         if rival.account.deciding_cost < leader.account.deciding_cost:
             saving = f"{rival.name} would cost {_difference(rival.account, leader.account)}, but is {_weakness(rival)}."
-            warnings.append(saving + _how_to_prove(study, rival))
+            warnings.append(" ".join(filter(None, [saving, how_to_prove(study, rival)])))
         warnings += _different_lines(leader, rival)
     return warnings

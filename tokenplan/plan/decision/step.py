@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+from tokenplan.plan.decision.next_step import next_step
 from tokenplan.plan.decision.reasons import doubts_about_the_rank, lost_because
+from tokenplan.plan.decision.runner_up import runner_up
 from tokenplan.plan.decision.value import AgainstRivals, Contender, Decision, Place, Readings, Recommendation
 from tokenplan.plan.decision.variants import efficiencies
 from tokenplan.plan.findings import Finding, OverflowFails, OverflowUnproven
 from tokenplan.plan.review.review import Review
 from tokenplan.plan.verdict import judge
+from tokenplan.plan.what_ifs import Choices
 from tokenplan.scenarios.records.accounts import Savings
 from tokenplan.scenarios.study.prices import Finance
 from tokenplan.scenarios.study.study import Study
@@ -107,12 +110,12 @@ def _why_not(contender: Contender, rivals: Sequence[Contender]) -> str | None:
 
 
 def contenders_of(study: Study, reviews: Sequence[Review]) -> list[Contender]:
-    return [
-        Contender(review, judge(review.findings + _overflow_findings(study, review, reviews))) for review in reviews
-    ]
+    return [Contender(review, review.findings + _overflow_findings(study, review, reviews)) for review in reviews]
 
 
-def decide(study: Study, reviews: Sequence[Review], traffic_warnings: list[str]) -> Decision:
+def decide(
+    study: Study, reviews: Sequence[Review], choices: Mapping[str, Choices], traffic_warnings: list[str]
+) -> Decision:
     """`reviews` are those of one scenario, in the study's order."""
     ranked = sorted(contenders_of(study, reviews), key=lambda contender: contender.rank_key)
     rivals = [contender for contender in ranked if contender.rank_key.can_lead]
@@ -138,7 +141,9 @@ def decide(study: Study, reviews: Sequence[Review], traffic_warnings: list[str])
             against_rivals=compared.get(contender.name, AgainstRivals()),
             efficiency=efficiency[contender.name],
             by_utilization=curves[contender.name],
+            choices=choices.get(contender.name, {}),
         )
         for contender in ranked
     ]
-    return Decision(places, recommendation, warnings)
+    second = runner_up(rivals, choices, study.finance.after_horizon)
+    return Decision(places, recommendation, second, next_step(study, ranked, recommendation), warnings)

@@ -1,21 +1,29 @@
 """Which candidate, and how sure that is."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tokenplan.plan.decision.variants import Efficiency
+from tokenplan.plan.findings import Finding
 from tokenplan.plan.review.review import Review
-from tokenplan.plan.verdict import Judgement
+from tokenplan.plan.verdict import Judgement, judge
+from tokenplan.plan.what_ifs import Choices
 from tokenplan.scenarios.records.accounts import BreakEven, Crossing, Payback, Savings
+from tokenplan.scenarios.records.what_ifs import RunnerUp
 from tokenplan.simulator.cost.accounting import Account
 from tokenplan.simulator.cost.ranking import RankKey, rank_key
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A candidate with its final verdict."""
+    """A candidate with all its findings, those that come from other candidates included."""
 
     review: Review
-    judgement: Judgement
+    findings: list[Finding]
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        return judge(self.findings)
 
     @property
     def name(self) -> str:
@@ -58,6 +66,7 @@ class Place:
     against_rivals: AgainstRivals
     efficiency: Efficiency
     by_utilization: list[tuple[float, float]]
+    choices: Choices  # none if it has no cost
 
 
 @dataclass(frozen=True)
@@ -84,4 +93,6 @@ class Recommendation:
 class Decision:
     places: list[Place]  # best first
     recommendation: Recommendation
+    runner_up: RunnerUp | None
+    next_step: str
     warnings: list[str]

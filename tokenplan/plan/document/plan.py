@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.plan.decision.headroom import rankings_by_headroom
 from tokenplan.plan.decision.likeness import unlike
+from tokenplan.plan.decision.other_demands import by_demand
 from tokenplan.plan.decision.value import Decision
 from tokenplan.plan.document.assumptions import study_assumptions
 from tokenplan.plan.document.candidate import candidate_entry
@@ -37,6 +38,8 @@ def _ranking(
         winners_by_utilization=recommendation.winners_by_utilization,
         winners_by_demand=recommendation.winners_by_demand,
         leaders_by_demand=recommendation.leaders_by_demand,
+        runner_up=decision.runner_up,
+        next_step=decision.next_step,
         unlike=differences,
         warnings=differences + decision.warnings,
         candidates=candidates,
@@ -66,6 +69,7 @@ def plan_document(file: StudyFile, decisions: Decisions, profiles: Mapping[str, 
         discount_rate=study.finance.discount_rate,
         baseline_cost=study.finance.baseline_cost,
         assumptions=study_assumptions(file),
+        what_if=by_demand(file, decisions),
         exit_status=study_exit_status(contender.judgement for contender in contenders.values()),
         scenarios=[ScenarioPlan(name=name, **rankings[name]) for name in study.scenarios],
     )

@@ -16,6 +16,7 @@ from tokenplan.plan.findings import FailsGates, Finding, GatesUnknown
 from tokenplan.scenarios.records.projections import Headroom
 from tokenplan.scenarios.records.setups import MemoryFit
 from tokenplan.scenarios.records.stages import STEADY, EvidenceKind
+from tokenplan.scenarios.records.what_ifs import Choice
 from tokenplan.scenarios.study.candidate import Candidate
 from tokenplan.scenarios.study.failures import NOTHING, Loss, parse_loss
 from tokenplan.scenarios.study.fleet import Fleet
@@ -93,6 +94,7 @@ class Screening:
     name: str
     stored: Stored | None
     scenario: str | None = None
+    demand: float = 1  # times the forecast
 
     @cached_property
     def _case(self) -> Case:
@@ -109,7 +111,7 @@ class Screening:
 
     def _busiest_rate(self, span_s: float) -> float:
         demand = self._case.demand
-        return demand.busiest_rate(span_s, self._fleet.window_s) * max(demand.traffic.monthly_factors)
+        return demand.busiest_rate(span_s, self._fleet.window_s) * max(demand.traffic.monthly_factors) * self.demand
 
     def _nodes(self, replicas: int, loss: Loss, zones: int, nodes_in_maintenance: int) -> int:
         siting = self._case.placement.siting(loss, zones, nodes_in_maintenance, self._fleet.scaling)
@@ -241,6 +243,17 @@ class Screening:
         zones_in_a_region = level.zones // 2 if loss.unit == "region" else level.zones
         nodes = self._nodes(replicas, loss, zones_in_a_region, self._fleet.nodes_in_maintenance if loss.count else 0)
         return self._results(self._sized_footprint(account, nodes, limit_found), loss)
+
+    def of_choice(self, account: Account, choice: Choice) -> list[GateResult]:
+        """Judges one way of serving `demand`."""
+        if choice.most_nodes is None or not self.file.study.has_gates:
+            return self.before()
+        idle_nodes = max((choice.most_committed_nodes or 0) - choice.most_nodes, 0)
+        prices = values_of(account.inputs)
+        footprint = _Footprint(
+            choice.most_nodes, "its fleet", prices, "simulated", is_sized=True, idle_nodes=idle_nodes
+        )
+        return self._results(footprint, self._fleet.survive)
 
     def after(self, account: Account, headroom: Sequence[Headroom], limit_found: bool | None) -> GateReview:
         """Judges a fleet that has been sized, as planned and at each level of headroom."""
