@@ -9,6 +9,7 @@ from tokenplan.scenarios.units import HOUR_S, MONTH_HOURS, MONTH_S
 from tokenplan.simulator.cost.lines import STAND_IN
 
 LOGGED = "obstacles"
+PRICE_STEPS = tuple(percent / 100 for percent in range(0, 201, 5))  # the multiples of a main price that are tried
 _TOKEN_BILL_KEYS = ("per_million.", "minimum", "regional_premium", "exchange_rate")
 _MAIN_KEYS = ("own.purchase", "rent", "managed", "committed", "spot")
 _NOT_RUNNING_KEYS = ("committed", "engineering.", "one_off.", f"{LOGGED}.", "risks.", "exit")

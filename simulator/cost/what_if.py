@@ -16,11 +16,9 @@ from tokenplan.scenarios.records.what_ifs import Choice, PriceEffect, Totals
 from tokenplan.scenarios.study.prices import AfterHorizon
 from tokenplan.simulator.cost import lines
 from tokenplan.simulator.cost.accounting import Books
-from tokenplan.simulator.cost.inputs import is_main_price
+from tokenplan.simulator.cost.inputs import PRICE_STEPS, is_main_price
 from tokenplan.simulator.cost.lines import Prices, Usage
 from tokenplan.simulator.kernel.arrays import Floats
-
-PRICE_STEPS = tuple(percent / 100 for percent in range(0, 201, 5))  # the multiples at which the totals are exact
 
 Payees = Mapping[str, str]  # the candidate whose price each prefix of the keys belongs to
 

@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,14 +22,18 @@ Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Plan on this Dask c
 Replay = Annotated[
     bool, Option("--replay", help="Check each fleet by simulating every request in the traffic's period.")
 ]
+Details = Annotated[bool, Option("--details", help="Print every candidate's figures and warnings before the summary.")]
 
 
-def _show_plan(result: "Plan", out: Path, as_json: bool) -> None:
-    from tokenplan.cli.output import name_reports, show
-    from tokenplan.report.terminal.plan import show_plan
+def _show_plan(result: "Plan", study: Path | None, out: Path, *, details: bool, as_json: bool) -> None:
+    from tokenplan.cli.output import print_beside, show
+    from tokenplan.report.terminal.plan import show_details
+    from tokenplan.report.terminal.summary import show_summary
 
-    show(result, as_json, show_plan)
-    name_reports(out, as_json)
+    arguments = shlex.join([str(study or "STUDY"), "-o", str(out)])
+    show(result, as_json, partial(show_details if details else show_summary, arguments=arguments))
+    more = "" if details or as_json else " (or add --details)"
+    print_beside(f"The whole report: {out / 'report.html'}{more}", as_json)
 
 
 def _show_catalogue(as_json: bool) -> None:
@@ -93,7 +98,15 @@ def check(study: StudyPath, as_json: Json = False) -> int:
 
 
 def _run(
-    study: Path, out: Path, *, only: Texts, jobs: int | None, dask: str | None, replay: bool, as_json: bool
+    study: Path,
+    out: Path,
+    *,
+    only: Texts,
+    jobs: int | None,
+    dask: str | None,
+    replay: bool,
+    details: bool,
+    as_json: bool,
 ) -> int:
     """Measures the candidates in `only`: all of them if it is None, and none if it is empty."""
     from tokenplan.cli.progress import TerminalProgress
@@ -102,7 +115,7 @@ def _run(
 
     with TerminalProgress() as progress:
         result = run_study(study, out, progress, only, Effort(jobs=jobs, dask=dask, replay=replay))
-    _show_plan(result, out, as_json)
+    _show_plan(result, study, out, details=details, as_json=as_json)
     return result.exit_status
 
 
@@ -113,17 +126,24 @@ def run(
     jobs: Jobs = None,
     dask: Dask = None,
     replay: Replay = False,
+    details: Details = False,
     as_json: Json = False,
 ) -> int:
     """Load-test, size and price a study's candidates. Can resume."""
-    return _run(study, out, only=only or None, jobs=jobs, dask=dask, replay=replay, as_json=as_json)
+    return _run(study, out, only=only or None, jobs=jobs, dask=dask, replay=replay, details=details, as_json=as_json)
 
 
 def plan(
-    study: StudyPath, out: Out, jobs: Jobs = None, dask: Dask = None, replay: Replay = False, as_json: Json = False
+    study: StudyPath,
+    out: Out,
+    jobs: Jobs = None,
+    dask: Dask = None,
+    replay: Replay = False,
+    details: Details = False,
+    as_json: Json = False,
 ) -> int:
     """Size and price a study's candidates, sending no requests."""
-    return _run(study, out, only=[], jobs=jobs, dask=dask, replay=replay, as_json=as_json)
+    return _run(study, out, only=[], jobs=jobs, dask=dask, replay=replay, details=details, as_json=as_json)
 
 
 def drill(
@@ -156,34 +176,40 @@ def drill(
     return result.exit_status
 
 
-def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")], as_json: Json = False) -> int:
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    details: Details = False,
+    as_json: Json = False,
+) -> int:
     """Write a run's reports again from its plan.json."""
     from tokenplan.commands.report import rebuild_reports
 
-    _show_plan(rebuild_reports(folder), folder, as_json)
+    _show_plan(rebuild_reports(folder), None, folder, details=details, as_json=as_json)
     return Exit.DONE
 
 
-def _run_demo(name: str, job: "Callable[[Path, Progress], Plan]", out: Path | None, as_json: bool) -> int:
+def _run_demo(
+    name: str, job: "Callable[[Path, Progress], Plan]", out: Path | None, *, details: bool, as_json: bool
+) -> int:
     from tokenplan.cli.progress import TerminalProgress
 
     if out is None:
         out = Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     with TerminalProgress() as progress:
         result = job(out, progress)
-    _show_plan(result, out, as_json)
+    _show_plan(result, None, out, details=details, as_json=as_json)
     return result.exit_status
 
 
-def demo(out: OptionalOut = None, as_json: Json = False) -> int:
+def demo(out: OptionalOut = None, details: Details = False, as_json: Json = False) -> int:
     """Try tokenplan on a small real model, on this CPU."""
     from tokenplan.commands.demo import real_demo
 
-    return _run_demo("demo", real_demo, out, as_json)
+    return _run_demo("demo", real_demo, out, details=details, as_json=as_json)
 
 
-def demo_offline(out: OptionalOut = None, as_json: Json = False) -> int:
+def demo_offline(out: OptionalOut = None, details: Details = False, as_json: Json = False) -> int:
     """Try tokenplan on emulated GPUs, with no download."""
     from tokenplan.commands.demo import emulated_demo
 
-    return _run_demo("demo-offline", emulated_demo, out, as_json)
+    return _run_demo("demo-offline", emulated_demo, out, details=details, as_json=as_json)

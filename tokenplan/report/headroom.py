@@ -14,7 +14,7 @@ def _resized(plan: CandidatePlan, survive: str) -> CandidatePlan:
         if level.survive == survive:
             figures = asdict(level)
             del figures["problem"]
-            return replace(plan, **figures)
+            return replace(plan, **figures, nodes=None, cash=None, commitment=None)
     return plan
 
 
@@ -25,6 +25,7 @@ def _placed(plan: CandidatePlan, place: HeadroomPlace) -> CandidatePlan:
 def at_headroom(ranking: Ranking, survive: str) -> Ranking:
     plans = {plan.name: _resized(plan, survive) for plan in ranking.candidates}
     ranking = replace(ranking, candidates=list(plans.values()), leader_wins=None, too_close_to_call=False)
+    ranking = replace(ranking, runner_up=None, next_step=None)
     for level in ranking.by_headroom:
         if level.survive == survive:
             candidates = [_placed(plans[place.name], place) for place in level.candidates]

@@ -6,6 +6,9 @@ A document is built as a list of blocks: headings, paragraphs, lists and tables,
 import re
 from collections.abc import Iterable, Sequence
 
+from tokenplan.report.brief.brief import Brief, brief_of
+from tokenplan.report.brief.headline import conclusion
+from tokenplan.report.brief.quotes import prices_sheet
 from tokenplan.report.sections import candidates, decision, drills, finance, fleets, readiness, record, wording
 from tokenplan.report.sections.wording import Sheet
 from tokenplan.schema.documents import Plan
@@ -48,7 +51,7 @@ def _titled_bullets(title: str, texts: Iterable[str | None]) -> list[str]:
 
 
 def _labelled_bullets(items: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(f"- **{label}:** {escaped(text)}" for label, text in items)
+    return "\n".join(f"- **{escaped(label)}:** {escaped(text)}" for label, text in items)
 
 
 def _table_of_figures(sheet: Sheet) -> list[str]:
@@ -61,27 +64,21 @@ def _table_of_words(sheet: Sheet, level: str = "##") -> list[str]:
     return [f"{level} {escaped(sheet.title)}", as_table(sheet, align="---"), *bullets(sheet.warnings)]
 
 
-def _answer(plan: Plan) -> str:
-    leader = plan.candidates[0]
-    details = wording.stated(
-        decision.price(plan, plan.currency),
-        decision.horizon(leader),
-        decision.present_cost(plan),
-        decision.spread(leader),
-        decision.closeness(plan),
-    )
-    return f"**{escaped(decision.headline(plan))}** {escaped(' '.join(details))}".strip()
+def _brief(brief: Brief) -> list[str]:
+    figures = [(figure.label, figure.in_words) for figure in brief.figures]
+    blocks = [f"**{escaped(' '.join(wording.stated(brief.headline, brief.condition)))}**"]
+    if figures or brief.facts:
+        blocks.append(_labelled_bullets([*figures, *brief.facts]))
+    return blocks + _titled_bullets("Before you act", brief.warnings)
 
 
 def _reasons(plan: Plan) -> list[str]:
     leader, *others = plan.candidates
-    unproven = [*decision.unproven(plan), *leader.warnings, *decision.other_warnings(plan)]
     doubts = [f"{candidate.name}: {text}" for candidate in others for text in candidate.warnings]
     what_ran = [
         f"{candidate.name}: {text}" for candidate in plan.candidates for text in candidates.sentences(candidate)
     ]
-    blocks = _titled_bullets("Unproven or left out", unproven)
-    blocks += _titled_bullets("Why the others lost", decision.why_others_lost(plan))
+    blocks = _titled_bullets("Why the others lost", decision.why_others_lost(plan))
     blocks += _titled_bullets("Doubts about the others", doubts)
     if leader.replicas:
         blocks += _titled_bullets("The fleet", [fleets.size(leader), *fleets.sentences(leader)])
@@ -95,7 +92,7 @@ def _reasons(plan: Plan) -> list[str]:
 def _sheets_of_figures(plan: Plan) -> list[Sheet]:
     sheets = []
     if finance.costed(plan):
-        sheets += [finance.bridge_sheet(plan), finance.lines_sheet(plan), finance.cash_sheet(plan)]
+        sheets += [prices_sheet(plan), finance.lines_sheet(plan), finance.bridge_sheet(plan), finance.cash_sheet(plan)]
     sheets += candidates.variant_sheets(plan)
     sheets += fleets.scenario_sheets(plan)
     if rehearsals := drills.rehearsals_in(plan):
@@ -128,8 +125,8 @@ def _assumed(plan: Plan) -> list[str]:
 
 def render_markdown(plan: Plan) -> str:
     blocks = [f"# {escaped(plan.study)}"]
-    blocks += [f"> {escaped(text)}" for text in plan.unlike]
-    blocks += [_answer(plan), as_table(finance.candidates_sheet(plan))]
+    blocks += _brief(brief_of(plan, plan.currency))
+    blocks += _table_of_figures(finance.candidates_sheet(plan))
     blocks += _reasons(plan)
     for sheet in _sheets_of_figures(plan):
         blocks += _table_of_figures(sheet)
@@ -139,7 +136,10 @@ def render_markdown(plan: Plan) -> str:
 
 
 def render_record(plan: Plan) -> str:
-    blocks = [f"# Record of verification: {escaped(plan.study)}", _labelled_bullets(record.heading(plan))]
+    blocks = [
+        f"# Record of verification: {escaped(plan.study)}",
+        _labelled_bullets(record.heading(plan, conclusion(plan))),
+    ]
     blocks += _table_of_words(record.overview(plan))
     blocks.append(record.KEY)
     for candidate in plan.candidates:

@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
+from tokenplan.report.brief import quotes
+from tokenplan.report.brief.brief import brief_of
+from tokenplan.report.brief.headline import conclusion
+from tokenplan.report.brief.sliders import what_if_of
 from tokenplan.report.charts import costs as cost_charts
 from tokenplan.report.charts import drills as drill_charts
 from tokenplan.report.charts import fleets as fleet_charts
@@ -24,6 +30,7 @@ from tokenplan.report.templating import render_template
 from tokenplan.schema.documents import Plan, Ranking
 
 MOST_SCENARIOS = 12
+MOST_BYTES = 2_000_000  # so that the page can be sent by mail
 
 # The modules whose functions report.html calls, by the names that it knows them by.
 _MODULES = {
@@ -33,6 +40,7 @@ _MODULES = {
     "finance": finance,
     "fleets": fleets,
     "imports": imports,
+    "quotes": quotes,
     "readiness": readiness,
     "telemetry": telemetry,
     "wording": wording,
@@ -71,18 +79,32 @@ def _scenario_view(name: str, ranking: Ranking, losses: list[str]) -> ScenarioVi
     return ScenarioView(name, ranking, levels)
 
 
-def render_page(plan: Plan) -> str:
+def _render_with(plan: Plan, most_scenarios: int) -> str:
     losses = _losses_to_survive(plan)
-    rankings = fleets.named_rankings(plan)[: 1 + MOST_SCENARIOS]
+    rankings = fleets.named_rankings(plan)[: 1 + most_scenarios]
+    what_if = what_if_of(plan)
     return render_template(
         "report.html",
         plan=plan,
         scenarios=[_scenario_view(name, ranking, losses) for name, ranking in rankings],
         losses=losses,
         colours=palette(plan),
+        brief_of=brief_of,
+        what_if=what_if,
+        what_if_data=msgspec.to_builtins(what_if),
         **_MODULES,
     )
 
 
+def render_page(plan: Plan) -> str:
+    """A page that would be too large can switch to fewer of the scenarios. Its table still lists them all."""
+    most_scenarios = min(len(plan.scenarios), MOST_SCENARIOS)
+    page = _render_with(plan, most_scenarios)
+    while most_scenarios and len(page.encode()) > MOST_BYTES:
+        most_scenarios = min(most_scenarios * MOST_BYTES // len(page.encode()), most_scenarios - 1)
+        page = _render_with(plan, most_scenarios)
+    return page
+
+
 def render_record_page(plan: Plan) -> str:
-    return render_template("record.html", plan=plan, record=record)
+    return render_template("record.html", plan=plan, record=record, conclusion=conclusion(plan))

@@ -27,7 +27,7 @@ def how_to_prove(study: Study, contender: Contender) -> str | None:
         longer = ", with a longer search.time_budget" if kind == "measured" else ""
         return f"Load-test {contender.name}{longer}: {command}"
     server = "the API's url" if contender.is_api else "a real server's url or launch"
-    return f"Give {contender.name} {server} in the study, and load-test it: {command}"
+    return f"Load-test {contender.name}. Give it {server} in the study, then: {command}"
 
 
 def unstated_lines(contender: Contender) -> list[str]:

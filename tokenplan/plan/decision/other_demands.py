@@ -31,7 +31,7 @@ def _at_demand(file: StudyFile, contender: Contender, choices: Sequence[Choice],
     choice = cheapest_choice(choices, {}, file.study.finance.after_horizon)
     screening = Screening(file, contender.name, contender.review.projection.evidence.stored, demand=demand)
     of_the_forecast = (FailsGates, GatesUnknown, OverThePowerCap)
-    findings = [finding for finding in contender.findings if not isinstance(finding, of_the_forecast)]
+    findings: list[Finding] = [finding for finding in contender.findings if not isinstance(finding, of_the_forecast)]
     findings += _limits_broken(contender, choice, demand)
     findings += gate_findings(screening.of_choice(contender.account, choice), is_priced=True)
     return replace(contender, findings=findings)

@@ -9,6 +9,7 @@ from tokenplan.scenarios.study.gates import unknowns
 from tokenplan.scenarios.study.study import Study
 from tokenplan.simulator.cost.accounting import Account
 from tokenplan.simulator.cost.inputs import values_of
+from tokenplan.simulator.cost.lines import UNTIL_DELIVERY
 from tokenplan.simulator.cost.ranking import Proof
 
 
@@ -16,9 +17,23 @@ def _is_level(account: Account) -> bool:
     return math.isclose(account.mean_cost, account.first_month.cost_per_month or 0)
 
 
-def _widest_gap(account: Account, leaders: Account) -> str:
+# What makes one fleet dearer than another, by the step of its price.
+_CAUSES = {
+    "flat out": "the price of the hardware itself, for the tokens that it makes",
+    "held to the SLA": "the throughput that it gives up to meet the SLA",
+    "bursts": "the room that it needs for uneven arrivals",
+    "idle hours": "its idle hours",
+    "failover": "its spares",
+    "whole nodes": "the empty slots on its nodes",
+    "overflow": "what it pays for its overflow",
+    UNTIL_DELIVERY: "what it pays until its nodes arrive",
+    "overheads": "its costs other than hardware",
+}
+
+
+def _largest_cause(account: Account, leaders: Account) -> str:
     theirs = {step.name: step.cost_per_month for step in leaders.bridge}
-    return max(account.bridge, key=lambda step: step.cost_per_month - theirs.get(step.name, 0)).name
+    return _CAUSES[max(account.bridge, key=lambda step: step.cost_per_month - theirs.get(step.name, 0)).name]
 
 
 def _difference(account: Account, leaders: Account) -> str:
@@ -61,7 +76,7 @@ def lost_because(loser: Contender, leader: Contender) -> str:
     # The bridge is of the first month, which says little of one that is still waiting for its nodes.
     either_waits = any(one.review.projection.costs.until_delivery for one in (loser, leader))
     if is_dearer_by_the_month and not loser.is_api and not leader.is_api and not either_waits:
-        reason += f'; the widest gap in the bridge is "{_widest_gap(loser.account, leader.account)}"'
+        reason += f"; the largest part of the difference is {_largest_cause(loser.account, leader.account)}"
     if loser.review.projection.capacity.batch.found is False:
         reason += "; its replica's limit was not reached, so its true cost may be lower"
     return reason

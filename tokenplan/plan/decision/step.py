@@ -17,7 +17,7 @@ from tokenplan.scenarios.study.study import Study
 from tokenplan.simulator.cost import comparisons
 from tokenplan.simulator.cost.comparisons import CostCurve
 
-CLEAR_WIN = 0.8  # of the paired draws
+CLEAR_WIN = 0.8  # of the cases within the study's ranges
 
 
 def _overflow_findings(study: Study, review: Review, reviews: Sequence[Review]) -> list[Finding]:

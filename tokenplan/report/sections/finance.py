@@ -56,32 +56,28 @@ def present_cost_differs(ranking: Ranking) -> bool:
     )
 
 
+def mean_millions(plan: CandidatePlan) -> float:
+    """Returns the millions of output tokens in a mean month."""
+    return sum(month.usage["output_tokens"] for month in plan.months) / len(plan.months) / 1e6
+
+
+def mean_per_million(plan: CandidatePlan) -> float | None:
+    return None if plan.mean_cost_per_month is None else plan.mean_cost_per_month / mean_millions(plan)
+
+
 def candidates_sheet(ranking: Ranking) -> Sheet:
     """Returns a row for each candidate. The money comes first, since a phone shows only the first columns."""
     plans = ranking.candidates
-    first_month = [money(plan.cost_per_month) for plan in plans]
-    mean_month = [money(plan.mean_cost_per_month) for plan in plans]
-    per_million = [figure(plan.cost_per_m_output_tokens) for plan in plans]
-    spreads = [p10_to_p90(plan.cost_per_m_spread) for plan in plans]
-    if first_month == mean_month:
-        costs = {"Per M\noutput": per_million, "Cost a\nmonth": first_month, "Per M,\nP10 to P90": spreads}
-    else:
-        costs = {
-            "Per M,\nfirst month": per_million,
-            "First\nmonth": first_month,
-            "Mean\nmonth": mean_month,
-            "Mean per M,\nP10 to P90": spreads,
-        }
-    if present_cost_differs(ranking):
-        present_costs = [money(deciding_cost(plan, ranking.after_horizon)) for plan in plans]
-        costs = {present_cost_heading(ranking): present_costs} | costs
-    columns = {
-        "Candidate": [plan.name for plan in plans],
-        "Verdict": [plan.verdict for plan in plans],
-        **costs,
-        "Chance\ncheapest": [_chance_cheapest(plan, plans) for plan in plans],
-        "Serving\n+ spare": [wording.serving_and_spare(plan) for plan in plans],
-        "Paid": [count(plan.paid_replicas) for plan in plans],
+    columns = {"Candidate": [plan.name for plan in plans], "Verdict": [plan.verdict for plan in plans]}
+    if ranking.after_horizon:
+        columns[present_cost_heading(ranking)] = [money(deciding_cost(plan, ranking.after_horizon)) for plan in plans]
+    is_level = all(money(plan.cost_per_month) == money(plan.mean_cost_per_month) for plan in plans)
+    columns |= {
+        "Cost a\nmonth" if is_level else "Cost a\nmonth, mean": [money(plan.mean_cost_per_month) for plan in plans],
+        "Per million output\ntokens, all in": [figure(mean_per_million(plan)) for plan in plans],
+        "Chance of being\nthe cheapest": [_chance_cheapest(plan, plans) for plan in plans],
+        "Replicas: serving\n+ spare": [wording.serving_and_spare(plan) for plan in plans],
+        "Replicas\npaid for": [count(plan.paid_replicas) for plan in plans],
         "Evidence": [wording.evidence(plan) for plan in plans],
     }
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
@@ -114,7 +110,7 @@ def lines_sheet(ranking: Ranking) -> Sheet:
     plans = costed(ranking)
     rows = {name: [line_cell(plan, name) for plan in plans] for name in line_names(plans)}
     rows["total"] = [money(plan.cost_per_month) for plan in plans]
-    return _by_candidate("Cost a month", "Line", plans, rows)
+    return _by_candidate("What the first month costs", "Line", plans, rows)
 
 
 def _bridge_decimals(ranking: Ranking) -> int:
@@ -143,21 +139,21 @@ def bridge_sheet(ranking: Ranking) -> Sheet:
     plans = costed(ranking)
     bridges = [bridge_figures(plan, ranking) for plan in plans]
     rows = {step_name(name): [bridge.get(name, UNKNOWN) for bridge in bridges] for name in (*STEPS, "total")}
-    return _by_candidate("From the benchmark's price to the real one", "Per M output", plans, rows)
+    return _by_candidate("From a benchmark's price to the real one", "Per million output tokens", plans, rows)
 
 
 def unit_sheet(ranking: Ranking) -> Sheet:
     plans = costed(ranking)
     splits = [plan.split_per_m for plan in plans]
     rows = {
-        "per M output, carrying it all": [figure(plan.cost_per_m_output_tokens) for plan in plans],
-        "split: per M input": [figure(split.input) if split else UNKNOWN for split in splits],
-        "split: per M output": [figure(split.output) if split else UNKNOWN for split in splits],
+        "per million output tokens, all in": [figure(plan.cost_per_m_output_tokens) for plan in plans],
+        "or split: per million in": [figure(split.input) if split else UNKNOWN for split in splits],
+        "and per million out": [figure(split.output) if split else UNKNOWN for split in splits],
         "per 1,000 requests": [figure(plan.cost_per_k_requests) for plan in plans],
         "output tokens per joule": [figure(plan.tokens_per_joule, 2) for plan in plans],
         "peak power, kW": [figure(plan.peak_kw) for plan in plans],
     }
-    return _by_candidate("The same cost in other units", "Figure", plans, rows)
+    return _by_candidate("The first month's cost in other units", "Figure", plans, rows)
 
 
 def _savings_rows(plans: Sequence[CandidatePlan]) -> dict[str, list[str]]:
@@ -189,11 +185,11 @@ def cash_sheet(ranking: Ranking) -> Sheet:
             label += f" ({wording.counted(same_year[0].months, 'month')})"
         rows[f"{label}: cash"] = [money(year.cash) for year in same_year]
         rows[f"{label}: amortized"] = [money(year.cost) for year in same_year]
-        rows[f"{label}: to leave at its end"] = [money(year.cost_of_leaving) for year in same_year]
+        rows[f"{label}: cost of leaving at its end"] = [money(year.cost_of_leaving) for year in same_year]
     rows |= {
         "total cash": [money(cash.total) for cash in flows],
-        "owed from the start": [money(cash.owed_from_the_start) for cash in flows],
-        "total commitment": [money(cash.total_commitment) for cash in flows],
+        "signed for at the start": [money(cash.owed_from_the_start) for cash in flows],
+        "signed for in all": [money(cash.total_commitment) for cash in flows],
         "value left at the end (book value, not cash)": [money(cash.value_left) for cash in flows],
         "NPV of the cost": ["no discount rate" if cash.npv is None else money(cash.npv) for cash in flows],
         "present cost": [money(plan.present_cost) for plan in plans],
@@ -207,8 +203,12 @@ def _spreads_sheet(plans: Sequence[CandidatePlan]) -> Sheet:
     rows = []
     for plan in plans:
         if cost := plan.mean_cost_spread:
-            rows.append([plan.name, rough(cost.p10), rough(cost.p50), rough(cost.p90), _chance_cheapest(plan, plans)])
-    return Sheet("Mean cost a month", ["Candidate", "P10", "P50", "P90", "Chance\ncheapest"], rows)
+            rows.append(
+                [plan.name, rough(cost.p10), rough(cost.p50), rough(cost.p90), p10_to_p90(plan.cost_per_m_spread)]
+            )
+    return Sheet(
+        "Mean cost a month", ["Candidate", "P10", "P50", "P90", "Per million output tokens,\nP10 to P90"], rows
+    )
 
 
 def _drivers_sheet(plans: Sequence[CandidatePlan]) -> Sheet:
@@ -217,7 +217,11 @@ def _drivers_sheet(plans: Sequence[CandidatePlan]) -> Sheet:
         for plan in plans
         for driver in plan.drivers[:_MOST_DRIVERS]
     ]
-    return Sheet("The inputs that matter most", ["Input", "For", "At its\nlow end", "At its\nhigh end"], rows)
+    return Sheet(
+        "The mean cost a month, at each end of the inputs that matter most",
+        ["Input", "For", "At its\nlow end", "At its\nhigh end"],
+        rows,
+    )
 
 
 def _named_risks_sheet(plans: Sequence[CandidatePlan]) -> Sheet:

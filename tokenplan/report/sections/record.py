@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenplan.report.sections import decision, readiness, telemetry, unverified, wording
+from tokenplan.report.sections import readiness, telemetry, unverified, wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
 from tokenplan.scenarios.records.setups import ASPECTS
 from tokenplan.scenarios.records.stages import StageSummary
@@ -92,7 +92,7 @@ def _drills(plan: CandidatePlan) -> str:
     return wording.tally(rehearsal.verdict for rehearsal in plan.drills) or "none run"
 
 
-def heading(plan: Plan) -> list[tuple[str, str]]:
+def heading(plan: Plan, conclusion: str) -> list[tuple[str, str]]:
     return [
         ("Date of this record", plan.planned_on or "not recorded"),
         ("Made by", f"tokenplan {plan.tokenplan}"),
@@ -100,7 +100,7 @@ def heading(plan: Plan) -> list[tuple[str, str]]:
         ("Workload", plan.workload),
         ("SLA", "; ".join(plan.sla)),
         ("Traffic (stated)", wording.traffic(plan.traffic)),
-        ("Conclusion", " ".join([decision.headline(plan), *plan.unlike])),
+        ("Conclusion", " ".join([conclusion, *plan.unlike])),
     ]
 
 

@@ -1,17 +1,19 @@
-"""What `plan` and `run` print. The answer comes last, where it stays on the screen."""
+"""What `plan` and `run` print with --details. The answer comes last, where it stays on the screen."""
 
 from rich.console import Console
 
+from tokenplan.report.brief.quotes import prices_sheet
 from tokenplan.report.sections import candidates, decision, finance, fleets, readiness, wording
-from tokenplan.report.sections.wording import Sheet, count, figure
-from tokenplan.report.terminal.console import COLOURS, say, table, warn
-from tokenplan.schema.documents import CandidatePlan, Check, Plan
+from tokenplan.report.sections.wording import Sheet, figure
+from tokenplan.report.terminal.console import say, table, warn
+from tokenplan.report.terminal.summary import show_brief, show_candidates
+from tokenplan.schema.documents import STUDY_AND_FOLDER, CandidatePlan, Check, Plan
 
 
-def show_plan(console: Console, plan: Plan) -> None:
+def show_details(console: Console, plan: Plan, arguments: str) -> None:
     show_study(console, plan)
     warn(console, plan.unlike)
-    _show_ranking(console, plan)
+    show_candidates(console, plan)
     for candidate in plan.candidates:
         _show_candidate(console, candidate)
     for sheet in _sheets(plan):
@@ -20,7 +22,9 @@ def show_plan(console: Console, plan: Plan) -> None:
         table(console, sheet.headings, sheet.rows)
         warn(console, sheet.warnings)
     console.print()
-    _show_decision(console, plan)
+    _show_reasons(console, plan, arguments)
+    console.print()
+    show_brief(console, plan, arguments)
 
 
 def show_study(console: Console, study: Plan | Check) -> None:
@@ -30,31 +34,10 @@ def show_study(console: Console, study: Plan | Check) -> None:
     say(console, f"Traffic (assumed): {wording.traffic(study.traffic)}")
 
 
-def _show_ranking(console: Console, plan: Plan) -> None:
-    headings = [
-        "Candidate",
-        "Verdict",
-        "Batch",
-        "Tok/s\neach",
-        "Serving\n+ spare",
-        "Paid",
-        "Cost a\nmonth",
-        "Per M\noutput",
-    ]
-    rows = [
-        [
-            candidate.name,
-            candidate.verdict,
-            wording.batch(candidate),
-            figure(candidate.output_tokens_per_s),
-            wording.serving_and_spare(candidate),
-            count(candidate.paid_replicas),
-            wording.money(candidate.cost_per_month),
-            figure(candidate.cost_per_m_output_tokens),
-        ]
-        for candidate in plan.candidates
-    ]
-    table(console, headings, rows)
+def _throughput(candidate: CandidatePlan) -> str | None:
+    if candidate.output_tokens_per_s is None:
+        return None
+    return f"One replica gives {figure(candidate.output_tokens_per_s)} output tokens/s within the SLA."
 
 
 def _prefill(candidate: CandidatePlan) -> str | None:
@@ -81,6 +64,7 @@ def _show_candidate(console: Console, candidate: CandidatePlan) -> None:
     texts = [
         wording.sentence(candidate.reason),
         wording.sentence(candidate.rate_reason) if candidate.rate_reason else None,
+        _throughput(candidate),
         candidates.goodput(candidate),
         _prefill(candidate),
         _decode(candidate),
@@ -89,6 +73,8 @@ def _show_candidate(console: Console, candidate: CandidatePlan) -> None:
         readiness.summary(candidate),
         fleets.size(candidate) if candidate.replicas else None,
         *fleets.sentences(candidate),
+        decision.horizon(candidate),
+        decision.unstated_lines(candidate),
     ]
     for text in texts:
         say(console, text, indent=2)
@@ -101,24 +87,18 @@ def _sheets(plan: Plan) -> list[Sheet]:
         sheets.append(gates)
     sheets += candidates.variant_sheets(plan)
     if finance.costed(plan):
-        sheets.append(finance.bridge_sheet(plan))
+        sheets += [prices_sheet(plan), finance.bridge_sheet(plan)]
     sheets += fleets.sheets(plan.candidates[0])
     sheets += fleets.scenario_sheets(plan)
     return sheets
 
 
-def _show_decision(console: Console, plan: Plan) -> None:
+def _show_reasons(console: Console, plan: Plan, arguments: str) -> None:
     leader = plan.candidates[0]
     for text in [*decision.why_others_lost(plan), decision.by_utilization(plan), *decision.turning_points(plan)]:
         say(console, text)
     say(console, readiness.asked_to_price(plan))
-    warn(console, decision.other_warnings(plan))
-    say(console, decision.headline(plan), f"bold {COLOURS[plan.verdict]}")
-    say(console, decision.price(plan, plan.currency), "bold")
-    say(console, decision.horizon(leader))
-    say(console, decision.present_cost(plan))
-    say(console, decision.spread(leader))
-    say(console, decision.unstated_lines(leader))
-    say(console, decision.closeness(plan), "bold")
+    warn(console, [text.replace(STUDY_AND_FOLDER, arguments) for text in decision.other_warnings(plan)])
+    say(console, decision.unpriced_risks(leader))
     if leader.checklist or any(candidate.gates for candidate in plan.candidates):
         say(console, "What was and was not verified is in record.html and record.md, beside the report.")

@@ -4,7 +4,8 @@ import io
 
 import xlsxwriter
 
-from tokenplan.report.sections import decision, finance
+from tokenplan.report.brief.headline import conclusion
+from tokenplan.report.sections import finance
 from tokenplan.report.workbook.inputs import write_input, write_prices
 from tokenplan.report.workbook.months import write_months
 from tokenplan.report.workbook.summary import (
@@ -28,7 +29,7 @@ _HOW_TO_USE = (
 
 def _write_opening(tab: Tab, plan: Plan) -> None:
     tab.add_row(plan.study, style="title")
-    tab.add_row(f"As planned (fixed, it does not follow your changes): {decision.headline(plan)}")
+    tab.add_row(f"As planned (fixed, it does not follow your changes): {conclusion(plan)}")
     for text in _HOW_TO_USE:
         tab.add_row(text)
     tab.add_row("")

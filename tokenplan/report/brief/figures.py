@@ -1,0 +1,77 @@
+"""The leader's few figures. One that a plan does not hold is left out."""
+
+from typing import NamedTuple
+
+from tokenplan.report.sections.finance import mean_per_million
+from tokenplan.report.sections.wording import counted, figure, money
+from tokenplan.scenarios.records.accounts import Cash, Payback
+from tokenplan.schema.documents import CandidatePlan, Ranking, deciding_cost
+
+
+class KeyFigure(NamedTuple):
+    label: str
+    value: str
+    unit: str = ""
+    note: str = ""
+
+    @property
+    def in_words(self) -> str:
+        amount = f"{self.value} {self.unit}".strip()
+        return f"{amount} ({self.note})" if self.note else amount
+
+
+def _costs(leader: CandidatePlan, currency: str) -> list[KeyFigure]:
+    note = ""
+    if money(leader.mean_cost_per_month) != money(leader.cost_per_month):
+        note = f"mean of {len(leader.months)} months; the first is {money(leader.cost_per_month)}"
+    return [
+        KeyFigure("Cost a month", money(leader.mean_cost_per_month), currency, note),
+        KeyFigure("Per million output tokens", figure(mean_per_million(leader)), currency, "all in, prompts included"),
+    ]
+
+
+def _cash(cash: Cash, months: int, currency: str) -> list[KeyFigure]:
+    owed = ""
+    if cash.owed_from_the_start >= cash.up_front + 1:
+        owed = f"you sign for {money(cash.owed_from_the_start)} at the start"
+    return [
+        KeyFigure("Cash up front", money(cash.up_front), currency, owed),
+        KeyFigure(f"Total cash over {counted(months, 'month')}", money(cash.total), currency),
+    ]
+
+
+def _present_cost(ranking: Ranking, currency: str) -> list[KeyFigure]:
+    leader = ranking.candidates[0]
+    if ranking.after_horizon is None:
+        return []
+    note = "this decides the rank"
+    if ranking.after_horizon == "ends":
+        note = "if the demand then ends"
+    elif leader.cash and leader.cash.value_left >= 1:
+        note = f"credits {money(leader.cash.value_left)} of book value, not cash"
+    return [KeyFigure("Present cost", money(deciding_cost(leader, ranking.after_horizon)), currency, note)]
+
+
+def _when(payback: Payback) -> str:
+    return f"month {payback.months}" if payback.months else "never"
+
+
+def _payback(leader: CandidatePlan) -> KeyFigure:
+    if leader.payback is None:
+        is_owned = any(one.key == "own.purchase" for one in leader.inputs)
+        return KeyFigure(
+            "Payback", "none", note="no rental or API to compare with" if is_owned else "no nodes are bought"
+        )
+    note = f"against {leader.payback.against}"
+    if leader.api_payback:
+        note += f"; {_when(leader.api_payback)} against {leader.api_payback.against}"
+    return KeyFigure("Payback", _when(leader.payback), note=note)
+
+
+def key_figures(ranking: Ranking, currency: str) -> list[KeyFigure]:
+    leader = ranking.candidates[0]
+    figures = _costs(leader, currency)
+    if leader.cash is None:
+        return figures + _present_cost(ranking, currency)
+    figures += _cash(leader.cash, len(leader.months), currency)
+    return [*figures, *_present_cost(ranking, currency), _payback(leader)]

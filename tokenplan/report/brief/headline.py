@@ -1,0 +1,65 @@
+"""What to buy or rent, and the condition on which that holds."""
+
+from tokenplan.report.brief.quotes import quote
+from tokenplan.report.sections.wording import counted, money
+from tokenplan.schema.documents import CandidatePlan, Ranking
+
+_HOW_IT_SCALES = {"scheduled": " on a schedule", "autoscaled": ", autoscaled"}
+
+
+def is_proven(plan: CandidatePlan) -> bool:
+    return plan.verdict == "pass" and plan.evidence == "measured"
+
+
+def _action(plan: CandidatePlan) -> str:
+    if plan.is_api:
+        return f"Pay {quote(plan)}." if plan.inputs else "Pay by the token."
+    is_owned = any(figure.key == "own.purchase" for figure in plan.inputs)
+    size = counted(plan.nodes, "node")
+    committed = plan.commitment.nodes if plan.commitment else 0
+    if plan.nodes is None or (plan.nodes == plan.paid_replicas and not is_owned and not committed):
+        size = counted(plan.paid_replicas, "replica")
+    if is_owned:
+        return f"Buy {size}."
+    scaling = _HOW_IT_SCALES.get(plan.scaling or "")
+    text = f"Rent up to {size}{scaling}" if scaling else f"Rent {size}"
+    if committed:
+        text += " on a commitment" if committed == plan.nodes and not scaling else f", and commit to {committed:,}"
+    return f"{text}."
+
+
+def headline(ranking: Ranking) -> str:
+    if ranking.recommended is None:
+        required = "the gates and the SLA" if any(plan.gates for plan in ranking.candidates) else "the SLA"
+        meets = "meets" if ranking.verdict == "fail" else "is shown to meet"
+        return f"No candidate {meets} {required}."
+    leader = ranking.candidates[0]
+    if is_proven(leader):
+        opening = "Recommended"
+    elif leader.poor_fit:
+        opening = "Only a rough guess"
+    else:
+        opening = "Recommended, but not yet proven"
+    return f"{opening}: {leader.name}. {_action(leader)}"
+
+
+def condition(ranking: Ranking) -> str | None:
+    """Says so where the leader depends on whether the demand outlasts the horizon."""
+    if ranking.recommended_if_continued == ranking.recommended_if_ended:
+        return None
+    [bound] = [plan for plan in ranking.candidates if plan.name == ranking.recommended_if_continued]
+    [free] = [plan for plan in ranking.candidates if plan.name == ranking.recommended_if_ended]
+    months = ranking.demand_must_last_months
+    lasts = f"lasts at least {months} months" if months else "goes on long after the horizon"
+    ends = f"ends after {counted(len(bound.months), 'month')}"
+    if ranking.after_horizon == "ends":
+        return f"That holds if the demand {ends}. If it {lasts}, {bound.name} is the better choice."
+    return (
+        f"That holds only if the demand {lasts}. If it {ends}, {free.name} is the cheapest: "
+        f"{money(free.present_cost_if_ended)} against {money(bound.present_cost_if_ended)}."
+    )
+
+
+def conclusion(ranking: Ranking) -> str:
+    """Returns the headline with its condition."""
+    return " ".join(filter(None, [headline(ranking), condition(ranking)]))

@@ -1,0 +1,66 @@
+"""The page's sliders: their stops and labels, beside the totals that what-if.js adds up."""
+
+import math
+from dataclasses import dataclass
+
+from tokenplan.report.brief.quotes import quote
+from tokenplan.report.sections.finance import costed, mean_millions
+from tokenplan.scenarios.records.what_ifs import AtDemand
+from tokenplan.schema.documents import CandidatePlan, Plan
+from tokenplan.simulator.cost.inputs import PRICE_STEPS, least_main_price
+
+
+@dataclass(frozen=True)
+class Stop:
+    multiple: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Slider:
+    name: str
+    stops: list[Stop]
+
+    @property
+    def planned(self) -> int:
+        """The place of the study's own value among the stops."""
+        return [stop.multiple for stop in self.stops].index(1)
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    demand: Slider
+    prices: list[Slider]
+    at_demands: list[AtDemand]
+    millions: list[float]  # of output tokens in a mean month at the forecast, for the candidate of each of `prices`
+    overflows: list[str]  # the candidates whose size follows the prices
+    deciding: str  # the key of the total that ranks
+
+
+def _change(multiple: float) -> str:
+    return "as planned" if multiple == 1 else f"{multiple - 1:+.0%}".replace("-", "−")
+
+
+def _price_slider(plan: CandidatePlan) -> Slider:
+    least = least_main_price(plan.inputs)
+    multiples = [multiple for multiple in PRICE_STEPS if multiple > 0 and multiple >= least]
+    return Slider(plan.name, [Stop(one, f"{quote(plan, one)} ({_change(one)})") for one in multiples])
+
+
+def _demand_stop(plan: Plan, multiple: float) -> Stop:
+    times = "as planned" if math.isclose(multiple, 1) else f"{multiple:g} times the forecast"
+    return Stop(multiple, f"{plan.traffic.mean_rate * multiple:,.6g} requests/s on average ({times})")
+
+
+def what_if_of(plan: Plan) -> WhatIf | None:
+    if not plan.what_if:
+        return None
+    candidates = costed(plan)
+    return WhatIf(
+        demand=Slider("Demand", [_demand_stop(plan, stop.demand) for stop in plan.what_if]),
+        prices=[_price_slider(candidate) for candidate in candidates],
+        at_demands=plan.what_if,
+        millions=[mean_millions(candidate) for candidate in candidates],
+        overflows=[candidate.name for candidate in candidates if candidate.overflow],
+        deciding="present_cost_if_ended" if plan.after_horizon == "ends" else "present_cost",
+    )
