@@ -1,20 +1,26 @@
 """The reports of one rich study, opened as their readers open them."""
 
 import csv
-import html
+import io
 import json
 import re
 import shutil
 import subprocess
+import unicodedata
 from pathlib import Path
 
+import msgspec
 import openpyxl
 import pytest
 import yaml
+from playwright.sync_api import sync_playwright
+from pypdf import PdfReader
 
 import tokenplan
 from tests.tokenplan.conftest import STUDY
+from tokenplan.report.page import render_page
 from tokenplan.report.sections.cost_words import step_name
+from tokenplan.schema.documents import Plan
 
 pytestmark = pytest.mark.slow
 
@@ -54,7 +60,7 @@ PRICES = {
 }
 
 
-def planned(folder, output_price=9, purchase="30000..34000"):
+def planned(folder, token_prices=(), purchase="30000..34000"):
     (folder / "p.yaml").write_text("step: {base: 50ms}\nmax_batch: 2")
     (folder / "rates.csv").write_text(
         "t_s,rps\n" + "".join(f"{120 * n},{rate}\n" for n, rate in enumerate([8, 20, 44, 30, 9]))
@@ -63,7 +69,7 @@ def planned(folder, output_price=9, purchase="30000..34000"):
     candidates[HOSTILE]["fleet"] = {"scaling": "scheduled", "cold_start": "15s"}
     candidates["spilling"]["overflow"] = "api"
     candidates["api"].pop("profile")
-    candidates["api"]["price"]["per_million"]["output"] = output_price
+    candidates["api"]["price"]["per_million"].update(token_prices)
     candidates["owned"]["price"]["own"]["purchase"] = purchase
     study = STUDY | {
         "name": HOSTILE,
@@ -155,7 +161,9 @@ def test_libreoffice_recalculates_the_plan_and_follows_a_changed_price(run, tmp_
     plan, out = run
     assert_same_to_the_cent(recalculated(out / "report.xlsx", tmp_path, {}), plan)
     changes = {("owned", "own.purchase"): 41_000, ("api", "per_million.output"): 9.01}
-    assert_same_to_the_cent(recalculated(out / "report.xlsx", tmp_path, changes), planned(tmp_path, 9.01, 41_000))
+    assert_same_to_the_cent(
+        recalculated(out / "report.xlsx", tmp_path, changes), planned(tmp_path, {"output": 9.01}, 41_000)
+    )
 
 
 def test_the_workbook_follows_a_changed_life_or_says_that_it_cannot(tmp_path):
@@ -184,38 +192,107 @@ def test_the_workbook_follows_a_changed_life_or_says_that_it_cannot(tmp_path):
     assert (rows[dates][0], summary(6)[dates][0]) == ("still hold", "STALE: plan again")
 
 
-def shown(out, folder, view):
-    """The text that a reader sees on a phone, and what the page made of its charts."""
-    probe = """<script>document.title = JSON.stringify({text: document.body.innerText, images: document.images.length,
-      wide: document.documentElement.scrollWidth > innerWidth, errors,
-      blank: [...document.querySelectorAll(".chart")]
-        .filter(c => c.offsetParent && !c.querySelector("path, text.mark, .bars i")).length})</script>"""
-    catching = "<head><script>errors = []; addEventListener('error', event => errors.push(event.message))</script>"
-    path = folder / "probed.html"
-    path.write_text((out / "report.html").read_text().replace("<head>", catching, 1) + probe)
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--window-size=500,900", "--dump-dom"]
-    command = [
-        program("chromium", "chromium-browser", "google-chrome"),
-        *flags,
-        f"--user-data-dir={folder / 'browser'}",
-    ]
-    page = subprocess.run(
-        [*command, f"{path.as_uri()}#{view}"], check=True, capture_output=True, text=True, timeout=120
-    ).stdout
-    return json.loads(html.unescape(re.search(r"<title>(.*?)</title>", page, re.DOTALL)[1]))
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
 
 
-def test_the_page_draws_in_a_browser_and_its_controls_switch_the_answer(run, tmp_path):
-    plan, out = run
-    first, other = (shown(out, tmp_path, view) for view in ("", "scenario=1&headroom=6"))
-    assert [(one["errors"], one["blank"], one["wide"], one["images"]) for one in (first, other)] == [
-        ([], 0, False, 0)
-    ] * 2
-    assert HOSTILE in first["text"]
-    half = next(one for one in plan["scenarios"][0]["candidates"] if one["name"] == "owned")
+@pytest.fixture
+def page(run, browser):
+    """The report on a phone. It must raise no error, and ask for nothing but itself."""
+    address = (run[1] / "report.html").as_uri()
+    page = browser.new_page(viewport={"width": 390, "height": 844})
+    trouble = []
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda request: request.url == address or trouble.append(request.url))
+    page.goto(address)
+    yield page
+    page.close()
+    assert trouble == []
+
+
+@pytest.mark.parametrize("screen", [{"width": 390, "height": 844}, {"width": 1280, "height": 720}])
+def test_the_first_screen_holds_the_whole_brief_and_the_rest_is_folded(run, page, screen):
+    page.set_viewport_size(screen)
+    brief = page.locator(".brief:visible")
+    box = brief.bounding_box()
+    assert box["y"] + box["height"] <= screen["height"]
+    assert f"{run[0]['candidates'][0]['present_cost']:,.0f}" in brief.inner_text()
+    assert (page.locator(".chart:visible").count(), page.locator(".reader > summary:visible").count()) == (0, 4)
+    assert (run[1] / "report.html").stat().st_size < 2_000_000
+
+
+def test_the_unfolded_page_fits_a_phone_and_its_controls_switch_the_answer(run, page):
+    for summary in page.locator(".reader > summary").all():
+        summary.click()
+    first = page.inner_text("body")
+    page.select_option("#scenario", label="half")
+    page.select_option("#headroom", label="1 region")
+    other = page.inner_text("body")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth && !document.images.length")
+    assert page.locator(".plot:visible").count() == page.locator(".plot:visible:has(path)").count() > 4
+    assert HOSTILE in first
+    half = next(one for one in run[0]["scenarios"][0]["candidates"] if one["name"] == "owned")
     in_two_regions = f"{half['headroom'][-1]['lines']['hardware']:,.0f}"
-    assert (in_two_regions in first["text"], in_two_regions in other["text"]) == (False, True)
-    assert not re.search(r"\b((?i:nan|inf|infinity|null|undefined)|None)\b", first["text"] + other["text"])
+    assert (in_two_regions in first, in_two_regions in other) == (False, True)
+    assert not re.search(r"\b((?i:nan|inf|infinity|null|undefined)|None)\b", first + other)
+
+
+def slide(page, title, words):
+    """Moves a slider from its low end until its label has these words."""
+    slider = page.get_by_label(re.compile(f"^\\s*{title}"))
+    label = page.locator(f"output[for={slider.get_attribute('id')}]")
+    for stop in range(int(slider.get_attribute("max")) + 1):
+        slider.fill(str(stop))
+        if label.inner_text().startswith(words) or f"({words}" in label.inner_text():
+            return
+    pytest.fail(f"no stop of {title} says {words}")
+
+
+def assert_the_sliders_show(page, ranking):
+    rows = [row.locator("th, td").all_inner_texts() for row in page.locator("#what-if-rows tr").all()]
+    assert [row[0] for row in rows] == [one["name"] for one in ranking["candidates"]]
+    assert f"{ranking['recommended']} leads" in page.inner_text("#what-if-leader")
+    for row, one in zip(rows, ranking["candidates"], strict=True):
+        amounts = [float(row[column].lstrip("≈").replace(",", "")) for column in (1, 2, 3, 5, 6)]
+        costs = [one[key] for key in ("present_cost", "mean_cost_per_month", "cost_per_month")]
+        assert amounts == pytest.approx([*costs, one["cash"]["up_front"], one["cash"]["total"]], abs=0.5)
+
+
+def test_the_sliders_agree_with_a_plan_of_the_values_that_they_show(run, page, tmp_path):
+    plan, _ = run
+    assert_the_sliders_show(page, plan)
+    slide(page, "Price of owned", "12,800 a node")
+    slide(page, "Price of api", "0.45 in, 1.35 out, 0.15 cached")
+    other = planned(tmp_path, {"input": 0.45, "cached": 0.15, "output": 1.35}, 12_800)
+    assert other["recommended"] != plan["recommended"]
+    assert_the_sliders_show(page, other)
+
+    page.click("#what-if-reset")
+    slide(page, "Demand", "0.5 times")
+    assert_the_sliders_show(page, plan["scenarios"][0])
+    assert not page.is_visible("#what-if-interpolated")
+    slide(page, "Demand", "0.6 times")
+    assert page.is_visible("#what-if-interpolated")
+
+
+def test_the_first_printed_page_is_the_decision_and_the_details_follow(page):
+    pages = [sheet.extract_text() for sheet in PdfReader(io.BytesIO(page.pdf(format="A4"))).pages]
+    first = "".join(unicodedata.normalize("NFKC", pages[0]).split())
+    said = page.locator(".brief:visible").locator(".headline, .figures b, .fact span").all_inner_texts()
+    assert [text for text in said if "".join(text.split()) not in first] == []
+    assert (len(said), "Amortized" in pages[0], "Amortized" in "".join(pages)) == (11, False, True)
+
+
+def test_a_page_that_would_be_too_large_switches_between_fewer_scenarios(run):
+    plan = msgspec.convert(run[0], Plan)
+    many = [msgspec.structs.replace(plan.scenarios[0], name=f"{n} {'long ' * 4000}") for n in range(12)]
+    html = render_page(msgspec.structs.replace(plan, scenarios=many))
+    assert len(html.encode()) < 2_000_000
+    assert '<div data-scenario="1"' in html
+    assert '<div data-scenario="12"' not in html
 
 
 def test_names_stay_text_in_the_tables_and_the_markdown(run):
