@@ -66,7 +66,8 @@ def _table_of_words(sheet: Sheet, level: str = "##") -> list[str]:
 
 def _brief(brief: Brief) -> list[str]:
     figures = [(figure.label, figure.in_words) for figure in brief.figures]
-    blocks = [f"**{escaped(' '.join(wording.stated(brief.headline, brief.condition)))}**"]
+    blocks = [f"> {escaped(text)}" for text in brief.unlike]
+    blocks += [f"**{escaped(' '.join(wording.stated(brief.headline, brief.condition)))}**"]
     if figures or brief.facts:
         blocks.append(_labelled_bullets([*figures, *brief.facts]))
     return blocks + _titled_bullets("Before you act", brief.warnings)

@@ -108,7 +108,7 @@ def test_a_cheaper_candidate_that_answers_wrongly_is_ruled_out_with_no_new_load(
     assert (before["recommended"], result.json["recommended"]) == ("wrong", "good")
     assert "different precisions (good: bf16; wrong: int4)" in before["warnings"][0]
     page = Path("out/report.html").read_text()
-    assert page.index("different precisions") < page.index("is the cheapest")
+    assert page.index("different precisions") < page.index("Recommended")
     assert by_name(result)["wrong"]["lost_because"].startswith("it answers wrongly")
     asked = [request.body for request in good.requests if request.body.get("temperature") == 0]
     assert (len(asked), any("ignore_eos" in body for body in asked)) == (21, False)

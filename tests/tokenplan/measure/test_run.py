@@ -78,7 +78,7 @@ def test_a_launched_emulator_is_labelled_counted_alike_and_stopped(cli, study):
     before = psutil.Process().children(recursive=True)
     result = cli("run", study({"a": emulated()}, **QUICK), "-o", "out")
     assert psutil.Process().children(recursive=True) == before
-    assert "meets the SLA (emulated)" in result.out
+    assert "passed only on the emulator" in result.out
     [a] = json.loads(Path("out/plan.json").read_text())["candidates"]
     assert all(s["evidence"] == "emulated" and s["client_totals"] == s["server_totals"] for s in a["stages"])
     assert yaml.safe_load(Path("out", a["profile"]).read_text())["fit"]["evidence"] == "emulated"
@@ -136,7 +136,7 @@ def test_run_measures_prefill_and_decode_apart_and_confirms_a_rate(cli, study):
         sla=["ttft p90 <= 2s"],
         search={"max_concurrency": 4, "time_budget": "5min"},
     )
-    result = cli("run", path, "-o", "out")
+    result = cli("run", path, "-o", "out", "--details")
     [a] = json.loads(Path("out/plan.json").read_text())["candidates"]
     assert [point["input_tokens"] for point in a["prefill"]] == [100, 200, 400]
     for point in a["prefill"]:

@@ -17,7 +17,7 @@ def test_no_chance_is_printed_where_nothing_was_varied(cli, study):
 
     assert "over 99%" in report("1..2")
     assert "over 99%" not in report(1)
-    assert "Too close to call: another candidate costs the same as a." in report(5)
+    assert "Too close to call: another candidate costs the same." in report(5)
 
 
 def test_a_cheaper_unproven_candidate_shows_its_saving_and_the_command_that_would_prove_it(cli):
@@ -34,7 +34,7 @@ def test_a_cheaper_unproven_candidate_shows_its_saving_and_the_command_that_woul
     saving = proven["paid_replicas"] * 2 * 730 - 30 * 4 * 730 * 3600 / 1e6
     assert (
         f"{cheaper['name']} would cost {saving:,.0f} a month less, but is unproven. "
-        "To prove it, give it the API's url, and then: tokenplan run STUDY -o DIR --only 'an api'"
+        "Load-test an api. Give it the API's url in the study, then: tokenplan run STUDY -o DIR --only 'an api'"
     ) in plan["warnings"]
 
     study.write_text(study.read_text().replace("output: 1}", f"output: {proven['cost_per_m_output_tokens'] * 2}}}"))

@@ -37,7 +37,7 @@ def test_the_cheapest_serves_and_is_paid_until_the_nodes_arrive(decide):
     )
     report = Path("out/report.md").read_text()
     assert "rented serves for the first 2.5 months" in report
-    assert "120 a month, from month 4" in report
+    assert "120 once delivered" in report
     assert "does not pay the one-off work of rented (12)" in str(plan["warnings"])
 
 

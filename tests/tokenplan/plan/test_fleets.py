@@ -145,7 +145,7 @@ def test_a_profile_of_another_engine_version_is_flagged(cli, study):
         "mean_output_tokens": 4,
     }
     Path("p.yaml").write_text(json.dumps({"step": {"base": "50ms"}, "fit": fit}))
-    out = cli("plan", study({"a": {"profile": "p.yaml", "engine": "vLLM 0.32"}}), "-o", "out").out
+    out = cli("plan", study({"a": {"profile": "p.yaml", "engine": "vLLM 0.32"}}), "-o", "out", "--details").out
     assert "The timings come from vLLM 0.19, but the plan is for vLLM 0.32," in out
 
 

@@ -41,7 +41,7 @@ def test_the_cheapest_fleet_wins_not_the_cheapest_replica(cli, study):
     assert (dear["output_tokens_per_s"], cheap["output_tokens_per_s"]) == pytest.approx((80, 20), rel=0.01)
     assert (dear["replicas"], cheap["replicas"]) == (2, 8)
     assert (dear["cost_per_month"], cheap["cost_per_month"]) == pytest.approx((3 * 2 * 730, 9 * 730))
-    assert "unproven (assumed profile)" in cli("plan", path, "-o", "out").out
+    assert "in simulation (assumed profile)" in cli("plan", path, "-o", "out").out
 
 
 def test_cost_reproduces_a_plan(cli, study):
@@ -89,7 +89,7 @@ def test_the_report_stands_alone_draws_the_plan_and_keeps_names_as_text(cli, stu
     result = cli("plan", study({HOSTILE: slots(4)}, name=HOSTILE, currency=HOSTILE), "-o", "out")
     page = Page("out/report.html")
     assert HOSTILE in result.out
-    assert f"{HOSTILE} is the cheapest" in page.text
+    assert f"not yet proven: {HOSTILE}." in page.text
     assert not [tag for tag, attributes in page.tags if tag == "img" or {"src", "href"} & set(attributes)]
     assert "None" not in page.text
 

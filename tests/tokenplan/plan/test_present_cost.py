@@ -136,14 +136,15 @@ def test_savings_are_split_into_cash_and_book_value(decide):
     savings = plan["by_name"]["owned"]["savings"]
     assert (savings["total"], savings["cash"], savings["book_value"]) == pytest.approx((2800, -3200, 6000))
     for text in reports():
-        assert "it takes 8,000 in cash, 8,000 of it up front" in text
-        assert "6,000 of book value left at the end, which is not cash" in text
+        assert text.count("8,000") >= 2  # up front, and in all
+        assert "credits 6,000 of book value, not cash" in text
     assert "| of that, in cash | -3,200 |" in Path("out/report.md").read_text()
 
 
 def test_a_stored_plan_with_no_present_costs_keeps_its_rank(decide, cli):
     def without_new_keys(block):
         new = ("present_cost", "recommended_if", "after_horizon", "demand_must", "by_headroom", "book_value")
+        new += ("what_if", "runner_up", "next_step")
         return {key: value for key, value in block.items() if not key.startswith(new)}
 
     decide({"rented": on_demand(), "committed": three_years()})
@@ -151,7 +152,7 @@ def test_a_stored_plan_with_no_present_costs_keeps_its_rank(decide, cli):
     path.write_text(json.dumps(json.loads(path.read_text(), object_hook=without_new_keys)))
     assert cli("report", "out").status == 0
     page = Path("out/report.html").read_text()
-    assert ("committed is the cheapest candidate" in page, "rented is the cheapest candidate" in page) == (True, False)
+    assert ("not yet proven: committed." in page, "not yet proven: rented." in page) == (True, False)
     assert "present cost" not in Path("out/report.md").read_text()
 
 

@@ -52,10 +52,10 @@ def test_the_terminal_the_markdown_and_the_page_open_with_the_same_figures_worke
 
 
 def test_the_summary_fits_a_screen_and_counts_the_warnings_that_do_not(printed):
-    candidates = {f"vendor {n}": fleet(rent=f"{100 + n}/month", includes=ALL_IN[: n % 6]) for n in range(12)}
+    candidates = {f"vendor {n}": fleet(rent=f"{100 + n}/month", includes=ALL_IN[: 1 + n % 5]) for n in range(12)}
     summary = printed(candidates)
     assert sum(len(textwrap.wrap(line, 80)) or 1 for line in summary.splitlines()) <= 24
-    left_out = int(re.search(r"(\d+) more warnings", summary)[1])
+    left_out = int(re.search(r"(\d+) (more )?warnings are", summary)[1])
     before_acting = Path("my run/report.md").read_text().split("## Before you act")[1].split("##")[0]
     assert summary.count("! ") - 1 + left_out == before_acting.count("\n- ")
 

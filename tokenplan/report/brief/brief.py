@@ -26,6 +26,7 @@ class Fact(NamedTuple):
 
 @dataclass(frozen=True)
 class Brief:
+    unlike: list[str]  # how the candidates are not comparable, which must be read first
     tone: Verdict
     headline: str
     condition: str | None
@@ -53,6 +54,7 @@ def brief_of(ranking: Ranking, currency: str | None) -> Brief:
     if tone == "pass" and not is_proven(ranking.candidates[0]):
         tone = "unproven"
     return Brief(
+        unlike=ranking.unlike,
         tone=tone,
         headline=headline(ranking),
         condition=condition(ranking),

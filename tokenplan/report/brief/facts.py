@@ -158,9 +158,9 @@ def how_sure(ranking: Ranking) -> str:
 def warnings(ranking: Ranking) -> list[str]:
     """Lists what a reader should know before acting, the gravest first."""
     leader, *others = ranking.candidates
-    texts = list(ranking.unlike)
+    texts = []
     if ranking.recommended is not None:
         could_not_be_measured = [plan for plan in others if plan.exit_status == Exit.SERVER_UNUSABLE]
         texts += [wording.sentence(f"{plan.name}: {plan.reason}", capital=False) for plan in could_not_be_measured]
-    texts += [*decision.other_warnings(ranking), *leader.warnings]
+    texts += [*leader.warnings, *decision.other_warnings(ranking)]
     return texts + wording.stated(decision.unstated_lines(leader), decision.unpriced_risks(leader))

@@ -23,7 +23,9 @@ class KeyFigure(NamedTuple):
 def _costs(leader: CandidatePlan, currency: str) -> list[KeyFigure]:
     note = ""
     if money(leader.mean_cost_per_month) != money(leader.cost_per_month):
-        note = f"mean of {len(leader.months)} months; the first is {money(leader.cost_per_month)}"
+        note = f"mean of {len(leader.months)} months; {money(leader.cost_per_month)} in the first"
+    if note and leader.once_delivered:
+        note += f", {money(leader.once_delivered.cost_per_month)} once delivered"
     return [
         KeyFigure("Cost a month", money(leader.mean_cost_per_month), currency, note),
         KeyFigure("Per million output tokens", figure(mean_per_million(leader)), currency, "all in, prompts included"),

@@ -12,7 +12,7 @@ from tokenplan.report.sections.finance import mean_per_million
 from tokenplan.report.terminal.console import COLOURS, table
 from tokenplan.schema.documents import STUDY_AND_FOLDER, Plan, deciding_cost
 
-SCREEN_LINES = 24
+SCREEN_LINES = 24  # unless the terminal has more
 _LINES_AFTER = 3  # that say what is left out and where the report is
 _TABLE_FRAME_LINES = 4
 
@@ -71,14 +71,14 @@ def show_summary(console: Console, plan: Plan, arguments: str) -> None:
         return len(paragraph._replace(text=paragraph.text.replace(STUDY_AND_FOLDER, arguments)).lines(console.width))
 
     brief = brief_of(plan, plan.currency)
-    room = SCREEN_LINES - _LINES_AFTER - sum(map(height, _paragraphs(brief)))
-    warnings = [_Paragraph("", f"! {text}", "yellow") for text in brief.warnings]
+    screen_lines = max(console.height, SCREEN_LINES) if console.is_terminal else SCREEN_LINES
+    room = screen_lines - _LINES_AFTER - sum(map(height, _paragraphs(brief)))
+    warnings = [_Paragraph("", f"! {text}", "yellow") for text in (*brief.unlike, *brief.warnings)]
     shown = []
     for warning in warnings:
-        if height(warning) > room:
-            break
-        shown.append(warning)
-        room -= height(warning)
+        if height(warning) <= room:
+            shown.append(warning)
+            room -= height(warning)
     if room >= len(plan.candidates) + _TABLE_FRAME_LINES:
         show_candidates(console, plan)
     for warning in shown:
