@@ -50,7 +50,7 @@ class Costs:
 
 
 @dataclass(frozen=True)
-class Offer:
+class PricingBasis:
     """All that it takes to price one candidate. An API has no `plan`."""
 
     name: str
@@ -61,7 +61,7 @@ class Offer:
     terms: PriceTerms
     overflow_above: int | None
 
-    def books(self, stand_in: "Offer | None" = None, survive: str | None = None) -> Books:
+    def books(self, stand_in: "PricingBasis | None" = None, survive: str | None = None) -> Books:
         """Returns its books, sized to survive this loss or else as it is planned."""
         flow = _flow(self.tokens, self.demand)
         if self.plan is None:
@@ -72,8 +72,8 @@ class Offer:
         levels = {level.survive: level.pools for level in self.plan.headroom}
         return pricer.books_for(levels.get(survive or "", self.plan.pools))
 
-    def on_demand(self) -> "Offer":
-        """Returns the offer with nothing committed to, as it is when it serves until another's nodes arrive."""
+    def on_demand(self) -> "PricingBasis":
+        """Returns the same with nothing committed to, as it is when it serves until another's nodes arrive."""
         price = self.terms.price.model_copy(update={"committed": None})
         inputs = [figure for figure in self.terms.inputs if not figure.key.startswith("committed")]
         return replace(self, terms=replace(self.terms, price=price, inputs=inputs))
@@ -100,7 +100,7 @@ class _Pricer:
     demand: Demand
     fleet: Fleet
     terms: PriceTerms
-    stand_in: Offer | None = None
+    stand_in: PricingBasis | None = None
 
     def books_for(self, pools: list[Pool], survive: str | None = None) -> Books:
         [pool] = pools  # a price is of one kind of node, so there is one pool to price
@@ -111,19 +111,19 @@ class _Pricer:
         )
         return self._served_until_delivery(books, self.stand_in, survive) if self.stand_in else books
 
-    def _served_until_delivery(self, books: Books, offer: Offer, survive: str | None = None) -> Books:
-        stand_in = offer.on_demand().books(survive=survive)
+    def _served_until_delivery(self, books: Books, basis: PricingBasis, survive: str | None = None) -> Books:
+        stand_in = basis.on_demand().books(survive=survive)
         return replace(books, terms=self.terms.with_stand_in(stand_in.terms), stand_in=stand_in)
 
-    def account(self, books: Books, offers: Sequence[Offer]) -> Account:
-        """At another demand, another of the `offers` may be the cheapest to serve until delivery."""
+    def account(self, books: Books, stand_ins: Sequence[PricingBasis]) -> Account:
+        """At another demand, another of the `stand_ins` may be the cheapest to serve until delivery."""
         account = books.account()
-        others = [self._served_until_delivery(books, offer) for offer in offers if offer is not self.stand_in]
+        others = [self._served_until_delivery(books, basis) for basis in stand_ins if basis is not self.stand_in]
         by_demand = [account.deciding_by_demand, *(other.deciding_by_demand() for other in others)]
         return replace(account, deciding_by_demand=np.min(by_demand, axis=0))
 
-    def with_cheapest_of(self, offers: Sequence[Offer], pools: list[Pool]) -> "_Pricer":
-        pricers = [replace(self, stand_in=offer) for offer in offers]
+    def with_cheapest_of(self, stand_ins: Sequence[PricingBasis], pools: list[Pool]) -> "_Pricer":
+        pricers = [replace(self, stand_in=basis) for basis in stand_ins]
         return min(pricers, key=lambda pricer: pricer.books_for(pools).deciding_cost)
 
     def power_findings(self, books: Books) -> list[Finding]:
@@ -219,7 +219,7 @@ def price_fleet(
     fleet: Fleet,
     terms: PriceTerms,
     overflow_above: int | None,
-    stand_ins: Sequence[Offer] = (),
+    stand_ins: Sequence[PricingBasis] = (),
 ) -> Costs:
     """`overflow_above` is the concurrency of one replica beyond which requests go to an API, where they do."""
     pricer = _Pricer(_flow(tokens, demand), demand, fleet, terms)
@@ -250,15 +250,15 @@ def _overflow_above(case: Case, capacity: Capacity) -> int | None:
     return capacity.replica.concurrency if capacity.replica and case.placement.overflows else None
 
 
-def offer_of(case: Case, capacity: Capacity, plan: FleetPlan | None) -> Offer:
+def pricing_basis(case: Case, capacity: Capacity, plan: FleetPlan | None) -> PricingBasis:
     assert capacity.tokens
     tokens = capacity.tokens if plan else _api_tokens(case, capacity.tokens)
     overflow_above = _overflow_above(case, capacity)
-    return Offer(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
+    return PricingBasis(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
 
 
 def costs_step(
-    case: Case, capacity: Capacity, plan: FleetPlan | None, stand_ins: Sequence[Offer] | None = None
+    case: Case, capacity: Capacity, plan: FleetPlan | None, stand_ins: Sequence[PricingBasis] | None = None
 ) -> partial[Costs]:
     """A candidate that awaits its nodes has no costs until it is known which `stand_ins` there are."""
     if capacity.tokens is None or (case.terms.price.awaits_delivery and stand_ins is None):

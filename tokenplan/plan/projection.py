@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tokenplan.inputs.case import Case
 from tokenplan.plan.capacity.value import Capacity
-from tokenplan.plan.costs import Costs, Offer, offer_of
+from tokenplan.plan.costs import Costs, PricingBasis, pricing_basis
 from tokenplan.plan.evidence import Evidence
 from tokenplan.plan.findings import Finding, caveats
 from tokenplan.plan.fleet.premises import premises
@@ -30,8 +30,8 @@ class Projection:
         return self.case.name
 
     @property
-    def offer(self) -> Offer:
-        return offer_of(self.case, self.capacity, self.fleet)
+    def basis(self) -> PricingBasis:
+        return pricing_basis(self.case, self.capacity, self.fleet)
 
     @property
     def speed_error(self) -> SpeedError | None:

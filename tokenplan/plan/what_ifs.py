@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tokenplan.plan.costs import Offer
+from tokenplan.plan.costs import PricingBasis
 from tokenplan.plan.projection import Projection
 from tokenplan.scenarios.records.what_ifs import Choice
 from tokenplan.scenarios.study.study import Study
@@ -36,16 +36,16 @@ def _payees(name: str, overflows: Mapping[str, str], prefix: str = "") -> dict[s
 
 
 def what_ifs(
-    offer: Offer, stand_ins: Sequence[Offer], overflows: Mapping[str, str], demands: Sequence[float]
+    basis: PricingBasis, stand_ins: Sequence[PricingBasis], overflows: Mapping[str, str], demands: Sequence[float]
 ) -> Choices:
     """`overflows` names the API that takes each candidate's overflow."""
     choices: Choices = {demand: [] for demand in demands}
-    waits: Sequence[Offer | None] = stand_ins or [None]
+    waits: Sequence[PricingBasis | None] = stand_ins or [None]
     for stand_in in waits:
-        payees = _payees(offer.name, overflows)
+        payees = _payees(basis.name, overflows)
         if stand_in:
             payees |= _payees(stand_in.name, overflows, STAND_IN)
-        for books in _with_other_sizes(offer.books(stand_in)):
+        for books in _with_other_sizes(basis.books(stand_in)):
             for demand, choice in zip(demands, choices_by_demand(books, demands, payees), strict=True):
                 if choice not in choices[demand]:
                     choices[demand].append(choice)
@@ -56,4 +56,4 @@ def what_ifs_step(study: Study, projection: Projection, stand_ins: Sequence[Proj
     """A scenario is tried at its own demand alone."""
     overflows = {name: candidate.overflow for name, candidate in study.candidates.items() if candidate.overflow}
     demands = DEMANDS if projection.case.scenario is None else (1.0,)
-    return partial(what_ifs, projection.offer, [other.offer for other in stand_ins], overflows, demands)
+    return partial(what_ifs, projection.basis, [other.basis for other in stand_ins], overflows, demands)

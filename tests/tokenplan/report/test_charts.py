@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenplan.report.charts.drawing import drawing_of
-from tokenplan.report.charts.figures import DOT, Axis, Plot, Series
+from tokenplan.report.charts.figures import DOT, Axis, Plot, PlotLine
 from tokenplan.report.charts.scales import scale_of, tick_label
 
 
 def drawn(points, y=Axis("y"), **style):  # noqa: B008
-    return drawing_of(Plot("", Axis("x"), y, [Series("a", points, "red", **style)]))
+    return drawing_of(Plot("", Axis("x"), y, [PlotLine("a", points, "red", **style)]))
 
 
 def test_a_point_lies_at_its_share_of_each_axis_beside_round_ticks():

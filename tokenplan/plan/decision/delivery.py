@@ -26,8 +26,8 @@ class Delivery:
         return [stand_in.review.projection for stand_in in self.stand_ins]
 
     def step(self) -> partial[Costs]:
-        offers = [other.offer for other in self.stand_in_projections]
-        return costs_step(self.owner.case, self.owner.capacity, self.owner.fleet, offers)
+        stand_ins = [other.basis for other in self.stand_in_projections]
+        return costs_step(self.owner.case, self.owner.capacity, self.owner.fleet, stand_ins)
 
     def _findings(self, chosen: str | None) -> list[Finding]:
         if chosen:

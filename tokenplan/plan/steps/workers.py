@@ -63,7 +63,7 @@ def _on_dask(tasks: Sequence[Callable[[], T]], address: str) -> Iterator[T]:
 
     with _dask(address):
         from distributed import KilledWorker
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         try:
             yield from Parallel(-1, batch_size=1)(delayed(task)() for task in tasks)

@@ -11,7 +11,7 @@ from tokenplan.simulator.cost.inputs import PRICE_STEPS, least_main_price
 
 
 @dataclass(frozen=True)
-class Stop:
+class SliderStop:
     multiple: float
     label: str
 
@@ -19,7 +19,7 @@ class Stop:
 @dataclass(frozen=True)
 class Slider:
     name: str
-    stops: list[Stop]
+    stops: list[SliderStop]
 
     @property
     def planned(self) -> int:
@@ -44,12 +44,12 @@ def _change(multiple: float) -> str:
 def _price_slider(plan: CandidatePlan) -> Slider:
     least = least_main_price(plan.inputs)
     multiples = [multiple for multiple in PRICE_STEPS if multiple > 0 and multiple >= least]
-    return Slider(plan.name, [Stop(one, f"{quote(plan, one)} ({_change(one)})") for one in multiples])
+    return Slider(plan.name, [SliderStop(one, f"{quote(plan, one)} ({_change(one)})") for one in multiples])
 
 
-def _demand_stop(plan: Plan, multiple: float) -> Stop:
+def _demand_stop(plan: Plan, multiple: float) -> SliderStop:
     times = "as planned" if math.isclose(multiple, 1) else f"{multiple:g} times the forecast"
-    return Stop(multiple, f"{plan.traffic.mean_rate * multiple:,.6g} requests/s on average ({times})")
+    return SliderStop(multiple, f"{plan.traffic.mean_rate * multiple:,.6g} requests/s on average ({times})")
 
 
 def what_if_of(plan: Plan) -> WhatIf | None:

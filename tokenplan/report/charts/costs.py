@@ -3,7 +3,19 @@
 import itertools
 from collections.abc import Sequence
 
-from tokenplan.report.charts.figures import COLOURS, Axis, Bar, BarPart, Bars, Palette, Plot, Point, Series, label, star
+from tokenplan.report.charts.figures import (
+    COLOURS,
+    Axis,
+    Bar,
+    BarPart,
+    Bars,
+    Palette,
+    Plot,
+    PlotLine,
+    Point,
+    label,
+    star,
+)
 from tokenplan.report.sections.cost_words import shown_lines, step_name
 from tokenplan.report.sections.finance import bridge_figures, costed, line_names
 from tokenplan.report.sections.wording import NOT_STATED, money
@@ -47,8 +59,8 @@ def lines(ranking: Ranking, currency: str | None) -> Bars:
     return Bars(f"{currency or 'Cost'} in the first month", bars)
 
 
-def _curve(plan: CandidatePlan, points: Sequence[Point], colours: Palette) -> Series:
-    return Series(label(plan), points, colours[plan.name], "solid" if plan.replicas else "dotted")
+def _curve(plan: CandidatePlan, points: Sequence[Point], colours: Palette) -> PlotLine:
+    return PlotLine(label(plan), points, colours[plan.name], "solid" if plan.replicas else "dotted")
 
 
 def utilization(ranking: Ranking, colours: Palette, currency: str | None) -> Plot:

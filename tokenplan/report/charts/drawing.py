@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenplan.report.charts.figures import Axis, Plot, Series
+from tokenplan.report.charts.figures import Axis, Plot, PlotLine
 from tokenplan.report.charts.scales import Scale, scale_of, tick_label
 from tokenplan.report.sections.wording import figure, percent
 
@@ -27,8 +27,8 @@ class Mark(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DrawnSeries:
-    series: Series
+class DrawnLine:
+    series: PlotLine
     path: str
     marks: list[Mark]
 
@@ -39,7 +39,7 @@ class Drawing:
     y_ticks: list[Tick]
     right_ticks: list[Tick]
     uprights: list[float]
-    series: list[DrawnSeries]
+    series: list[DrawnLine]
 
 
 class _Frame(NamedTuple):
@@ -73,7 +73,7 @@ def _value(axis: Axis, value: float | None) -> str:
     return f"{value:,.0f}" if value is not None and float(value).is_integer() else figure(value)
 
 
-def _stretch(places: list[Place], series: Series) -> str:
+def _stretch(places: list[Place], series: PlotLine) -> str:
     """Returns the SVG path of points that have no gap between them."""
     first_x, first_y = places[0]
     moves = [f"M{first_x:g} {first_y:g}"]
@@ -89,14 +89,14 @@ def _stretch(places: list[Place], series: Series) -> str:
     return "".join(moves)
 
 
-def _path(places: list[Place | None], series: Series) -> str:
+def _path(places: list[Place | None], series: PlotLine) -> str:
     if series.line == "none":
         return ""
     stretches = [list(filter(None, group)) for _, group in itertools.groupby(places, bool)]
     return "".join(_stretch(stretch, series) for stretch in stretches if stretch)
 
 
-def _marks(places: list[Place | None], series: Series, frame: _Frame) -> list[Mark]:
+def _marks(places: list[Place | None], series: PlotLine, frame: _Frame) -> list[Mark]:
     stride = 1 if series.marks else max(math.ceil(len(places) / _MOST_READINGS), 1)
     symbols = itertools.cycle(series.marks or [""])
     marks = []
@@ -106,12 +106,12 @@ def _marks(places: list[Place | None], series: Series, frame: _Frame) -> list[Ma
     return marks
 
 
-def _drawn(series: Series, frame: _Frame) -> DrawnSeries:
+def _drawn(series: PlotLine, frame: _Frame) -> DrawnLine:
     places = [frame.place(x, y) for x, y in series.points]
-    return DrawnSeries(series, _path(places, series), _marks(places, series, frame))
+    return DrawnLine(series, _path(places, series), _marks(places, series, frame))
 
 
-def _scale(axis: Axis, series: list[Series], coordinate: int) -> Scale:
+def _scale(axis: Axis, series: list[PlotLine], coordinate: int) -> Scale:
     values = [point[coordinate] for one in series for point in one.points]
     return scale_of(axis, [value for value in values if value is not None and math.isfinite(value)])
 

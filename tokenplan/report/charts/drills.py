@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tokenplan.report.charts.figures import COLOURS, Axis, Plot, Point, Series
+from tokenplan.report.charts.figures import COLOURS, Axis, Plot, PlotLine, Point
 from tokenplan.scenarios.records.rehearsals import DrillAccount, Rehearsal, Stretch
 
 ValueOfStretch = Callable[[Stretch], float | None]
@@ -15,10 +15,10 @@ def _timeline(account: DrillAccount, value_of: ValueOfStretch) -> list[Point]:
 def _chart(title: str, rehearsal: Rehearsal, y_axis: Axis, value_of: ValueOfStretch) -> Plot:
     series = []
     if rehearsal.measured:
-        series.append(Series("seen", _timeline(rehearsal.measured, value_of), COLOURS[0], steps="around"))
+        series.append(PlotLine("seen", _timeline(rehearsal.measured, value_of), COLOURS[0], steps="around"))
     if rehearsal.predicted:
         series.append(
-            Series("predicted", _timeline(rehearsal.predicted, value_of), COLOURS[1], "dotted", steps="around")
+            PlotLine("predicted", _timeline(rehearsal.predicted, value_of), COLOURS[1], "dotted", steps="around")
         )
     return Plot(title, Axis("Seconds"), y_axis, series, [event.at_s for event in rehearsal.events])
 

@@ -27,7 +27,7 @@ class Axis:
 
 
 @dataclass(frozen=True)
-class Series:
+class PlotLine:
     name: str | None  # None keeps it out of the legend
     points: Sequence[Point]
     colour: str
@@ -42,7 +42,7 @@ class Plot:
     title: str
     x: Axis
     y: Axis
-    series: Sequence[Series]
+    series: Sequence[PlotLine]
     uprights: Sequence[float] = ()  # places on the x axis that are marked with a dotted line
     right: Axis | None = None
 
@@ -91,10 +91,10 @@ def label(candidate: CandidatePlan) -> str:
     return f"{candidate.name} ({', '.join(notes)})" if notes else candidate.name
 
 
-def star(x: float | None, y: float | None, colour: str) -> Series:
-    return Series(None, [(x, y)], colour, line="none", marks=STAR)
+def star(x: float | None, y: float | None, colour: str) -> PlotLine:
+    return PlotLine(None, [(x, y)], colour, line="none", marks=STAR)
 
 
-def dashed(name: str, *points: Point) -> Series:
+def dashed(name: str, *points: Point) -> PlotLine:
     """Returns a line to read the others against, such as the SLA."""
-    return Series(name, points, INK, line="dashed")
+    return PlotLine(name, points, INK, line="dashed")

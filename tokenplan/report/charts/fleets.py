@@ -1,6 +1,6 @@
 """Charts of fleets: what their replicas are for, and how they fare through a day and through a failure."""
 
-from tokenplan.report.charts.figures import Axis, Bar, BarPart, Bars, Palette, Plot, Series, dashed, label
+from tokenplan.report.charts.figures import Axis, Bar, BarPart, Bars, Palette, Plot, PlotLine, dashed, label
 from tokenplan.scenarios.records.projections import Recovery
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.schema.documents import CandidatePlan, Ranking
@@ -30,10 +30,10 @@ def composition(plans: list[CandidatePlan]) -> Bars:
 
 def _busiest_day(plans: list[CandidatePlan], colours: Palette) -> Plot:
     demand = [(hour, rate) for hour, rate, _ in plans[0].day]
-    series = [Series("demand", demand, "#dcdcdc", "filled")]
+    series = [PlotLine("demand", demand, "#dcdcdc", "filled")]
     for plan in plans:
         held = [(hour, replicas) for hour, _, replicas in plan.day]
-        series.append(Series(label(plan), held, colours[plan.name], steps="around", on_the_right=True))
+        series.append(PlotLine(label(plan), held, colours[plan.name], steps="around", on_the_right=True))
     hours = Axis("Hours", span=(0, demand[0][0] + demand[-1][0]))  # each point is the middle of its stretch
     rates = Axis("Requests a second, apart from any bursts")
     return Plot("Through the busiest day", hours, rates, series, right=Axis("Replicas, without spares"))
@@ -48,7 +48,7 @@ def _first_failure(plans: list[CandidatePlan], tolerance: float, colours: Palett
     for plan in plans:
         failure = plan.incidents[0]
         points = [(time_s / 60, miss_share) for time_s, miss_share in failure.timeline]
-        series.append(Series(f"{label(plan)} loses {failure.lose}", points, colours[plan.name], steps="after"))
+        series.append(PlotLine(f"{label(plan)} loses {failure.lose}", points, colours[plan.name], steps="after"))
     last_minute = max(plan.incidents[0].timeline[-1][0] for plan in plans) / 60
     series.append(dashed("What the SLA allows", (-1, tolerance), (last_minute, tolerance)))
     # It shows the first minutes, unless a fleet takes longer to recover.

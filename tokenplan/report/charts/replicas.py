@@ -2,7 +2,7 @@
 
 import itertools
 
-from tokenplan.report.charts.figures import DOT, Axis, Palette, Plot, Series, dashed, label, star
+from tokenplan.report.charts.figures import DOT, Axis, Palette, Plot, PlotLine, dashed, label, star
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.schema.documents import Plan
 
@@ -21,7 +21,7 @@ def _latency_against_load(plan: Plan, rule_index: int, colours: Palette) -> Plot
         points = [(level.concurrency, level.observed_ms[rule_index]) for level in levels]
         marks = "".join(_SYMBOL_BY_VERDICT[level.verdict] for level in levels)
         curves.append(
-            Series(label(candidate), points, colour, "dotted" if candidate.has_own_profile else "solid", marks)
+            PlotLine(label(candidate), points, colour, "dotted" if candidate.has_own_profile else "solid", marks)
         )
         stars += [star(load, latency_ms, colour) for load, latency_ms in points if load == candidate.max_concurrency]
         loads += [level.concurrency for level in levels]
@@ -53,7 +53,7 @@ def _predicted_against_observed(plan: Plan, rule_index: int, colours: Palette) -
         ]
         known_pairs = [(observed, predicted) for observed, predicted in pairs if observed and predicted]
         if known_pairs:
-            series.append(Series(label(candidate), known_pairs, colours[candidate.name], "none", DOT))
+            series.append(PlotLine(label(candidate), known_pairs, colours[candidate.name], "none", DOT))
             values += itertools.chain(*known_pairs)
     if not series:
         return None
@@ -70,16 +70,16 @@ def predictions(plan: Plan, colours: Palette) -> list[Plot]:
     return [chart for chart in charts if chart]
 
 
-def _prefill_curves(plan: Plan, colours: Palette) -> list[Series]:
+def _prefill_curves(plan: Plan, colours: Palette) -> list[PlotLine]:
     curves = []
     for candidate in plan.candidates:
         if candidate.prefill:
             points = [(point.input_tokens, point.ttft_ms) for point in candidate.prefill]
-            curves.append(Series(label(candidate), points, colours[candidate.name], marks=DOT))
+            curves.append(PlotLine(label(candidate), points, colours[candidate.name], marks=DOT))
     return curves
 
 
-def _decode_curves(plan: Plan, colours: Palette) -> list[Series]:
+def _decode_curves(plan: Plan, colours: Palette) -> list[PlotLine]:
     """Returns a curve for each candidate at each length of context."""
     curves = []
     for candidate in plan.candidates:
@@ -88,7 +88,7 @@ def _decode_curves(plan: Plan, colours: Palette) -> list[Series]:
         for index, (context, group) in enumerate(by_context):
             points = [(point.batch, point.step_ms) for point in group]
             name = f"{label(candidate)}, {context:,} tokens"
-            curves.append(Series(name, points, colours[candidate.name], "solid" if index % 2 else "dotted", DOT))
+            curves.append(PlotLine(name, points, colours[candidate.name], "solid" if index % 2 else "dotted", DOT))
     return curves
 
 
@@ -120,7 +120,7 @@ def phases(plan: Plan, colours: Palette) -> list[Plot]:
 def staircases(plan: Plan, colours: Palette) -> list[Plot]:
     """Returns the chart of TTFT over prompt length, if any candidate has one."""
     curves = [
-        Series(label(candidate), candidate.staircase.points, colours[candidate.name], marks=DOT)
+        PlotLine(label(candidate), candidate.staircase.points, colours[candidate.name], marks=DOT)
         for candidate in plan.candidates
         if candidate.staircase and candidate.staircase.points
     ]

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tokenplan.report.charts.figures import COLOURS, DOT, Axis, Plot, Series
+from tokenplan.report.charts.figures import COLOURS, DOT, Axis, Plot, PlotLine
 from tokenplan.report.sections.trace import hours_label, known_lengths, time_unit
 from tokenplan.scenarios.units import write_duration
 from tokenplan.schema.trace import RateCurve, TraceSummary
@@ -14,15 +14,15 @@ def _rate(trace: TraceSummary, curve: RateCurve) -> Plot:
     steps = [(index * curve.step_s / unit.size_s, rate) for index, rate in enumerate(curve.rates)]
     steps.append((end, curve.rates[-1]))  # so that the last step is drawn to its end
     series = [
-        Series(f"each {write_duration(curve.step_s)}", steps, COLOURS[0], steps="after"),
-        Series("mean", [(0, trace.mean_rate), (end, trace.mean_rate)], COLOURS[1], "dashed"),
+        PlotLine(f"each {write_duration(curve.step_s)}", steps, COLOURS[0], steps="after"),
+        PlotLine("mean", [(0, trace.mean_rate), (end, trace.mean_rate)], COLOURS[1], "dashed"),
     ]
     return Plot("Rate", Axis(f"{unit.name.capitalize()} from the start", span=(0, end)), Axis("Requests/s"), series)
 
 
 def _daily_shape(trace: TraceSummary, shape: list[float]) -> Plot:
     steps = list(enumerate([*shape, shape[-1]]))
-    series = Series(None, steps, COLOURS[0], "filled", steps="after")
+    series = PlotLine(None, steps, COLOURS[0], "filled", steps="after")
     return Plot("Daily shape", Axis(hours_label(trace), span=(0, 24)), Axis("Times the mean rate"), [series])
 
 
@@ -32,7 +32,7 @@ def _lengths(trace: TraceSummary) -> Plot:
         tokens = [most_tokens for most_tokens, _ in lengths.histogram]
         so_far = itertools.accumulate(requests for _, requests in lengths.histogram)
         shares = [requests / trace.requests for requests in so_far]
-        curves.append(Series(name, list(zip(tokens, shares, strict=True)), colour, marks=DOT))
+        curves.append(PlotLine(name, list(zip(tokens, shares, strict=True)), colour, marks=DOT))
     return Plot("Lengths", Axis("Tokens", logarithmic=True), Axis("Requests up to this length", percent=True), curves)
 
 
