@@ -117,6 +117,7 @@ def _hold(queue: Queue, load: Load, rule: Rule, rng: np.random.Generator) -> Rec
             opens_s=0,
             closes_s=starts_s[seen],
             duration_s=starts_s[seen] + 3 * latencies_s[0],  # a round each to warm up, settle and drain
+            rested_s=load.rest_s,
             cut_short=starts_s[seen] > load.time_limit_s,
             sla=(str(rule),),
         )

@@ -132,6 +132,7 @@ class Holding:
             opens_s=closes_s if self._opens_s is None else min(self._opens_s, closes_s),
             closes_s=closes_s,
             duration_s=time.monotonic() - self._began,
+            rested_s=load.rest_s,
             cut_short=self._cut_short,
             sla=tuple(map(str, rig.rules)),
             workers=len(self._workers),

@@ -78,6 +78,7 @@ class Load:
     arrivals_s: Floats | None = None  # of a replay
     lengths: Lengths | None = None  # instead of the workload's, in this order
     time_limit_s: float = math.inf
+    rest_s: float = 0  # to wait before it, with no load
     long_request: tuple[int, int] = (1, 1)  # which a drill puts in at these places, as a class after the workload's
     long_at: tuple[int, ...] = ()
     # One of these four ends the stage.

@@ -27,10 +27,17 @@ def _can_use_more_workers(rig: Rig, load: Load) -> bool:
     return not load.concurrency or load.concurrency > rig.swarm.workers
 
 
+def _rest(rig: Rig, load: Load) -> None:
+    if load.rest_s:
+        rig.progress.tick(f"waiting {load.rest_s:.0f} s to try {load} again")
+        time.sleep(load.rest_s)
+
+
 def hold(rig: Rig, load: Load, number: int) -> Iterator[Recorded]:
     """Runs one stage and saves it, also when it is interrupted or the server dies. Every attempt is yielded."""
     if rig.swarm.is_remote and any(endpoint.holds_a_secret for endpoint in (rig.target.endpoint, *rig.peers)):
         raise InputError("remote workers take keys from their own environment; move the key to a variable")
+    _rest(rig, load)
     deadline = time.monotonic() + load.time_limit_s
     repeated = False  # with no more workers than in the attempt before
     while True:
@@ -57,4 +64,4 @@ def hold(rig: Rig, load: Load, number: int) -> Iterator[Recorded]:
         yield dataclasses.replace(recorded, stage=stage)
         if not again:
             return
-        load = dataclasses.replace(load, time_limit_s=time_left_s)
+        load = dataclasses.replace(load, time_limit_s=time_left_s, rest_s=0)

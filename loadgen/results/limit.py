@@ -4,79 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from tokenplan.loadgen.results.verdict import MIN_ROUNDS, is_undefined
-from tokenplan.scenarios.records.stages import STEADY, Stage, StageSummary
-from tokenplan.scenarios.sla import Verdict, parse_rule
+from tokenplan.loadgen.results.blips import blips_among
+from tokenplan.loadgen.results.trial import Trial, first_look
+from tokenplan.loadgen.results.verdict import is_undefined
+from tokenplan.scenarios.records.stages import StageSummary
+from tokenplan.scenarios.sla import Verdict
 
 CLOSE_ENOUGH = 0.10
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One stage, judged by the present rules."""
-
-    summary: StageSummary
-    complete: bool  # it ended when those rules said so, not by the clock or under other terms
-    level: int  # a batch, or a step of arrival rate; 0 for a stage that is neither
-
-    @property
-    def holds(self) -> bool:
-        return all(rule.holds for rule in self.summary.rules)
-
-    @property
-    def ended_invalid(self) -> bool:
-        """Whether it ran to its end and still says nothing of the server, as when the client was the limit."""
-        return self.complete and not self.summary.valid
-
-    @property
-    def is_bound(self) -> bool:
-        """Whether it shows that its level is too high."""
-        return self.summary.verdict == "fail" or (self.complete and not self.holds)
-
-    @property
-    def is_glimpse(self) -> bool:
-        """Whether it is too short to be the last word, since its few misses may be chance."""
-        return self.summary.purpose == "narrow" and self.summary.verdict == "unproven"
-
-    @property
-    def is_stray(self) -> bool:
-        """Whether it is a bound that one passing stall could have made.
-
-        That is one that never disproved a rule, or did so by a minority of a short sample.
-        """
-        summary = self.summary
-        if summary.purpose == "bracket" and summary.verdict == "unproven":
-            return self.is_bound
-        short = summary.purpose in ("bracket", "narrow") and summary.requests.sent < MIN_ROUNDS * max(self.level, 4)
-        return short and summary.verdict == "fail" and all(2 * rule.misses <= rule.samples for rule in summary.rules)
-
-    @property
-    def is_edge(self) -> bool:
-        """Whether it was sampled at length and is within the SLA, but too near the limit to be proven."""
-        summary = self.summary
-        return self.complete and self.holds and summary.purpose == "confirm" and summary.verdict == "unproven"
-
-    @property
-    def pressure(self) -> float:
-        """The tightest rule's observed latency, as a share of its limit."""
-        return max((rule.observed_ms or 0) / 1000 / parse_rule(rule.rule).limit_s for rule in self.summary.rules)
-
-    @property
-    def undefined(self) -> bool:
-        """Whether a rule's metric is undefined for this server's answers."""
-        return any(map(is_undefined, self.summary.rules))
-
-
-def trial_of(stage: Stage, summary: StageSummary) -> Trial:
-    complete = stage.sla == tuple(rule.rule for rule in summary.rules) and not stage.cut_short
-    is_batch = stage.purpose in (*STEADY, "counted") and not stage.thinks
-    level = stage.concurrency if is_batch else None
-    return Trial(summary, complete, level or 0)
-
-
-def first_look(level: int) -> int:
-    """Returns the fewest requests that say anything about a level."""
-    return max(8, 2 * level)
 
 
 class _Authority(IntEnum):
@@ -105,11 +39,14 @@ class Levels:
 
     `bound` is the lowest level that is too high, or None. Below it, `proven` is the highest that passed, and
     `observed` the highest that was within the SLA in its sample. These two are 0 where there is no such level.
+    `trials` holds all but the `blips`, which count for nothing.
     """
 
     def __init__(self, trials: Sequence[Trial]) -> None:
+        self.blips = blips_among(trials)
+        self.trials = [trial for trial in trials if trial not in self.blips]
         self.by_level: dict[int, Trial] = {}
-        for trial in sorted(trials, key=_weight):
+        for trial in sorted(self.trials, key=_weight):
             says_anything = _weight(trial) >= (_Authority.LOOK, first_look(trial.level))
             if trial.level and trial.summary.valid and says_anything:
                 self.by_level[trial.level] = trial
@@ -120,6 +57,7 @@ class Levels:
         edges = [trial.level for trial in below if trial.is_edge and trial.level > self.proven]
         held = [trial.level for trial in below if trial.holds]
         self.observed = max(edges or held, default=0)
+        self.lowest_given_up = min(edges, default=self.bound)
 
 
 @dataclass(frozen=True)

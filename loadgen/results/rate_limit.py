@@ -7,7 +7,8 @@ Rates are tried in steps of a twentieth of the throughput at the batch limit.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tokenplan.loadgen.results.limit import Levels, Trial, shortfall
+from tokenplan.loadgen.results.limit import Levels, shortfall
+from tokenplan.loadgen.results.trial import Trial
 from tokenplan.scenarios.records.stages import STEADY, Stage, StageSummary
 from tokenplan.scenarios.sla import Verdict
 

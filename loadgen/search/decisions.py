@@ -9,9 +9,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tokenplan.loadgen.results.limit import Levels, Trial, first_look
+from tokenplan.loadgen.results.limit import Levels
 from tokenplan.loadgen.results.rate_limit import STEPS
 from tokenplan.loadgen.results.recorded import Recorded
+from tokenplan.loadgen.results.trial import Trial, first_look
 from tokenplan.loadgen.results.verdict import (
     MIN_ROUNDS,
     decide,
@@ -42,15 +43,15 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> NextStage 
 
     `top` is the highest level that may be tried, and `time_used` the share of the time budget that is spent.
     """
-    trials = [trial for trial in trials if 0 < trial.level <= top]
-    levels = Levels(trials)
+    levels = Levels([trial for trial in trials if 0 < trial.level <= top])
+    trials = levels.trials
     if not levels.observed and any(trial.undefined for trial in levels.by_level.values()):
         return None
     if any(trial.ended_invalid for trial in trials):
         top = levels.observed  # the client can drive no more than this
 
-    if second_look := _second_look(trials, levels):
-        return second_look
+    if repeat := _repeat_of_stray(trials, levels):
+        return repeat
     if levels.bound is None and levels.observed < top:
         doubled = max(2 * levels.observed, 1)
         return _short_look(levels, "bracket", min(doubled, top))
@@ -67,8 +68,8 @@ def next_step(trials: Sequence[Trial], top: int, time_used: float) -> NextStage 
     return _narrow_or_prove(levels, roof, time_used) or _climb(levels, roof, top, given_up)
 
 
-def _second_look(trials: Sequence[Trial], levels: Levels) -> NextStage | None:
-    """Repeats the stage that made the bound, once, if a passing stall could have made it."""
+def _repeat_of_stray(trials: Sequence[Trial], levels: Levels) -> NextStage | None:
+    """Repeats the stage that made the bound, once, if it was short and a minority missed."""
     if levels.bound is None:
         return None
     failed = levels.by_level[levels.bound]
@@ -123,6 +124,7 @@ def next_rate_step(trials: Sequence[Trial], guess: Callable[[], int]) -> int | N
     A short look at a queue says little, so every stage is a full one.
     """
     levels = Levels(trials)
+    trials = levels.trials
     if any(trial.ended_invalid for trial in trials):
         return None
     given_up = {trial.level for trial in trials if trial.complete and trial.summary.verdict != "pass"}

@@ -10,23 +10,29 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tokenplan.loadgen.load import Load, Rig
-from tokenplan.loadgen.results.limit import CLOSE_ENOUGH, Levels, Limit, Trial, conclude, trial_of
+from tokenplan.loadgen.results.blips import SecondLook, blips_among, second_look
+from tokenplan.loadgen.results.limit import CLOSE_ENOUGH, Levels, Limit, conclude
 from tokenplan.loadgen.results.rate_limit import STEPS, RateLimit, conclude_rate, is_rate_trial, rate_trials
 from tokenplan.loadgen.results.recorded import Recorded
-from tokenplan.loadgen.results.summary import summarize
-from tokenplan.loadgen.search.decisions import next_rate_step, next_step, seen_enough
+from tokenplan.loadgen.results.trial import Trial, trial_of
+from tokenplan.loadgen.search.decisions import NextStage, next_rate_step, next_step, proof_size, seen_enough
 from tokenplan.loadgen.search.grid import DecodePoint, PrefillPoint, cells, decode_point, prefill_point
+from tokenplan.loadgen.search.notices import blip_notice, doubt_notice
 from tokenplan.loadgen.search.staircase import next_round
 from tokenplan.loadgen.stage import hold
-from tokenplan.scenarios.records.stages import GRID, EvidenceKind, Stage, StageSummary
-from tokenplan.scenarios.sla import Rule
+from tokenplan.scenarios.records.stages import GRID, WATCHED, EvidenceKind, Stage, StageSummary
+from tokenplan.scenarios.sla import Rule, parse_rule
 from tokenplan.scenarios.study.study import Search
 from tokenplan.scenarios.traces.trace import Lengths
 
 _BATCH_SHARE = 0.5
 _GRID_SHARE = 0.1  # and as much again for the staircase
 _LEAST_STAGE_S = 1.0
+_SET_ASIDE = "This stage was a blip, and is set aside: the SLA held when the load was tried again."
+_WORTH_A_REST = 0.25  # of the time of a proof, which a blip above its level would waste
 _MIDDLE_STEP = 14  # of arrival rate, where there is no better guess
 
 
@@ -36,6 +42,33 @@ def _middle_step() -> int:
 
 def _is_batch_stage(stage: Stage) -> bool:
     return bool(stage.concurrency) and stage.purpose not in GRID
+
+
+def _rate_search(trials: Sequence[Trial]) -> list[Trial]:
+    """Returns the open-loop trials below the throughput at the batch limit, each with its step as its level."""
+    operating = conclude(trials).operating
+    if not (operating and operating.requests_per_s):
+        return []
+    open_loop = [trial for trial in trials if is_rate_trial(trial.stage)]
+    return [trial for trial in rate_trials(open_loop, operating.requests_per_s) if trial.level < STEPS]
+
+
+def without_blips(stages: Sequence[Recorded]) -> list[Recorded]:
+    """Returns the stages that show the server as it usually is, going by the SLA that they were last searched under."""
+    if not stages:
+        return []
+    last = stages[-1]
+    rules = list(map(parse_rule, last.stage.sla))
+    # Gaps are counted as the records are read, against the limits that were asked for then.
+    rules = [rule for rule in rules if rule.metric != "itl" or rule.limit_s in last.stall_limits_s]
+    searched = [recorded for recorded in stages if recorded.stage.purpose in WATCHED]
+    trials = [trial_of(recorded, rules, "measured") for recorded in searched]
+    blips = blips_among(trials) + blips_among(_rate_search(trials))
+    return [recorded for recorded in stages if not any(blip.stage is recorded.stage for blip in blips)]
+
+
+def _look_needed(trials: Sequence[Trial]) -> SecondLook | None:
+    return second_look(trials, Levels(trials).lowest_given_up)
 
 
 class JudgedStage(NamedTuple):
@@ -65,7 +98,7 @@ class History:
 
     def add(self, recorded: Recorded) -> None:
         self.stages.append(recorded)
-        self.trials.append(trial_of(recorded.stage, summarize(recorded, self._rules, self._evidence)))
+        self.trials.append(trial_of(recorded, self._rules, self._evidence))
 
     @property
     def _judged_stages(self) -> list[JudgedStage]:
@@ -73,7 +106,35 @@ class History:
 
     @property
     def summaries(self) -> list[StageSummary]:
-        return [trial.summary for trial in self.trials if trial.summary.purpose not in GRID]
+        blips = self._blips
+        summaries = []
+        for trial in self.trials:
+            summary = trial.summary
+            if any(blip.stage is trial.stage for blip in blips):
+                summary = replace(summary, warnings=[_SET_ASIDE, *summary.warnings])
+            if summary.purpose not in GRID:
+                summaries.append(summary)
+        return summaries
+
+    @property
+    def _searches(self) -> list[list[Trial]]:
+        """The trials of each thing that is searched for, with their levels."""
+        batches = [trial for trial in self.trials if trial.level <= self._settings.max_concurrency]
+        return [batches, _rate_search(self.trials)] if self._settings.arrival_rate else [batches]
+
+    @property
+    def _blips(self) -> list[Trial]:
+        return [blip for trials in self._searches for blip in blips_among(trials)]
+
+    @property
+    def _doubts(self) -> list[Trial]:
+        """The stages that bound an answer, could be blips, and have had no second look."""
+        return [look.first for look in map(_look_needed, self._searches) if look and look.may_be_a_blip]
+
+    @property
+    def blip_warnings(self) -> list[str]:
+        """Tells of each blip that was set aside, and of any limit that could still be one."""
+        return [*map(blip_notice, self._blips), *map(doubt_notice, self._doubts)]
 
     @property
     def limit(self) -> Limit:
@@ -129,7 +190,7 @@ class History:
         """Returns the time spent under the present rules, since a new SLA is a new search."""
         sla = tuple(map(str, self._rules))
         stages = (recorded.stage for recorded in self.stages)
-        return sum(stage.duration_s for stage in stages if stage.sla == sla and counts(stage))
+        return sum(stage.rested_s + stage.duration_s for stage in stages if stage.sla == sla and counts(stage))
 
     def _batch_budget_s(self) -> float:
         settings = self._settings
@@ -142,12 +203,34 @@ class History:
         """Returns what is left of the time for the grid, or of that for the staircase."""
         return self._settings.time_budget_s * _GRID_SHARE - self._spent_s(lambda stage: stage.purpose in purposes)
 
+    def _batch_look(self, limit: Limit, step: NextStage | None) -> Load | None:
+        """Returns a second look at the level that bounds the batch, if it should come before this step.
+
+        The stages in between set it apart in time at no cost. But a long proof is not begun under a possible blip.
+        """
+        look = _look_needed(self._searches[0])
+        if look is None or look.first.undefined:
+            return None
+        if step is not None:
+            rate = limit.operating.requests_per_s if limit.operating else None
+            proof_s = proof_size(self._rules) / rate if rate else 0
+            if step.purpose != "confirm" or not look.may_be_a_blip or look.rest_s > _WORTH_A_REST * proof_s:
+                return None
+        enough = partial(seen_enough, self._rules)
+        return Load(purpose="narrow", concurrency=look.first.level, rest_s=look.rest_s, enough=enough)
+
     def _batch_load(self, limit: Limit) -> Load | None:
         budget_s = self._batch_budget_s()
         spent_s = self._spent_s(_is_batch_stage)
-        left_s = budget_s - spent_s if limit.verdict == "pass" else math.inf
+        levels = Levels(self.trials)
+        is_making_up = bool(levels.blips) and not self._is_close(levels)
+        left_s = budget_s - spent_s if limit.verdict == "pass" and not is_making_up else math.inf
         step = next_step(self.trials, self._settings.max_concurrency, spent_s / budget_s)
-        if step is None or left_s < _LEAST_STAGE_S:
+        if left_s < _LEAST_STAGE_S:
+            step = None
+        if load := self._batch_look(limit, step):
+            return load
+        if step is None:
             return None
         has_proof = limit.max_concurrency is not None
         give_up_s = math.inf
@@ -182,11 +265,18 @@ class History:
         if not self._settings.arrival_rate:
             return None
         step = next_rate_step(rate_trials(self._open_loop, closed_rate), guess)
+        rest_s = 0.0
+        # A short look at a queue says little, so a rate gets a whole second stage, and only where that could matter.
+        look = _look_needed(_rate_search(self.trials))
+        if look and look.may_be_a_blip and not (step and look.rest_s):
+            step = look.first.level
+            rest_s = look.rest_s
         if not step:
             return None
         return Load(
             purpose="confirm",
             rate=closed_rate * step / STEPS,
+            rest_s=rest_s,
             beside=(operating.concurrency or 1, closed_rate),
             enough=partial(seen_enough, self._rules),
         )
@@ -213,19 +303,25 @@ class History:
         load = self._wanted(guess)
         if load is None:
             return None
-        return dataclasses.replace(load, time_limit_s=min(load.time_limit_s, left_s))
+        rest_s = min(load.rest_s, left_s / 2)
+        return dataclasses.replace(load, rest_s=rest_s, time_limit_s=min(load.time_limit_s, left_s - rest_s))
 
     @property
     def is_over(self) -> bool:
         return self.next_load() is None
 
-    def _is_settled(self, levels: Levels, *, at_top: bool) -> bool:
-        """Returns whether what is proven is so near the limit that more search would change little."""
-        if levels.bound:
-            highest_possible = levels.bound - 1
-            is_close = highest_possible > 0 and levels.proven >= (1 - CLOSE_ENOUGH) * highest_possible
-        else:
-            is_close = at_top and levels.proven > 0
+    def _is_at_top(self, levels: Levels) -> bool:
+        return levels.bound is None and levels.observed >= self._settings.max_concurrency
+
+    def _is_close(self, levels: Levels) -> bool:
+        """Returns whether the proven batch is so near the limit that more search would change little."""
+        if levels.bound is None:
+            return self._is_at_top(levels) and levels.proven > 0
+        highest_possible = levels.bound - 1
+        return highest_possible > 0 and levels.proven >= (1 - CLOSE_ENOUGH) * highest_possible
+
+    def _is_settled(self, levels: Levels) -> bool:
+        is_close = self._is_close(levels) and not self._doubts
         if not self._settings.arrival_rate:
             return is_close
         rate = self.rate_limit
@@ -237,10 +333,9 @@ class History:
             return [f"The search could go no higher. {invalid[0].warnings[0]}"]
         warnings = []
         levels = Levels(self.trials)
-        at_top = levels.bound is None and levels.observed >= self._settings.max_concurrency
-        if at_top:
+        if self._is_at_top(levels):
             warnings.append(f"The top level passed, so a replica may take more; raise {top_name} to find its limit.")
-        if self._wanted(_middle_step) and not self._is_settled(levels, at_top=at_top):
+        if self._wanted(_middle_step) and not self._is_settled(levels):
             if self.is_over:
                 warnings.append(f"The time ran out before the search was over; raise {budget_name}.")
             else:

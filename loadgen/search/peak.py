@@ -1,13 +1,16 @@
 """A per-token API's test: open-loop, in a few steps up to the forecast's peak. It has no batch to search for."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tokenplan.loadgen.load import Load
-from tokenplan.loadgen.results.limit import Trial, shortfall
+from tokenplan.loadgen.results.blips import second_look
+from tokenplan.loadgen.results.limit import Levels, shortfall
 from tokenplan.loadgen.results.recorded import FAILED, Recorded
+from tokenplan.loadgen.results.trial import Trial
 from tokenplan.loadgen.search.decisions import seen_enough
-from tokenplan.loadgen.search.history import History, JudgedStage
+from tokenplan.loadgen.search.history import History
 from tokenplan.scenarios.records.stages import EvidenceKind
 from tokenplan.scenarios.sla import Rule, Verdict
 from tokenplan.scenarios.study.study import Search
@@ -15,12 +18,22 @@ from tokenplan.scenarios.traces.trace import Lengths
 
 _SHARES = (0.25, 0.5, 1.0)  # of the peak, so that a low quota is found cheaply
 _SAME = 0.999  # rates within this factor of each other are one rate
+_QUOTA_PERIOD_S = 60.0
+
+
+def _rate(trial: Trial) -> float:
+    return trial.summary.rate or 0
 
 
 def _over_quota(recorded: Recorded) -> bool:
     """Returns whether most of the stage's failures were HTTP 429."""
     causes = recorded.judged["cause"][recorded.judged["outcome"] == FAILED].tolist()
     return sum(recorded.causes[cause].startswith("HTTP 429") for cause in causes) > len(causes) / 2
+
+
+def _seen_a_quotas_period(rules: Sequence[Rule], recorded: Recorded) -> bool:
+    """A quota refills while the test waits, so only a whole period without them shows that 429s were a blip."""
+    return seen_enough(rules, recorded) and (recorded.window_s >= _QUOTA_PERIOD_S or _over_quota(recorded))
 
 
 class PeakHistory(History):
@@ -36,16 +49,28 @@ class PeakHistory(History):
         super().__init__(stages, rules, settings, evidence, lengths)
         self._peak = peak
 
-    def _at_least(self, rate: float) -> list[Trial]:
-        return [trial for trial in self.trials if (trial.summary.rate or 0) >= _SAME * rate]
+    @property
+    def _searches(self) -> list[list[Trial]]:
+        """Levels are multiples of the lowest share. Closed-loop stages, from under a fleet's price, do not count."""
+        lowest = _SHARES[0] * self._peak
+        return [[replace(trial, level=max(round(_rate(trial) / lowest), 1)) for trial in self._open_loop]]
 
     @property
-    def _failed(self) -> JudgedStage | None:
+    def _counted(self) -> list[Trial]:
+        return Levels(self._searches[0]).trials
+
+    def _records_of(self, trial: Trial) -> Recorded:
+        return next(recorded for recorded in self.stages if recorded.stage is trial.stage)
+
+    def _at_least(self, rate: float) -> list[Trial]:
+        return [trial for trial in self._counted if _rate(trial) >= _SAME * rate]
+
+    @property
+    def _failed(self) -> Trial | None:
         """The first stage that failed at or below the peak."""
-        for judged in self._judged_stages:
-            summary = judged.trial.summary
-            if _SAME * (summary.rate or 0) <= self._peak and summary.verdict == "fail":
-                return judged
+        for trial in self._counted:
+            if _SAME * _rate(trial) <= self._peak and trial.summary.verdict == "fail":
+                return trial
         return None
 
     @property
@@ -61,16 +86,33 @@ class PeakHistory(History):
         failed = self._failed
         if failed is None:
             return "unproven", f"the test did not prove {peak}"
-        rate = f"{failed.trial.summary.rate:.3g} requests/s"
-        if _over_quota(failed.recorded):
+        rate = f"{_rate(failed):.3g} requests/s"
+        if _over_quota(self._records_of(failed)):
             return "unproven", f"at {rate} it answers 429, which is your quota and not its capacity; {peak} needs more"
-        return "fail", f"at {rate} it misses {shortfall(failed.trial)}"
+        return "fail", f"at {rate} it misses {shortfall(failed)}"
 
-    def _wanted(self, guess: Callable[[], int]) -> Load | None:
-        if self._failed or self._is_proven or any(trial.ended_invalid for trial in self.trials):
-            return None
+    def _next_share(self) -> Load | None:
         for share in _SHARES:
             if not any(trial.complete for trial in self._at_least(share * self._peak)):
                 enough = partial(seen_enough, self._rules)
                 return Load(purpose="confirm" if share == 1 else "bracket", rate=share * self._peak, enough=enough)
         return None
+
+    def _second_look(self) -> Load | None:
+        [trials] = self._searches
+        failed = self._failed
+        look = second_look(trials, failed.level if failed else Levels(trials).lowest_given_up)
+        if look is None or not (failed or look.may_be_a_blip):
+            return None
+        first = look.first
+        enough = _seen_a_quotas_period if _over_quota(self._records_of(first)) else seen_enough
+        return Load(
+            purpose=first.stage.purpose, rate=_rate(first), rest_s=look.rest_s, enough=partial(enough, self._rules)
+        )
+
+    def _wanted(self, guess: Callable[[], int]) -> Load | None:
+        if self._is_proven or any(trial.ended_invalid for trial in self._counted):
+            return None
+        if self._failed:
+            return self._second_look()
+        return self._next_share() or self._second_look()

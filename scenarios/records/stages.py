@@ -40,6 +40,7 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
     opens_s: float  # the steady window: requests due inside it are judged
     closes_s: float
     duration_s: float
+    rested_s: float = 0  # the wait before it, which set it apart from an earlier stage at its level
     cut_short: bool = False  # by a time budget, a limit or an interrupt
     sla: tuple[str, ...] = ()  # the rules that decided when to end it
     workers: int = 1

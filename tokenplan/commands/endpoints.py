@@ -197,7 +197,7 @@ def _search_document(rig: Rig, history: History, *, wants_rate: bool) -> SearchR
     if limit.verdict == "pass" and wants_rate and not rate_is_proven:
         status = Exit.UNPROVEN
     common = _bench_document(rig, history.summaries)
-    warnings = common.warnings + history.warnings("--time-budget", "--max-concurrency")
+    warnings = common.warnings + history.blip_warnings + history.warnings("--time-budget", "--max-concurrency")
     common = replace(common, verdict=limit.verdict, exit_status=status, warnings=warnings)
     return SearchResult(
         **asdict(common),

@@ -11,6 +11,7 @@ from tokenplan.loadgen.importers.checks import Checked
 from tokenplan.loadgen.importers.gathering import is_run
 from tokenplan.loadgen.results.folder import Facts, Measurement, write_file
 from tokenplan.loadgen.results.recorded import Recorded
+from tokenplan.loadgen.search.history import without_blips
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.profile import Profile, load_profile
 from tokenplan.scenarios.sla import Rule, parse_rule
@@ -110,7 +111,7 @@ def _gather(paths: Sequence[Path], known: Known, candidate: str | None, columns:
         return inputs
     measurements = [stored for run in runs.values() for stored in _measurements_in(run, candidate)]
     facts = _deployment_facts(measurements)
-    inputs.stages = [stage for stored in measurements for stage in stored.measurement.stages(())]
+    inputs.stages = [stage for stored in measurements for stage in without_blips(stored.measurement.stages(()))]
     replays = replays_of(inputs.stages)
     if not replays:
         raise InputError(

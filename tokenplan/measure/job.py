@@ -15,7 +15,7 @@ from tokenplan.loadgen.probe.questions import ask_all
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import Facts, Measurement, RunFolder
 from tokenplan.loadgen.results.rate_limit import STEPS
-from tokenplan.loadgen.search.history import History, search
+from tokenplan.loadgen.search.history import History, search, without_blips
 from tokenplan.loadgen.search.peak import PeakHistory
 from tokenplan.loadgen.swarm import Swarm
 from tokenplan.measure.estimates import describe_estimate, peak_estimate, search_estimate
@@ -41,7 +41,7 @@ def estimate_for(file: StudyFile, name: str, alone_s: float | None) -> Estimate:
 
 def guess_rate_step(requirements: Requirements, history: History, facts: Facts) -> int:
     """Fits a profile to the stages so far, and simulates it to choose the first arrival rate to try."""
-    replays = replays_of(history.stages)
+    replays = replays_of(without_blips(history.stages))
     if not (replays and history.operating and history.closed_rate):
         return STEPS // 2
     profile = fit_profile(replays, [], known_from(history.stages, facts, Known()), origin_of(facts), checked=False)

@@ -9,6 +9,7 @@ from tokenplan.inputs.stored import Stored, imports_for, rehearsals_of, stored_f
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.loadgen.results.folder import Facts, RunFolder
 from tokenplan.loadgen.results.recorded import Recorded
+from tokenplan.loadgen.search.history import without_blips
 from tokenplan.plan.steps.runner import Steps
 from tokenplan.scenarios.profile import Profile
 from tokenplan.scenarios.records.rehearsals import Rehearsal
@@ -81,6 +82,7 @@ class Evidence:
 
 def fit_stages(stages: Sequence[Recorded], facts: Facts) -> Profile | None:
     """Returns None if no stage has enough successful requests."""
+    stages = without_blips(stages)
     replays = replays_of(stages)
     if not replays:
         return None

@@ -25,6 +25,7 @@ def search(ttft_s, stages=None, rules=RULES, **settings):
             records += [record(start_s=n / level, ttft_s=ttft_s(level, load.purpose, n)) for n in more]
             late = len(records) / level > load.time_limit_s
             terms = {"purpose": load.purpose, "concurrency": load.concurrency, "rate": load.rate, "cut_short": late}
+            terms["rested_s"] = load.rest_s
             stage = recorded(records, closes_s=len(records) / level, sla=tuple(map(str, rules)), **terms)
             if late or load.enough(stage):
                 break

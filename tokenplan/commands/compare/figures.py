@@ -13,9 +13,10 @@ from scipy.special import ndtri
 
 from tokenplan.commands.compare.runs import ComparedCandidate, Repeats
 from tokenplan.loadgen.results.contrasts import Contrast, Topic, throughput_noise
-from tokenplan.loadgen.results.limit import Trial, conclude
+from tokenplan.loadgen.results.limit import conclude
 from tokenplan.loadgen.results.noise import UNBOUNDED, Margins, MarginsAt, share_bounds
 from tokenplan.loadgen.results.rate_limit import conclude_rate, is_rate_trial
+from tokenplan.loadgen.results.trial import Trial
 from tokenplan.scenarios.sla import parse_rule
 
 

@@ -11,9 +11,9 @@ import msgspec
 from tokenplan.commands.compare.plans import SavedCandidate, SavedPlan
 from tokenplan.loadgen.results.contrasts import by_load, load_of
 from tokenplan.loadgen.results.folder import Facts
-from tokenplan.loadgen.results.limit import Trial, conclude, trial_of
+from tokenplan.loadgen.results.limit import conclude
 from tokenplan.loadgen.results.recorded import Recorded
-from tokenplan.loadgen.results.summary import summarize
+from tokenplan.loadgen.results.trial import Trial, trial_of
 from tokenplan.scenarios.records.setups import Fingerprint, plain_precision
 from tokenplan.scenarios.records.stages import WATCHED
 from tokenplan.scenarios.sla import Rule, Verdict
@@ -42,7 +42,7 @@ class ComparedCandidate:
 
     @cached_property
     def trials(self) -> list[Trial]:
-        return [trial_of(recorded.stage, summarize(recorded, self.rules, "measured")) for recorded in self.stages]
+        return [trial_of(recorded, self.rules, "measured") for recorded in self.stages]
 
     @property
     def is_search(self) -> bool:

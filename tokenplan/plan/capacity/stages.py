@@ -142,6 +142,7 @@ def _search_warnings(measured: MeasuredStages, history: History, deployment: Dep
     operating = history.limit.operating
     warnings = list(operating.warnings) if operating else []
     warnings += [*facts.warnings, *other_engine(deployment, facts.engine)]
+    warnings += history.blip_warnings
     if measured.can_go_on:
         warnings += history.warnings("search.time_budget", "search.max_concurrency")
     if not history.closed_rate and history.summaries:
