@@ -153,7 +153,14 @@ def _overload(setting: Setting) -> DrillScript:
     def terms(director: Director, course: Course) -> Terms:
         plain = script.terms(director, course)
         ends_s = plain.ends_s + grace_s
-        return replace(plain, asks="recovers", counted_from_s=plain.ends_s, ends_s=ends_s, excused_s=ends_s)
+        return replace(
+            plain,
+            asks="recovers",
+            counted_from_s=plain.ends_s,
+            harmful_until_s=plain.ends_s,
+            ends_s=ends_s,
+            excused_s=ends_s,
+        )
 
     return replace(script, terms=terms)
 
@@ -216,6 +223,7 @@ def _loss(unit: Unit, setting: Setting) -> DrillScript:
             over_s=back_s + drills.after_s,
             asks="recovers",
             counted_from_s=begins_s,
+            harmful_until_s=director.time_of("detected") or begins_s,
             excused_s=noticed_s + min(setting.e2e_s, drills.length_s / 2),
         )
 

@@ -14,6 +14,7 @@ import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
 
 from tokenplan.loadgen.results.recorded import OK, Floats, Recorded, defined, percentile
+from tokenplan.loadgen.results.recovery import Trouble, trouble_in
 from tokenplan.loadgen.results.verdict import RISK, sample_of
 from tokenplan.scenarios.records.rehearsals import DrillAccount, Stretch
 from tokenplan.scenarios.sla import Rule, Verdict
@@ -37,6 +38,7 @@ class Terms:
     # unharmed: no miss throughout. lossless: no failure either. recovers: misses are excused until `excused_s`.
     asks: Literal["unharmed", "lossless", "recovers", "steady"]
     counted_from_s: float  # for the time to recover
+    harmful_until_s: float | None = None  # any miss up to here is the drill's own doing; None is `ends_s`
     excused_s: float = 0
     recover_within_s: float | None = None
 
@@ -133,17 +135,22 @@ class Course:
         ruling = self._judge(part)
         return ruling if ruling.verdict == "fail" else self._judge(whole)
 
-    def _recovery_s(self, from_s: float) -> float:
-        """Returns how long the misses, less those that the rules allow, took to add up to their most.
-
-        The simulator defines it in the same way.
-        """
-        rows = self.starts_s >= from_s
+    def _trouble(self, terms: Terms) -> Trouble:
+        rows = self.starts_s >= terms.counted_from_s
         tolerances = np.array([[rule.tolerance] for rule in self.rules])
         excess = (self.misses - tolerances * self.samples)[:, rows]
-        running = np.pad(excess.cumsum(axis=1), ((0, 0), (1, 0)))
-        moments_s = np.append(from_s, self.starts_s[rows])
-        return float(moments_s[running.argmax(axis=1).max()] - from_s)
+        missed = self.misses[:, rows].any(axis=0)
+        harmful_until_s = terms.ends_s if terms.harmful_until_s is None else terms.harmful_until_s
+        return trouble_in(self.starts_s[rows], missed, excess, harmful_until_s, terms.ends_s)
+
+    def _recovery_s(self, terms: Terms, trouble: Trouble) -> float | None:
+        """Returns None if the trouble goes on into the drill's last part."""
+        if trouble.ends_s is None:
+            return 0
+        last_part_s = (terms.ends_s + terms.over_s) / 2
+        if trouble.ends_s >= last_part_s and self._judge(self._arrived(last_part_s, terms.over_s)).verdict == "fail":
+            return None
+        return trouble.ends_s - terms.counted_from_s
 
     def _judge_soak(self, first: Stretch, last: Stretch) -> _Ruling:
         if first.requests < _LEAST_REQUESTS or not first.output_tokens_per_s:
@@ -203,10 +210,12 @@ class Course:
             before = self.stretch(0, begins_s, self.ends_s < begins_s)
             during = self.stretch(begins_s, ends_s, disturbed)
             after = self.stretch(ends_s, over_s)
-            at_the_end = self._judge(self._arrived((ends_s + over_s) / 2, over_s))
-            if at_the_end.verdict != "fail":
-                recovery_s = self._recovery_s(terms.counted_from_s)
+            trouble = self._trouble(terms)
+            recovery_s = self._recovery_s(terms, trouble)
             ruling = self._judge_disturbance(terms, disturbed, recovery_s)
+            if trouble.blip_s is not None:
+                blip = f"a separate blip near {trouble.blip_s:,.0f} s is not counted in the time to recover"
+                ruling = _Ruling(ruling.verdict, f"{ruling.reason}; {blip}")
         return DrillAccount(
             verdict=ruling.verdict,
             reason=ruling.reason,
