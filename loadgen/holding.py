@@ -116,6 +116,7 @@ class Holding:
         rig = self._rig
         healths = [report.health for report in self._latest.values() if report.health]
         wait_shares = [health.wait_share for health in healths if health.wait_share is not None]
+        most_paused = max(healths, key=lambda health: health.paused_share, default=None)
         grid_lengths = load.lengths.pair(0) if load.lengths is not None and load.purpose in GRID else None
         return Stage(
             purpose=load.purpose,
@@ -139,6 +140,8 @@ class Holding:
             client_cpu_share=max((health.cpu_share for health in healths), default=None),
             client_wait_share=max(wait_shares, default=None),
             client_stalled_s=max((health.stalled_s for health in healths), default=None),
+            client_paused_share=most_paused.paused_share if most_paused else None,
+            client_pauses=most_paused.pauses if most_paused else None,
             kernel_timestamps=all(health.kernel_timestamps for health in healths) if healths else None,
         )
 

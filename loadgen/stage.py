@@ -46,7 +46,7 @@ def hold(rig: Rig, load: Load, number: int) -> Iterator[Recorded]:
         with rig.allowance.sending():
             recorded = holding.hold()
         stage = recorded.stage
-        fault = None if stage.invalid else client_fault(recorded)
+        fault = None if stage.invalid else client_fault(recorded, () if load.director else rig.rules)
         if fault is None:
             yield recorded
             return

@@ -59,6 +59,8 @@ class Health(msgspec.Struct, frozen=True):
     cpu_share: float
     wait_share: float | None
     stalled_s: float
+    pauses: int
+    paused_share: float
     kernel_timestamps: bool | None
 
 

@@ -196,6 +196,7 @@ def _client(recorded: Recorded) -> Client:
         cpu_share=stage.client_cpu_share,
         run_queue_wait_share=stage.client_wait_share,
         stalled_s=stage.client_stalled_s,
+        paused_share=stage.client_paused_share,
         kernel_timestamps=stage.kernel_timestamps,
     )
 

@@ -24,7 +24,7 @@ from tokenplan.loadgen.client.messages import Order, Report
 from tokenplan.loadgen.client.prompts import Ask, Conversation, PromptWriter
 from tokenplan.loadgen.client.shapes import Users
 from tokenplan.loadgen.worker.balancer import Balancer
-from tokenplan.loadgen.worker.health import HealthWatch
+from tokenplan.loadgen.worker.health import PULSE_EVERY_S, HealthWatch
 from tokenplan.loadgen.worker.users import CLOCK, Transport, needs_portable, send_within, tell_locust, transport_for
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.workload.scripts import Script
@@ -118,13 +118,16 @@ class Shift:
         self._go.wait()
         napper = gevent.get_hub().loop.prepare(ref=False)
         napper.start(self._nap)
+        pulse = gevent.get_hub().loop.timer(PULSE_EVERY_S, PULSE_EVERY_S, ref=False)
+        pulse.start(self._health.pulse)
         try:
             if self._open_loop:
                 self._dispatch(times_s)
             self._runner.user_greenlets.join()
         finally:
-            napper.stop()
-            napper.close()
+            for watcher in (napper, pulse):
+                watcher.stop()
+                watcher.close()
 
     def _nap(self) -> None:
         busy = len(self._in_flight) >= _NAP_FROM_STREAMS and CLOCK.stamped

@@ -48,6 +48,8 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
     client_cpu_share: float | None = None  # of one core, in the busiest worker
     client_wait_share: float | None = None  # of the time, ready to run with no core to run on
     client_stalled_s: float | None = None
+    client_paused_share: float | None = None  # of the time, stopped for some hundredths of a second at a go
+    client_pauses: int | None = None
     kernel_timestamps: bool | None = None
     engine_batch: int | None = None  # the most sequences that the engine reported running
     server_totals: TokenTotals | None = None  # the rise in the engine's own counters
@@ -102,6 +104,7 @@ class Client(msgspec.Struct, frozen=True, kw_only=True):
     run_queue_wait_share: float | None
     stalled_s: float | None
     kernel_timestamps: bool | None
+    paused_share: float | None = None
 
 
 class StageSummary(Latencies, frozen=True, kw_only=True):

@@ -29,14 +29,14 @@ def workers_under(process):
     return [child for child in process.children(recursive=True) if "runner worker" in " ".join(child.cmdline())]
 
 
-def freezing_once_at(count):
-    """The worker stands still for two seconds, as on a host that is out of cores."""
+def freezing_once_at(count, length_s=2):
+    """The worker stands still, as on a host that is out of cores."""
 
     def fault(server):
         if len(server.load) == count:
             [worker] = workers_under(psutil.Process())
             worker.suspend()
-            threading.Timer(2, worker.resume).start()
+            threading.Timer(length_s, worker.resume).start()
 
     return after_the_probe(fault)
 
@@ -57,6 +57,35 @@ def test_local_workers_are_added_before_giving_up(bench, monkeypatch):
     [stage] = result.json["stages"]
     assert (result.status, stage["valid"], stage["client"]["workers"]) == (0, True, 2)
     assert "An earlier attempt" in stage["warnings"][-1]
+
+
+def test_a_throttled_worker_is_not_taken_for_a_slow_server(bench):
+    """It is stopped for 70 of every 100 ms, as under a container's CPU limit."""
+
+    def throttle(worker, server):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while not server.closing.wait(0.03):
+                worker.suspend()
+                time.sleep(0.07)
+                worker.resume()
+
+    def begin(server):
+        if len(server.load) == 1:
+            [worker] = workers_under(psutil.Process())
+            threading.Thread(target=throttle, args=(worker, server)).start()
+
+    with MockServer(fault=after_the_probe(begin)) as server:
+        result = bench(server, "--concurrency", 2, "--requests", 30, "--sla", "ttft p50 <= 30ms")
+    [stage] = result.json["stages"]
+    assert (result.status, stage["valid"], stage["verdict"]) == (3, False, "unproven")
+    assert stage["client"]["paused_share"] > 0.4
+
+
+def test_locust_does_not_stop_the_users_of_a_worker_that_misses_heartbeats(bench):
+    """With its page on, Locust's master counts the test as running, and would stop it after about four seconds."""
+    with MockServer(fault=freezing_once_at(10, length_s=6)) as server:
+        [stage] = bench(server, "--concurrency", 2, "--requests", 40, "--web-port", free_port()).json["stages"]
+    assert stage["requests"]["ok"] == 40
 
 
 def test_five_hundred_long_prompts_do_not_stall_a_worker(bench):
