@@ -7,6 +7,13 @@ from urllib.parse import parse_qsl, unquote, urlsplit, urlunsplit
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")  # in a header's value
 _SECRET_NAME = re.compile(r"(^|[_-])(api[_-]?)?(key|token|secret|password|credentials?)$", re.IGNORECASE)
+# Of a query's parameters and of headers, beyond those above: Azure's signatures and function keys, and signed URLs.
+_CREDENTIAL = re.compile(
+    r"auth(?!or$|ority)|cookie|(access|session|id)token|(subscription|access)key|passw|signature"
+    r"|^(sig|se|st|code|jwt|pwd|expires)$|^x-(amz|goog)-(date|expires)$",
+    re.IGNORECASE,
+)
+_ROUTING = re.compile(r"rout(e|ing)|shard|partition|affinity|cache|pool|backend|model|deployment", re.IGNORECASE)
 HARMLESS_PARAMETERS = ("api-version", "alt")
 _SHORTEST_SECRET = 4  # replacing anything shorter would garble messages and protect nothing
 _SHORTEST_IN_ENVIRONMENT = 8  # a shorter value is a switch or a placeholder, like EMPTY
@@ -28,6 +35,15 @@ def names_a_secret(name: str) -> bool:
 
 def is_secret_header(name: str) -> bool:
     return names_a_secret(name) or any(word in name.lower() for word in ("auth", "cookie"))
+
+
+def is_credential(name: str) -> bool:
+    """Returns whether the value under this name only proves who asks, unlike a `routing_key`, which picks who answers.
+
+    This decides what may change without a new measurement. It never decides what is shown.
+    """
+    routes = bool(_ROUTING.search(name)) and not re.search(r"api[_-]?key|secret|token|router", name, re.IGNORECASE)
+    return not routes and (names_a_secret(name) or bool(_CREDENTIAL.search(name)))
 
 
 def secrets_in_fields(value: object, *, is_secret: bool = False) -> list[str]:

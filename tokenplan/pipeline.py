@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tokenplan.inputs.case import Case, case_of
+from tokenplan.inputs.setups import has_unrecorded_parts
 from tokenplan.inputs.stored import named_results, stored_for
 from tokenplan.inputs.study_file import StudyFile, StudySource, load_study
 from tokenplan.loadgen.progress import Progress
@@ -123,6 +124,21 @@ def _admitted(file: StudyFile, names: Sequence[str], folder: RunFolder, progress
     return admitted
 
 
+def _tie_to_setups(file: StudyFile, folder: RunFolder, progress: Progress) -> None:
+    """A folder that does not say all of its setup is taken to be of the study's, so that the next edit is noticed."""
+    for name, candidate in file.study.candidates.items():
+        measurement = file.measurement(folder, name)
+        if measurement.facts() and not measurement.stored_setup() and has_unrecorded_parts(candidate):
+            progress.begin(name)
+            progress.say(
+                "its stored stages do not say which query or header values they were sent with, and are taken to be "
+                f"of these; if you have changed them since, remove {measurement.path}"
+            )
+        for stored in (measurement, file.drill_folder(folder, name)):
+            if stored.path.exists():
+                stored.create()
+
+
 def measure_study(file: StudyFile, folder: RunFolder, names: Sequence[str], progress: Progress) -> Failures:
     """Measures those of `names` that have a server."""
     candidates = file.study.candidates
@@ -130,6 +146,7 @@ def measure_study(file: StudyFile, folder: RunFolder, names: Sequence[str], prog
     for name, candidate in candidates.items():
         if live and candidate.results:
             named_results(file, name)  # so that a wrong path stops the run before its load, not after
+    _tie_to_setups(file, folder, progress)
     if not live:
         return {}
     write_json(folder.path / "study.json", file.resolved_settings())  # a run that is interrupted never publishes

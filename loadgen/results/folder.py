@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -26,6 +26,7 @@ FORMAT = 1
 _BATCH_BYTES = 2**19
 _MARKER = "run.json"
 _FACTS = "measurement.json"
+_SETUP = "setup.json"
 _OUTPUTS = (
     "plan.json",
     "report.html",
@@ -41,6 +42,7 @@ _OUTPUTS = (
 )
 
 T = TypeVar("T")
+SetupHashes = dict[str, str]  # of what decides a measurement and is not in its key, by name
 
 
 class _Marker(msgspec.Struct):
@@ -170,10 +172,39 @@ class Measurement:
     """The stages of one candidate under one model, workload and engine."""
 
     path: Path
+    setup: SetupHashes = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of_setup(cls, path: Path, setup: SetupHashes) -> "Measurement":
+        """Finds the folder of this setup among PATH, PATH-2 and so on, or else names the next."""
+        numbers = {path: 1} if path.exists() else {}
+        for sibling in path.parent.glob(f"{path.name}-*"):
+            number = sibling.name.rpartition("-")[2]
+            if sibling.name == f"{path.name}-{number}" and number.isdecimal():
+                numbers[sibling] = int(number)
+        found = [folder for folder in sorted(numbers) if cls(folder).may_be_of(setup)]
+        unknown = {name for folder in found for name in cls(folder).stored_setup()} - setup.keys()
+        if len(found) > 1 and unknown:
+            raise InputError(f"{path}: was measured with several values of {min(unknown)}; set it to the one you mean")
+        if found:
+            return cls(found[0], setup)
+        return cls(path.with_name(f"{path.name}-{max(numbers.values()) + 1}") if numbers else path, setup)
+
+    def stored_setup(self) -> SetupHashes:
+        """The first release stored none."""
+        return read_json(self.path / _SETUP, SetupHashes) if (self.path / _SETUP).exists() else {}
+
+    def may_be_of(self, setup: SetupHashes) -> bool:
+        """Returns whether nothing that is known of both setups differs."""
+        return all(setup.get(name, stored) == stored for name, stored in self.stored_setup().items())
 
     def create(self) -> None:
+        """Also ties the folder to its setup, so that it is not found under another."""
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
+        stored = self.stored_setup()
+        if self.setup.keys() - stored.keys():
+            write_json(self.path / _SETUP, self.setup | stored)
 
     def facts(self) -> Facts | None:
         return read_json(self.path / _FACTS, Facts) if (self.path / _FACTS).exists() else None
@@ -214,11 +245,11 @@ class RunFolder:
         if version > FORMAT:
             raise InputError(f"{self.path}: this tokenplan reads run format {FORMAT}, not {version}; upgrade tokenplan")
 
-    def measurement(self, candidate: str, identity: str) -> Measurement:
-        """A changed identity gives another folder, so stale stages are kept but never reused."""
+    def measurement(self, candidate: str, identity: str, setup: SetupHashes | None = None) -> Measurement:
+        """A changed identity or setup gives another folder, so stale stages are kept but never reused."""
         slug = re.sub(r"[^A-Za-z0-9]+", "-", candidate).strip("-")[:40] or "candidate"
         key = hashlib.sha256(f"{candidate}\n{identity}".encode()).hexdigest()[:10]
-        return Measurement(self.path / "measurements" / f"{slug}-{key}")
+        return Measurement.of_setup(self.path / "measurements" / f"{slug}-{key}", setup or {})
 
     def measurements(self) -> list[Measurement]:
         return [Measurement(path.parent) for path in sorted(self.path.glob(f"measurements/*/{_FACTS}"))]

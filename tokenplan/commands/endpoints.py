@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, replace
 
+from tokenplan.inputs.setups import setup_of_workload
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.load import Load, Rig
 from tokenplan.loadgen.probe.probe import check_still_up, facts_of, probe
@@ -90,7 +91,7 @@ def _new_measurement(
             _check_affordable(size, allowance)  # again, since the probe has used some of it
         progress.say(describe_estimate(size, allowance))
         name = urlsplit(repr(target.endpoint)).netloc
-        measurement = folder.measurement(name, str(time.time_ns()))
+        measurement = folder.measurement(name, str(time.time_ns()), setup_of_workload(workload))
         measurement.save_facts(facts_of(name, target, workload))
         rig = Rig(
             swarm=stack.enter_context(Swarm(subject.settings, progress)),

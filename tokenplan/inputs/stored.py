@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenplan.inputs.imports import Imports, read_imports
+from tokenplan.inputs.setups import setup_of_workload
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.loadgen.importers.gathering import is_run
 from tokenplan.loadgen.results.folder import Facts, Measurement, RunFolder, read_json
 from tokenplan.loadgen.results.recorded import Recorded
+from tokenplan.loadgen.results.timeouts import holds_under
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.records.rehearsals import DRILLS, Rehearsal
 from tokenplan.scenarios.study.result_files import ResultColumns
@@ -17,13 +19,20 @@ from tokenplan.scenarios.study.result_files import ResultColumns
 class Stored:
     facts: Facts
     stages: list[Recorded]
+    outdated: int = 0  # further stages, whose outcomes another request timeout decided
 
     def __str__(self) -> str:
         return f"{len(self.stages)} {self.facts.evidence} stages from {self.facts.started[:10]}"
 
     @property
     def warnings(self) -> list[str]:
-        return list(self.facts.warnings)
+        warnings = list(self.facts.warnings)
+        if self.outdated:
+            warnings.append(
+                f"Under this search.request_timeout, requests of {self.outdated} of the stored stages would have ended "
+                "otherwise. Those stages are left out, and `run` measures again what it needs."
+            )
+        return warnings
 
 
 def measurements_at(path: Path) -> list[Measurement]:
@@ -56,6 +65,9 @@ def _measurement_in(file: StudyFile, name: str, path: Path) -> Stored:
     if not matching:
         held = "; ".join(sorted({f"{facts.model} with {facts.workload}" for facts in found.values()})) or "nothing"
         raise _refusal(file, name, f"the study needs {model} with {study.workload}, but {path} holds {held}")
+    matching = [measurement for measurement in matching if measurement.may_be_of(setup_of_workload(study.workload))]
+    if not matching:
+        raise _refusal(file, name, f"the study needs other percentiles, max or mean of output_tokens than {path} holds")
     if len(matching) > 1:
         choices = ", ".join(str(measurement.path) for measurement in matching)
         raise _refusal(file, name, f"{path} holds several measurements; name the ones to use: {choices}")
@@ -107,6 +119,12 @@ def rehearsals_of(file: StudyFile, name: str, folder: RunFolder) -> list[Rehears
     return [read_json(path, Rehearsal) for path in paths if path.is_file()]
 
 
+def current_stages(file: StudyFile, stages: list[Recorded]) -> list[Recorded]:
+    """Returns the stages that hold under the study's request timeout."""
+    timeout_s = file.study.search.timeout_s(file.study.sla)
+    return [recorded for recorded in stages if holds_under(recorded, timeout_s)]
+
+
 def stored_for(file: StudyFile, name: str, folder: RunFolder) -> Stored | None:
     candidate = file.study.candidates[name]
     if candidate.profile:
@@ -115,4 +133,8 @@ def stored_for(file: StudyFile, name: str, folder: RunFolder) -> Stored | None:
         return _named_runs(file, name) if _run_folders(file, name) else None
     measurement = file.measurement(folder, name)
     facts = measurement.facts()
-    return Stored(facts, measurement.stages(file.study.every_rule)) if facts else None
+    if facts is None:
+        return None
+    stages = measurement.stages(file.study.every_rule)
+    current = current_stages(file, stages)
+    return Stored(facts, current, outdated=len(stages) - len(current))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenplan.inputs.ranges import StudyRange, parse_with_ranges
+from tokenplan.inputs.setups import setup_of_candidate, setup_of_drills
 from tokenplan.loadgen.probe.probe import check_context
 from tokenplan.loadgen.results.folder import Measurement, RunFolder
 from tokenplan.scenarios import units
@@ -95,13 +96,15 @@ class StudyFile:
             identity["extra_body"] = candidate.extra_body
         if candidate.under_test > 1:
             identity["replicas"] = candidate.under_test
-        return folder.measurement(name, json.dumps(identity, sort_keys=True))
+        setup = setup_of_candidate(candidate, self.study.workload) if candidate.is_live else {}
+        return folder.measurement(name, json.dumps(identity, sort_keys=True), setup)
 
     def drill_folder(self, folder: RunFolder, name: str) -> Measurement:
         """Drills of other servers, or under another SLA, are kept but not reused."""
         site = self.study.candidates[name].drill.model_dump_json(exclude_defaults=True, exclude={"commands"})
         key = hashlib.sha256(f"{site}{list(map(str, self.study.sla))}".encode()).hexdigest()[:6]
-        return Measurement(self.measurement(folder, name).path / f"drills-{key}")
+        path = self.measurement(folder, name).path / f"drills-{key}"
+        return Measurement.of_setup(path, setup_of_drills(self.study.candidates[name]))
 
     def launch_settings(self, name: str) -> dict[str, Any] | None:
         launch = self.launches.get(name)

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tokenplan.inputs.case import Requirements, case_of
+from tokenplan.inputs.stored import current_stages
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.load import Rig
@@ -83,8 +84,10 @@ class Job:
         self._file = file
         self._progress = progress
         self._measurement: Measurement = file.measurement(folder, name)
-        self._stages = self._measurement.stages(file.study.sla)
-        self._earlier = self._measurement.facts() if self._stages else None
+        stored = self._measurement.stages(file.study.sla)
+        self._stages = current_stages(file, stored)
+        self._outdated = len(stored) - len(self._stages)
+        self._earlier = self._measurement.facts() if stored else None
         self._served: Served | None = None
         self.allowance = Allowance(file.study.candidates[name].limits)
 
@@ -110,6 +113,8 @@ class Job:
 
     def prepare(self) -> bool:
         """Find in seconds whatever can be found without launching. Returns whether there is anything to measure."""
+        if self._outdated:
+            self._progress.say(f"leaving out {self._outdated} stages that another request_timeout decided")
         if self._earlier:
             self._progress.say(f"reusing {len(self._stages)} stages measured from {self._earlier.started}")
             if self._history(self._earlier).is_over and not any(map(self._unanswered, self._asked)):

@@ -43,7 +43,7 @@ def capacity_of_tested_api(stored: Stored, requirements: Requirements, search: S
     tokens = mean_tokens(requirements)
     if last.prefix_hit_share is not None:
         tokens = replace(tokens, cached=min(last.prefix_hit_share * tokens.input, tokens.cached))
-    warnings = [*uncounted_prompts(requirements), *facts.warnings, *history.blip_warnings, *last.warnings]
+    warnings = [*uncounted_prompts(requirements), *stored.warnings, *history.blip_warnings, *last.warnings]
     answers = np.concatenate([stage.successful[_BILLED_COLUMNS] for stage in history.stages])
     beyond = _billed_over_asked(answers)
     if beyond > 1 + _ROUNDING:

@@ -141,7 +141,7 @@ def _search_warnings(measured: MeasuredStages, history: History, deployment: Dep
     facts = measured.stored.facts
     operating = history.limit.operating
     warnings = list(operating.warnings) if operating else []
-    warnings += [*facts.warnings, *other_engine(deployment, facts.engine)]
+    warnings += [*measured.stored.warnings, *other_engine(deployment, facts.engine)]
     warnings += history.blip_warnings
     if measured.can_go_on:
         warnings += history.warnings("search.time_budget", "search.max_concurrency")
