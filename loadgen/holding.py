@@ -24,6 +24,7 @@ from tokenplan.servers.telemetry.watch import Watch
 _SILENCE_S = 15.0
 _ARMING_S = 60.0
 _ABANDON_S = 5.0
+_AWAY_S = 3.0
 _LOOK_AGAIN_AFTER = 1.02  # judging costs CPU, which the workers need
 
 
@@ -230,7 +231,17 @@ class Holding:
         if "HTTP 401" in self._causes:
             raise ServerError(f"{self._rig.target.endpoint!r} refused a worker's key (HTTP 401)")
         if self._causes:
-            self._rig.check_server()
+            self._wait_for_the_server()
+
+    def _wait_for_the_server(self) -> None:
+        """Raises if the server has gone. One that is back within moments had a blip, which the search can outlast."""
+        deadline = time.monotonic() + _AWAY_S
+        while time.monotonic() < deadline:
+            with contextlib.suppress(ServerError):
+                self._rig.check_server()
+                return
+            time.sleep(_AWAY_S / 10)
+        self._rig.check_server()
 
     def _final(self, watch: Watch, invalid: str | None) -> Recorded:
         stage = self._stage(self._now_s if self._closes_s is None else self._closes_s)

@@ -16,6 +16,7 @@ import msgspec
 from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.outputs import cannot_write, write_together
+from tokenplan.scenarios.files.text import read_text
 from tokenplan.scenarios.records.audits import Audit
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.records.setups import Fingerprint, Startup
@@ -26,7 +27,7 @@ FORMAT = 1
 _BATCH_BYTES = 2**19
 _MARKER = "run.json"
 _FACTS = "measurement.json"
-_SETUP = "setup.json"
+_SETUP = "setup.txt"
 _OUTPUTS = (
     "plan.json",
     "report.html",
@@ -192,7 +193,8 @@ class Measurement:
 
     def stored_setup(self) -> SetupHashes:
         """The first release stored none."""
-        return read_json(self.path / _SETUP, SetupHashes) if (self.path / _SETUP).exists() else {}
+        path = self.path / _SETUP
+        return dict(re.findall(r"(?m)^(\S+) (\S+)$", read_text(path, 1))) if path.exists() else {}
 
     def may_be_of(self, setup: SetupHashes) -> bool:
         """Returns whether nothing that is known of both setups differs."""
@@ -204,7 +206,8 @@ class Measurement:
             self.path.mkdir(parents=True, exist_ok=True)
         stored = self.stored_setup()
         if self.setup.keys() - stored.keys():
-            write_json(self.path / _SETUP, self.setup | stored)
+            lines = [f"{name} {value}\n" for name, value in (self.setup | stored).items()]
+            write_file(self.path / _SETUP, "".join(lines))
 
     def facts(self) -> Facts | None:
         return read_json(self.path / _FACTS, Facts) if (self.path / _FACTS).exists() else None

@@ -128,8 +128,10 @@ class History:
 
     @property
     def _doubts(self) -> list[Trial]:
-        """The stages that bound an answer, could be blips, and have had no second look."""
-        return [look.first for look in map(_look_needed, self._searches) if look and look.may_be_a_blip]
+        """The stages of a search under these rules that bound an answer, could be blips, and had no second look."""
+        sla = tuple(map(str, self._rules))
+        looks = [look for look in map(_look_needed, self._searches) if look and look.may_be_a_blip]
+        return [look.first for look in looks if look.first.stage.sla == sla]
 
     @property
     def blip_warnings(self) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tokenplan.loadgen.client.messages import Health
 
-PULSE_EVERY_S = 0.01
+PULSE_EVERY_S = 0.02
 
 _PAUSE_ABOVE_S = 0.015
 _STALL_ABOVE_S = 0.1

@@ -111,7 +111,7 @@ def test_a_folder_of_the_first_release_is_found_and_then_tied_to_its_query(store
     progress = Progress()
     progress.say = said.append
     fast = {"url": f"{URL}?pool=fast"}
-    (store(fast).path / "setup.json").unlink()
+    (store(fast).path / "setup.txt").unlink()
     for _ in range(2):
         measure_study(load_study(study({"a": fast})), folder, [], progress)
     assert ["do not say which query" in text for text in said] == [True]

@@ -13,9 +13,9 @@ from scipy.special import ndtri
 
 from tokenplan.commands.compare.runs import ComparedCandidate, Repeats
 from tokenplan.loadgen.results.contrasts import Contrast, Topic, throughput_noise
-from tokenplan.loadgen.results.limit import conclude
+from tokenplan.loadgen.results.limit import Levels, conclude
 from tokenplan.loadgen.results.noise import UNBOUNDED, Margins, MarginsAt, share_bounds
-from tokenplan.loadgen.results.rate_limit import conclude_rate, is_rate_trial
+from tokenplan.loadgen.results.rate_limit import conclude_rate, is_rate_trial, rate_trials
 from tokenplan.loadgen.results.trial import Trial
 from tokenplan.scenarios.sla import parse_rule
 
@@ -63,7 +63,7 @@ def _batch(entry: ComparedCandidate) -> _BoundedFigure | None:
     limit = conclude(entry.trials)
     if not (limit.operating and limit.operating.concurrency):
         return None
-    tried = [(trial.level, trial) for trial in entry.trials]
+    tried = [(trial.level, trial) for trial in Levels(entry.trials).trials]
     return _limit_between(limit.operating.concurrency, limit.max_concurrency, tried, step=1)
 
 
@@ -100,7 +100,8 @@ def _arrival_rate(entry: ComparedCandidate) -> _BoundedFigure | None:
     if not (limit and limit.stage and limit.rate):
         return None
     proven = limit.rate if limit.verdict == "pass" else None
-    tried = [(trial.summary.rate or 0, trial) for trial in trials]
+    counted = Levels(rate_trials(trials, operating.requests_per_s)).trials
+    tried = [(trial.summary.rate or 0, trial) for trial in counted]
     return _limit_between(limit.rate, proven, tried, step=0)
 
 
