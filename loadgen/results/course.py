@@ -139,7 +139,7 @@ class Course:
         rows = self.starts_s >= terms.counted_from_s
         tolerances = np.array([[rule.tolerance] for rule in self.rules])
         excess = (self.misses - tolerances * self.samples)[:, rows]
-        missed = self.misses[:, rows].any(axis=0)
+        missed = self.misses[:, rows].sum(axis=0) > 0
         harmful_until_s = terms.ends_s if terms.harmful_until_s is None else terms.harmful_until_s
         return trouble_in(self.starts_s[rows], missed, excess, harmful_until_s, terms.ends_s)
 
