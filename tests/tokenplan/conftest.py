@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tokenplan.cli.main import execute
+from tokenplan.loadgen.results import blips
 
 SMALL = ("--input-tokens", 40, "--output-tokens", 5)
 STUDY = {
@@ -45,6 +46,9 @@ def _alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # the tests themselves fill the cores
+    # tests/loadgen/search/test_blips.py holds the real waits, in simulated time.
+    monkeypatch.setattr(blips, "_APART_S", 0.5)
+    monkeypatch.setattr(blips, "_APART_IF_WELL_S", 0.5)
 
 
 @pytest.fixture

@@ -76,6 +76,20 @@ def test_a_strict_gateway_gets_plain_requests_and_short_answers_are_reported(ben
     assert result["stages"][0]["warnings"][0].startswith("Answers were 40%")
 
 
+def test_a_moment_of_errors_is_reported_and_is_not_the_limit(cli):
+    def fault(server):
+        if server.in_flight >= 3 and not began:
+            began.append(len(server.requests))
+        return 503 if began and len(server.requests) < began[0] + 24 else None
+
+    began = []
+    with MockServer(fault=fault) as server:
+        flags = ("--sla", "ttft p90 <= 1s", "--max-concurrency", 6, "--json")
+        found = cli("search", "--url", server.url, *SMALL, *flags).json
+    assert (found["verdict"], found["max_concurrency"]) == ("pass", 6)
+    assert "had a blip at concurrency 4" in str(found["warnings"])
+
+
 def test_search_returns_a_known_limit(cli):
     with slow_above(5) as server:
         result = cli("search", "--url", server.url, *SMALL, "--sla", "ttft p99 <= 1s", "e2e p95 <= 9s", "--json")
