@@ -81,6 +81,8 @@ def _reasoning_left_out(usage: StatedUsage, texts: Sequence[str], reasoning_even
         # in the answer's own text looks the same, but then a total agrees with the count.
         is_full = answer_events >= stated and clearly_exceeds(answer_events + reasoning, stated)
         return reasoning if is_full and usage.total is None and "think>" not in "".join(texts) else 0
+    if len(texts) == stated:
+        return 0
     thoughts = texts[:reasoning_events]
     streamed = max(reasoning_events, words_in(thoughts))
     if answer_events == stated or clearly_exceeds(words_in(texts), stated):

@@ -61,7 +61,7 @@ class _Streamed(NamedTuple):
 
 def _blanks_between(answer: Answer, first_event: int, last_event: int) -> int:
     """Returns the number of events with no text between two that had some. Each was a special token, or a byte."""
-    return bisect_right(answer.blanks, last_event) - bisect_right(answer.blanks, first_event)
+    return max(bisect_right(answer.blanks, last_event) - bisect_right(answer.blanks, first_event), 0)
 
 
 def _estimated_tokens(answer: Answer, first_event: int) -> tuple[int, float]:
@@ -70,12 +70,12 @@ def _estimated_tokens(answer: Answer, first_event: int) -> tuple[int, float]:
     text = "".join(texts)
     blanks = _blanks_between(answer, first_event, len(answer.texts) - 1)
     words = len(text.split())
-    foreign = len(text) - len(text.encode("ascii", "ignore"))  # characters, of which a rare one takes several tokens
     if words <= _SEVERAL_WORDS * len(texts) and len(text) <= _LONGEST_MEAN_WORD * len(texts):
+        unspaced = len(text) - len(text.encode("ascii", "ignore"))  # characters, as of a script with no spaces
         tokens = max(len(texts), words) + blanks
-        return tokens, max(tokens, foreign) + foreign / 2
+        return tokens, max(tokens, unspaced + blanks)
     tokens = max(len(_TOKEN.findall(text)), len(texts)) + blanks
-    return tokens, max(_TEXT_SLACK * tokens + foreign / 2, len(text) / _USUAL_TOKEN_CHARS)
+    return tokens, max(_TEXT_SLACK * tokens, len(text) / _USUAL_TOKEN_CHARS)
 
 
 def _holds(answer: Answer, first_event: int, tokens: int) -> bool:
@@ -94,7 +94,9 @@ def _streamed_by_the_details(answer: Answer, output_tokens: int) -> _Streamed:
     if not reasoning:
         return whole
     thoughts = answer.reasoning_events
-    if thoughts and not clearly_exceeds(reasoning, max(thoughts, words_in(answer.texts[:thoughts]))):
+    if thoughts and not clearly_exceeds(reasoning, thoughts):
+        return whole
+    if thoughts and not clearly_exceeds(reasoning, words_in(answer.texts[:thoughts])):
         return whole
     if thoughts == len(answer.texts) and _holds(answer, 0, output_tokens):
         return whole
@@ -218,12 +220,24 @@ class _Reading(NamedTuple):
     bound_us: float  # the mean pace of all the tokens that the server says it streamed, from the request's start
 
 
+def _may_be_bytes(answer: Answer, stated: _Streamed) -> bool:
+    """Returns whether the count fits if each byte of an emoji or another script took a token, as with some models."""
+    text = "".join(answer.texts[stated.first_event :])
+    further_bytes = len(text.encode(errors="replace")) - len(text)
+    if not further_bytes:
+        return False
+    _, most = _estimated_tokens(answer, stated.first_event)
+    return not clearly_exceeds(stated.tokens, round(max(most, len(_TOKEN.findall(text)))) + further_bytes)
+
+
 def _reading_of(stated: _Streamed, answer: Answer, moments_us: Sequence[int], gaps_us: Sequence[int]) -> _Reading:
     """Goes by the text as far as the clock allows, since hidden tokens need time to be made in."""
     streamed = _streamed_by_the_text(answer, stated)
     span = _span_of(streamed, answer, moments_us, gaps_us)
     bound_us = moments_us[-1] / max(stated.tokens - 1, 1)
     slowest_us = _slowest_us(span, bound_us)
+    if streamed != stated and _may_be_bytes(answer, stated):
+        return _Reading(stated, _span_of(stated, answer, moments_us, gaps_us), min(slowest_us, bound_us), bound_us)
     if streamed == stated or span.us_per_token() <= bound_us:
         return _Reading(streamed, span, slowest_us, bound_us)
     if span.us_per_token() <= _BEYOND_THE_CLOCK * bound_us:

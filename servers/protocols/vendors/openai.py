@@ -83,7 +83,11 @@ class OpenAIAnswer(Answer):
             return True
         reasoning = delta.reasoning or delta.reasoning_content
         if type(reasoning) is str and reasoning and not (output or delta.tool_calls or self._ended):
-            return self._add_output(None, reasoning)
+            if self._keep_text or self.reasoning_events < len(self.texts):
+                return self._add_output(None, reasoning)
+            self.reasoning_events += 1  # most events of a model that reasons, so these too are spared a call
+            self.texts.append(reasoning)
+            return True
         if (type(output) is str and not reasoning and output) or (not output and delta in _BLANK_DELTAS):
             has_output = self._add_output(output)
         else:

@@ -102,12 +102,20 @@ def test_an_answer_that_was_held_whole_has_no_tpot(record):
 
 
 @pytest.mark.parametrize(
-    ("wording", "hidden"), [*product(["letters", "numbered", "prose"], [5, 15, 30]), ("chinese", 20)]
+    ("wording", "hidden"), [*product(["letters", "numbered", "prose"], [5, 15, 30]), ("chinese", 30)]
 )
 def test_hidden_reasoning_with_no_details(wording, hidden):
     times_s = [made_s(token) for token in range(hidden, 40)]
     record = streamed("openai-chat", WORDINGS[wording][hidden:], times_s)
     assert (record.tpot_s, record.hidden_tokens) == (pytest.approx(0.03), hidden)
+
+
+def test_characters_that_may_take_several_tokens_are_not_hidden_but_leave_a_doubt():
+    emoji = streamed("openai-chat", ["😀"] * 10, [made_s(token) for token in range(3, 40, 4)])
+    assert (emoji.tpot_s, emoji.hidden_tokens) == (pytest.approx(0.03), 0)
+    assert emoji.slowest_tpot_s < 0.033
+    hidden = streamed("openai-chat", WORDINGS["chinese"][15:], [made_s(token) for token in range(15, 40)])
+    assert hidden.slowest_tpot_s == 0.03
 
 
 def test_hidden_reasoning_and_bundles_together():
