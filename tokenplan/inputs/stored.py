@@ -29,8 +29,8 @@ class Stored:
         warnings = list(self.facts.warnings)
         if self.outdated:
             warnings.append(
-                f"Under this search.request_timeout, requests of {self.outdated} of the stored stages would have ended "
-                "otherwise. Those stages are left out, and `run` measures again what it needs."
+                f"Stored stages that another search.request_timeout decided are left out: {self.outdated}. Under this "
+                "one, some of their requests would have ended otherwise."
             )
         return warnings
 
