@@ -45,3 +45,17 @@ def test_the_processes_end_when_their_parent_is_killed():
         parent.kill()
     assert worker in [child.pid for child in children]
     eventually(lambda: all(map(has_ended, children)))
+
+
+@pytest.mark.slow
+def test_a_step_that_kills_the_workers_of_a_dask_cluster_is_an_error_and_no_hang():
+    import dask
+    from distributed import LocalCluster
+
+    private = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(n_workers=1, threads_per_worker=1, **private) as cluster,
+        pytest.raises(TokenplanError, match="workers died of one step"),
+    ):
+        list(run_all([partial(signal.raise_signal, signal.SIGKILL)], Effort(dask=cluster.scheduler_address)))

@@ -1,4 +1,4 @@
-"""Running independent tasks at once through joblib: in processes on this machine, or on a Dask cluster."""
+"""Running independent tasks at once: in joblib's processes on this machine, or on a Dask cluster."""
 
 import os
 import threading
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tokenplan.plan.effort import Effort
 from tokenplan.scenarios.errors import InputError, PlanningError
@@ -27,9 +27,8 @@ def _installed_version() -> str:
 
 
 @contextmanager
-def _dask(address: str) -> Iterator[None]:
-    from joblib import parallel_config
-
+def _dask(address: str) -> Iterator[Any]:
+    """Yields a client of the cluster."""
     try:
         from distributed import Client
     except ImportError:
@@ -47,8 +46,7 @@ def _dask(address: str) -> Iterator[None]:
         if versions != {__version__}:
             problem = f"every worker needs tokenplan {__version__}" if versions else "it has no workers"
             raise InputError(f"--dask: cannot use the cluster at {shown}: {problem}")
-        with parallel_config(backend="dask"):
-            yield
+        yield client
 
 
 def check_workers(effort: Effort) -> None:
@@ -59,14 +57,15 @@ def check_workers(effort: Effort) -> None:
 
 
 def _on_dask(tasks: Sequence[Callable[[], T]], address: str) -> Iterator[T]:
-    from joblib import Parallel, delayed
-
-    with _dask(address):
+    """joblib's backend for Dask is not used, since it waits for ever on a task whose workers died."""
+    with _dask(address) as client:
         from distributed import KilledWorker
         from distributed.comm.core import CommClosedError
 
         try:
-            yield from Parallel(-1, batch_size=1)(delayed(task)() for task in tasks)
+            futures = [client.submit(task, pure=False) for task in tasks]
+            for future in futures:
+                yield future.result()
         except (KilledWorker, CancelledError, CommClosedError):
             raise PlanningError(
                 f"--dask: the cluster at {with_public_urls(address)} lost its scheduler, or workers died of one step, "
