@@ -18,6 +18,15 @@ def keys(document, at=""):
     return set()
 
 
+def as_it_was(new, old):
+    """Returns `new` without the keys that have been added since, and with the old wording of its reasons."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: old[key] if key == "reason" and new[key] else as_it_was(new[key], old[key]) for key in old}
+    if isinstance(old, list) and isinstance(new, list) and len(new) == len(old):
+        return list(map(as_it_was, new, old))
+    return new
+
+
 @pytest.mark.parametrize("sample", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
 def test_a_stored_study_profile_and_run_open_whole(cli, sample):
     shutil.copytree(sample, "moved")
@@ -31,8 +40,8 @@ def test_a_stored_study_profile_and_run_open_whole(cli, sample):
     for old in then["candidates"]:
         new = today[old["name"]]
         assert [stage["requests"] for stage in new["stages"]] == [stage["requests"] for stage in old["stages"]]
-        stored = ("fingerprint", "parity", "startup", "drills", "imported")
-        assert all(new[key] == old[key] for key in stored if key in old)
+        stored = {key: old[key] for key in ("fingerprint", "parity", "startup", "drills", "imported") if key in old}
+        assert as_it_was(new, stored) == stored
         assert (new["max_concurrency"], new["verdict"]) == (old["max_concurrency"], old["verdict"])
         assert new["cost_per_month"] == pytest.approx(old["cost_per_month"], rel=0.1)
 
