@@ -14,7 +14,7 @@ def _resized(plan: CandidatePlan, survive: str) -> CandidatePlan:
         if level.survive == survive:
             figures = asdict(level)
             del figures["problem"]
-            return replace(plan, **figures, nodes=None, cash=None, commitment=None)
+            return replace(plan, **figures, nodes=None, cash=None, commitment=None, once_delivered=None)
     return plan
 
 

@@ -126,7 +126,7 @@ def _assumed(plan: Plan) -> list[str]:
 
 def render_markdown(plan: Plan) -> str:
     blocks = [f"# {escaped(plan.study)}"]
-    blocks += _brief(brief_of(plan, plan.currency))
+    blocks += _brief(brief_of(plan, plan))
     blocks += _table_of_figures(finance.candidates_sheet(plan))
     blocks += _reasons(plan)
     for sheet in _sheets_of_figures(plan):

@@ -1,13 +1,13 @@
 """report.html and record.html."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from tokenplan.report.brief import quotes
 from tokenplan.report.brief.brief import brief_of
 from tokenplan.report.brief.headline import conclusion
-from tokenplan.report.brief.sliders import what_if_of
+from tokenplan.report.brief.sliders import WhatIf, what_if_of
 from tokenplan.report.charts import costs as cost_charts
 from tokenplan.report.charts import drills as drill_charts
 from tokenplan.report.charts import fleets as fleet_charts
@@ -79,31 +79,60 @@ def _scenario_view(name: str, ranking: Ranking, losses: list[str]) -> ScenarioVi
     return ScenarioView(name, ranking, levels)
 
 
-def _render_with(plan: Plan, most_scenarios: int) -> str:
-    losses = _losses_to_survive(plan)
-    rankings = fleets.named_rankings(plan)[: 1 + most_scenarios]
-    what_if = what_if_of(plan)
+@dataclass(frozen=True)
+class Controls:
+    """What the page can switch between. Each of these is in the page, so each adds to its size."""
+
+    scenarios: int
+    losses: list[str]
+    what_if: WhatIf | None
+
+    def fewer(self, share: float) -> "Controls | None":
+        """Gives up scenarios first, keeping about this share of them, then the headroom, and the sliders last."""
+        if self.scenarios:
+            return replace(self, scenarios=min(int(self.scenarios * share), self.scenarios - 1))
+        if self.losses:
+            return replace(self, losses=[])
+        return replace(self, what_if=None) if self.what_if else None
+
+
+def _left_out(plan: Plan, controls: Controls) -> list[str]:
+    names = []
+    if controls.scenarios < len(plan.scenarios):
+        names.append(f"view of {len(plan.scenarios) - controls.scenarios} of its scenarios")
+    if _losses_to_survive(plan) and not controls.losses:
+        names.append("menu of failures to survive")
+    if plan.what_if and not controls.what_if:
+        names.append("sliders")
+    return names
+
+
+def _render_with(plan: Plan, controls: Controls) -> str:
+    rankings = fleets.named_rankings(plan)[: 1 + controls.scenarios]
     return render_template(
         "report.html",
         plan=plan,
-        scenarios=[_scenario_view(name, ranking, losses) for name, ranking in rankings],
-        losses=losses,
+        scenarios=[_scenario_view(name, ranking, controls.losses) for name, ranking in rankings],
+        losses=controls.losses,
+        left_out=_left_out(plan, controls),
         colours=palette(plan),
         brief_of=brief_of,
-        what_if=what_if,
-        what_if_data=msgspec.to_builtins(what_if),
+        what_if=controls.what_if,
+        what_if_data=msgspec.to_builtins(controls.what_if),
         **_MODULES,
     )
 
 
 def render_page(plan: Plan) -> str:
-    """A page that would be too large can switch to fewer of the scenarios. Its table still lists them all."""
-    most_scenarios = min(len(plan.scenarios), MOST_SCENARIOS)
-    page = _render_with(plan, most_scenarios)
-    while most_scenarios and len(page.encode()) > MOST_BYTES:
-        most_scenarios = min(most_scenarios * MOST_BYTES // len(page.encode()), most_scenarios - 1)
-        page = _render_with(plan, most_scenarios)
-    return page
+    """A page that would be too large has fewer controls, and says so. Its table still lists every scenario."""
+    controls = Controls(min(len(plan.scenarios), MOST_SCENARIOS), _losses_to_survive(plan), what_if_of(plan))
+    while True:
+        page = _render_with(plan, controls)
+        size = len(page.encode())
+        fewer = controls.fewer(MOST_BYTES / size)
+        if size <= MOST_BYTES or fewer is None:
+            return page
+        controls = fewer
 
 
 def render_record_page(plan: Plan) -> str:

@@ -116,4 +116,4 @@ def test_the_runner_up_s_demand_is_worked_by_hand(decide):
 def test_no_price_wins_for_a_runner_up_whose_other_costs_are_too_high(decide):
     plan = decide({"lean": fleet(rent="100/month"), "staffed": fleet(rent="101/month", operations="500/month")})
     assert (plan["runner_up"]["wins_at_price"], plan["runner_up"]["wins_at_demand"]) == (None, None)
-    assert "No cut in its price, and no demand, would make it win." in Path("out/report.md").read_text()
+    assert "No cut in its main price would make it win" in Path("out/report.md").read_text()

@@ -39,3 +39,9 @@ def test_any_values_fit_their_axis_which_has_a_few_distinct_labels(values, logar
     scale = scale_of(axis, values)
     assert all(-1e-6 <= scale.share(value) <= 1 + 1e-6 for value in values if scale.can_place(value))
     assert 2 <= len({tick_label(axis, tick) for tick in scale.ticks}) == len(scale.ticks) <= 7
+
+
+def test_an_axis_of_counts_is_marked_only_at_whole_numbers():
+    line = PlotLine("a", [(1, 1), (4, 2)], "red")
+    drawing = drawing_of(Plot("", Axis("x", logarithmic=True, counts=True), Axis("y"), [line]))
+    assert [tick.text for tick in drawing.x_ticks] == ["1", "2", "3"]

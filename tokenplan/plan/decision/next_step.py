@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tokenplan.plan.decision.value import Contender, Recommendation
 from tokenplan.plan.verdict import judge
+from tokenplan.scenarios.errors import Exit
 from tokenplan.scenarios.study.gates import unknowns
 from tokenplan.scenarios.study.prices import LINES
 from tokenplan.scenarios.study.study import Study
@@ -23,11 +24,17 @@ def how_to_prove(study: Study, contender: Contender) -> str | None:
     if kind == "measured" and judge(contender.review.sla_findings).verdict == "pass":
         return None
     command = _command("run", contender)
-    if study.candidates[contender.name].is_live and kind != "emulated":
+    candidate = study.candidates[contender.name]
+    if candidate.is_live and kind != "emulated":
+        if contender.judgement.exit_status == Exit.SERVER_UNUSABLE:
+            return f"Fix what stops {contender.name}, and load-test it again: {command}"
         longer = ", with a longer search.time_budget" if kind == "measured" else ""
         return f"Load-test {contender.name}{longer}: {command}"
     server = "the API's url" if contender.is_api else "a real server's url or launch"
-    return f"Load-test {contender.name}. Give it {server} in the study, then: {command}"
+    place = "in the study"
+    if not contender.is_api and not candidate.is_live:
+        place = f"in place of its {'results' if candidate.results else 'profile'}"
+    return f"Load-test {contender.name}. Give it {server} {place}, then: {command}"
 
 
 def unstated_lines(contender: Contender) -> list[str]:
@@ -38,8 +45,19 @@ def unstated_lines(contender: Contender) -> list[str]:
 def _with_no_leader(study: Study, ranked: Sequence[Contender]) -> str:
     for contender in ranked:
         if contender.judgement.verdict == "unproven" and study.candidates[contender.name].is_live:
-            return f"Mend what stops {contender.name}, if anything, and load-test it: {_command('run', contender)}"
-    return "Mend what rules the candidates out, relax the SLA or the gates, or add another candidate."
+            if contender.judgement.exit_status is None:
+                return f"Load-test {contender.name}: {_command('run', contender)}"
+            return f"Fix what stops {contender.name}, and load-test it again: {_command('run', contender)}"
+    return "Fix what rules the candidates out, relax the SLA or the gates, or add another candidate."
+
+
+def _failed_drill(leader: Contender) -> str | None:
+    for drill in leader.review.projection.evidence.drills:
+        if drill.verdict == "fail":
+            return (
+                f"Find why {leader.name} failed the {drill.drill} drill, and run it again: {_command('drill', leader)}"
+            )
+    return None
 
 
 def _to_settle(study: Study, contender: Contender) -> str | None:
@@ -75,8 +93,8 @@ def next_step(study: Study, ranked: Sequence[Contender], recommendation: Recomme
         return _with_no_leader(study, ranked)
     leader = rivals[0]
     cheapest = min(rivals, key=lambda rival: rival.account.deciding_cost)
-    step = _to_settle(study, leader) or _to_settle(study, cheapest) or _to_firm_up(leader, recommendation)
-    if step:
+    in_doubt = _to_settle(study, leader) or _failed_drill(leader) or _to_settle(study, cheapest)
+    if step := in_doubt or _to_firm_up(leader, recommendation):
         return step
     if not leader.is_api and not leader.review.projection.evidence.drills:
         return f"Rehearse a burst and a failure before you sign: {_command('drill', leader)}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.plan.costs import over_the_power_cap
-from tokenplan.plan.decision.value import Contender, Decision
+from tokenplan.plan.decision.value import Contender, Decision, Place
 from tokenplan.plan.findings import FailsGates, Finding, FleetCannotBeHad, GatesUnknown, OverThePowerCap, Unsupported
 from tokenplan.plan.review.gates import Screening, gate_findings
 from tokenplan.plan.what_ifs import DEMANDS
@@ -45,17 +45,22 @@ def _entry(contender: Contender, choices: list[Choice]) -> CandidateAtDemand:
     )
 
 
-def _as_planned(decision: Decision, demand: float) -> AtDemand:
-    entries = [_entry(place.contender, place.choices[1]) for place in decision.places if place.choices]
+def _priced_places(file: StudyFile, decision: Decision) -> list[Place]:
+    """They come in the study's order, which settles a tie at any demand and price."""
+    places = {place.contender.name: place for place in decision.places if place.choices}
+    return [places[name] for name in file.study.candidates if name in places]
+
+
+def _as_planned(file: StudyFile, decision: Decision, demand: float) -> AtDemand:
+    entries = [_entry(place.contender, place.choices[1]) for place in _priced_places(file, decision)]
     return AtDemand(demand=demand, simulated=True, candidates=entries)
 
 
 def _interpolated(file: StudyFile, decision: Decision, demand: float) -> AtDemand:
     entries = []
-    for place in decision.places:
-        if place.choices:
-            choices = place.choices[demand]
-            entries.append(_entry(_at_demand(file, place.contender, choices, demand), choices))
+    for place in _priced_places(file, decision):
+        choices = place.choices[demand]
+        entries.append(_entry(_at_demand(file, place.contender, choices, demand), choices))
     return AtDemand(demand=demand, simulated=False, candidates=entries)
 
 
@@ -67,6 +72,6 @@ def by_demand(file: StudyFile, decisions: Mapping[str | None, Decision]) -> list
     stops = {demand: _interpolated(file, planned, demand) for demand in DEMANDS}
     for name, scenario in file.study.scenarios.items():
         if scenario == Scenario(demand=scenario.demand):
-            stops[scenario.demand] = _as_planned(decisions[name], scenario.demand)
-    stops[1.0] = _as_planned(planned, 1.0)
+            stops[scenario.demand] = _as_planned(file, decisions[name], scenario.demand)
+    stops[1.0] = _as_planned(file, planned, 1.0)
     return [stops[demand] for demand in sorted(stops)]

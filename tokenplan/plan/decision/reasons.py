@@ -138,6 +138,14 @@ def _different_lines(leader: Contender, rival: Contender) -> list[str]:
     return []
 
 
+def _nearest_with_each_set_of_lines(rivals: Sequence[Contender]) -> list[Contender]:
+    """Of rivals that leave out the same lines, the cheapest is the first that could overtake the leader."""
+    nearest: dict[tuple[str, ...], Contender] = {}
+    for rival in sorted(rivals[1:], key=lambda rival: rival.account.deciding_cost):
+        nearest.setdefault(tuple(unstated_lines(rival)), rival)
+    return list(nearest.values())
+
+
 def _costs_of_capital_left_out(study: Study, rivals: Sequence[Contender]) -> list[str]:
     """Present cost has one rate for all candidates, so an owner's own rate has no part in the rank."""
     discount_rate = study.finance.discount_rate
@@ -175,5 +183,6 @@ def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str
         if rival.account.deciding_cost < leader.account.deciding_cost:
             saving = f"{rival.name} would cost {_difference(rival.account, leader.account)}, but is {_weakness(rival)}."
             warnings.append(" ".join(filter(None, [saving, how_to_prove(study, rival)])))
+    for rival in _nearest_with_each_set_of_lines(rivals):
         warnings += _different_lines(leader, rival)
     return warnings

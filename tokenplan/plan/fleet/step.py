@@ -80,7 +80,7 @@ def _pooling_warnings(pooled: int | None, replicas: int) -> list[str]:
         return []
     return [
         "The plan gives no replica more than the arrival rate that it was tested at. A router evens out the load, so "
-        f"in simulation {pooled:,} replicas are enough instead of {replicas:,}; "
+        f"in simulation the fleet needs only {pooled:,} instead of {replicas:,}; "
         "set search.arrival_rate: false to plan on that."
     ]
 

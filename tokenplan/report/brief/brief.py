@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenplan.report.brief import facts
+from tokenplan.report.brief import certainty, rivals
 from tokenplan.report.brief.figures import KeyFigure, key_figures
+from tokenplan.report.brief.fleet import fleet
 from tokenplan.report.brief.headline import condition, headline, is_proven
-from tokenplan.report.sections.wording import sentence
+from tokenplan.report.sections.decision import unstated_names
+from tokenplan.report.sections.wording import sentence, stated
 from tokenplan.scenarios.sla import Verdict
-from tokenplan.schema.documents import Ranking
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking
 
 _MOST_REASONS = 5
 
@@ -35,30 +37,49 @@ class Brief:
     warnings: list[str]
 
 
-def _facts(ranking: Ranking) -> list[Fact]:
-    texts: dict[str, str | None]
-    if ranking.recommended is None:
-        texts = {plan.name: sentence(plan.reason) for plan in ranking.candidates[:_MOST_REASONS]}
-    else:
+def _why_none_leads(ranking: Ranking) -> list[Fact]:
+    facts = [Fact(plan.name, sentence(plan.reason)) for plan in ranking.candidates[:_MOST_REASONS]]
+    if others := len(ranking.candidates) - len(facts):
+        facts.append(Fact("Others", f"The reasons of {others} more are with the details."))
+    return facts
+
+
+def _not_stated(leader: CandidatePlan) -> str | None:
+    names = unstated_names(leader)
+    return f"{', '.join(names)}. The totals leave that out." if names else None
+
+
+def _facts(ranking: Ranking, plan: Plan) -> list[Fact]:
+    texts: dict[str, str | None] = {}
+    if ranking.recommended is not None:
+        leader = ranking.candidates[0]
         texts = {
-            "Fleet": facts.fleet(ranking.candidates[0]),
-            "Runner-up": facts.runner_up(ranking),
-            "Ruled out": facts.ruled_out(ranking),
-            "How sure": facts.how_sure(ranking),
+            "Not stated": _not_stated(leader),
+            "Fleet": fleet(leader),
+            "Runner-up": rivals.runner_up(ranking, plan),
+            "Cheaper": rivals.cheaper(ranking),
+            "Not compared": rivals.not_compared(ranking),
+            "Ruled out": rivals.ruled_out(ranking),
+            "How sure": certainty.how_sure(ranking),
         }
-    return [Fact(label, text) for label, text in (*texts.items(), ("Next", ranking.next_step)) if text]
+    texts["Scenarios"] = rivals.other_outcomes(plan) if ranking is plan else None
+    texts["Next"] = ranking.next_step
+    reasons = _why_none_leads(ranking) if ranking.recommended is None else []
+    return reasons + [Fact(label, text) for label, text in texts.items() if text]
 
 
-def brief_of(ranking: Ranking, currency: str | None) -> Brief:
+def brief_of(ranking: Ranking, plan: Plan) -> Brief:
+    """`ranking` is the plan itself, one of its scenarios, or either at another headroom."""
     tone = ranking.verdict
     if tone == "pass" and not is_proven(ranking.candidates[0]):
         tone = "unproven"
+    near_a_limit = certainty.ruled_out_by_growth(plan) if ranking is plan else None
     return Brief(
         unlike=ranking.unlike,
         tone=tone,
         headline=headline(ranking),
         condition=condition(ranking),
-        figures=[] if ranking.recommended is None else key_figures(ranking, currency or ""),
-        facts=_facts(ranking),
-        warnings=facts.warnings(ranking),
+        figures=[] if ranking.recommended is None else key_figures(ranking, plan),
+        facts=_facts(ranking, plan),
+        warnings=stated(near_a_limit, *certainty.warnings(ranking)),
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tokenplan.report.sections.finance import mean_per_million
 from tokenplan.report.sections.wording import counted, figure, money
 from tokenplan.scenarios.records.accounts import Cash, Payback
-from tokenplan.schema.documents import CandidatePlan, Ranking, deciding_cost
+from tokenplan.schema.documents import CandidatePlan, Plan, Ranking, deciding_cost
 
 
 class KeyFigure(NamedTuple):
@@ -20,6 +20,11 @@ class KeyFigure(NamedTuple):
         return f"{amount} ({self.note})" if self.note else amount
 
 
+def _amount(cost: float | None) -> str:
+    """A cost is never written as zero, however small."""
+    return figure(cost, 2) if cost and 0 < cost < 0.01 else money(cost)
+
+
 def _costs(leader: CandidatePlan, currency: str) -> list[KeyFigure]:
     note = ""
     if money(leader.mean_cost_per_month) != money(leader.cost_per_month):
@@ -27,7 +32,7 @@ def _costs(leader: CandidatePlan, currency: str) -> list[KeyFigure]:
     if note and leader.once_delivered:
         note += f", {money(leader.once_delivered.cost_per_month)} once delivered"
     return [
-        KeyFigure("Cost a month", money(leader.mean_cost_per_month), currency, note),
+        KeyFigure("Cost a month", _amount(leader.mean_cost_per_month), currency, note),
         KeyFigure("Per million output tokens", figure(mean_per_million(leader)), currency, "all in, prompts included"),
     ]
 
@@ -38,20 +43,21 @@ def _cash(cash: Cash, months: int, currency: str) -> list[KeyFigure]:
         owed = f"you sign for {money(cash.owed_from_the_start)} at the start"
     return [
         KeyFigure("Cash up front", money(cash.up_front), currency, owed),
-        KeyFigure(f"Total cash over {counted(months, 'month')}", money(cash.total), currency),
+        KeyFigure(f"Total cash over {counted(months, 'month')}", _amount(cash.total), currency),
     ]
 
 
-def _present_cost(ranking: Ranking, currency: str) -> list[KeyFigure]:
+def _present_cost(ranking: Ranking, plan: Plan) -> list[KeyFigure]:
     leader = ranking.candidates[0]
     if ranking.after_horizon is None:
         return []
-    note = "this decides the rank"
+    note = f"at {100 * plan.discount_rate:.4g}% a year" if plan.discount_rate else "not discounted"
     if ranking.after_horizon == "ends":
-        note = "if the demand then ends"
+        note += "; if the demand then ends"
     elif leader.cash and leader.cash.value_left >= 1:
-        note = f"credits {money(leader.cash.value_left)} of book value, not cash"
-    return [KeyFigure("Present cost", money(deciding_cost(leader, ranking.after_horizon)), currency, note)]
+        note += f"; credits {money(leader.cash.value_left)} of book value, not cash"
+    amount = _amount(deciding_cost(leader, ranking.after_horizon))
+    return [KeyFigure("Present cost", amount, plan.currency or "", note)]
 
 
 def _when(payback: Payback) -> str:
@@ -61,19 +67,22 @@ def _when(payback: Payback) -> str:
 def _payback(leader: CandidatePlan) -> KeyFigure:
     if leader.payback is None:
         is_owned = any(one.key == "own.purchase" for one in leader.inputs)
-        return KeyFigure(
-            "Payback", "none", note="no rental or API to compare with" if is_owned else "no nodes are bought"
-        )
+        return KeyFigure("Payback", "n/a", note="no rental or API to compare with" if is_owned else "nothing is bought")
     note = f"against {leader.payback.against}"
+    if not leader.payback.months:
+        note += ", within the nodes' life"
+    elif leader.payback.months > len(leader.months):
+        note += ", after the horizon"
     if leader.api_payback:
         note += f"; {_when(leader.api_payback)} against {leader.api_payback.against}"
     return KeyFigure("Payback", _when(leader.payback), note=note)
 
 
-def key_figures(ranking: Ranking, currency: str) -> list[KeyFigure]:
+def key_figures(ranking: Ranking, plan: Plan) -> list[KeyFigure]:
     leader = ranking.candidates[0]
+    currency = plan.currency or ""
     figures = _costs(leader, currency)
     if leader.cash is None:
-        return figures + _present_cost(ranking, currency)
+        return figures + _present_cost(ranking, plan)
     figures += _cash(leader.cash, len(leader.months), currency)
-    return [*figures, *_present_cost(ranking, currency), _payback(leader)]
+    return [*figures, *_present_cost(ranking, plan), _payback(leader)]

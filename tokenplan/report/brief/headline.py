@@ -11,6 +11,11 @@ def is_proven(plan: CandidatePlan) -> bool:
     return plan.verdict == "pass" and plan.evidence == "measured"
 
 
+def _term(plan: CandidatePlan) -> str:
+    usage = plan.months[0].usage
+    return counted(round(usage["node_months_signed"] / usage["committed_nodes"]), "month")
+
+
 def _action(plan: CandidatePlan) -> str:
     if plan.is_api:
         return f"Pay {quote(plan)}." if plan.inputs else "Pay by the token."
@@ -24,7 +29,9 @@ def _action(plan: CandidatePlan) -> str:
     scaling = _HOW_IT_SCALES.get(plan.scaling or "")
     text = f"Rent up to {size}{scaling}" if scaling else f"Rent {size}"
     if committed:
-        text += " on a commitment" if committed == plan.nodes and not scaling else f", and commit to {committed:,}"
+        term = _term(plan)
+        is_all = committed == plan.nodes and not scaling
+        text += f", committed for {term}" if is_all else f", and commit to {committed:,} for {term}"
     return f"{text}."
 
 
@@ -50,13 +57,13 @@ def condition(ranking: Ranking) -> str | None:
     [bound] = [plan for plan in ranking.candidates if plan.name == ranking.recommended_if_continued]
     [free] = [plan for plan in ranking.candidates if plan.name == ranking.recommended_if_ended]
     months = ranking.demand_must_last_months
-    lasts = f"lasts at least {months} months" if months else "goes on long after the horizon"
+    lasts = f"lasts at least {months} months" if months else "goes on for long enough after the horizon"
     ends = f"ends after {counted(len(bound.months), 'month')}"
     if ranking.after_horizon == "ends":
         return f"That holds if the demand {ends}. If it {lasts}, {bound.name} is the better choice."
     return (
         f"That holds only if the demand {lasts}. If it {ends}, {free.name} is the cheapest: "
-        f"{money(free.present_cost_if_ended)} against {money(bound.present_cost_if_ended)}."
+        f"{money(free.present_cost_if_ended)} against {money(bound.present_cost_if_ended)} in present cost."
     )
 
 

@@ -1,20 +1,24 @@
 """A candidate's main price as its vendor would quote it."""
 
+import math
 from decimal import ROUND_DOWN, Context, Decimal
 
 from tokenplan.report.sections.wording import Sheet
+from tokenplan.scenarios.records.accounts import Input
+from tokenplan.scenarios.units import MONTH_HOURS
 from tokenplan.schema.documents import CandidatePlan, Ranking
 from tokenplan.simulator.cost.inputs import is_main_price
 
 _WHAT_FOR = {
     "own.purchase": " a node",
-    "rent": "/h",
-    "managed": "/h",
-    "committed": "/h committed",
-    "spot": "/h spot",
+    "rent": "",
+    "managed": "",
+    "committed": " committed",
+    "spot": " spot",
     "per_million.input": " in",
     "per_million.output": " out",
 }
+_HOURS_IN = {"/h": 1, "/month": MONTH_HOURS, "/y": 12 * MONTH_HOURS}
 
 
 def _amount(value: float, digits: int) -> str:
@@ -24,14 +28,29 @@ def _amount(value: float, digits: int) -> str:
     return f"{rounded:,.{max(decimals, 2) if decimals > 0 else 0}f}"
 
 
+def _period(hourly: float) -> str:
+    """A plan keeps a rent by the hour. Its vendor quoted it for the period in which it is a round number."""
+    for period, hours in _HOURS_IN.items():
+        if math.isclose(hourly * hours, float(f"{hourly * hours:.6g}"), rel_tol=1e-11):
+            return period
+    return "/h"
+
+
+def _rate(price: Input, multiple: float, digits: int) -> str:
+    what_for = _WHAT_FOR.get(price.key, f" {price.key.removeprefix('per_million.').replace('_', ' ')}")
+    if not price.unit.startswith("an hour"):
+        return _amount(price.value * multiple, digits) + what_for
+    period = _period(price.value)
+    return _amount(price.value * _HOURS_IN[period] * multiple, digits) + period + what_for
+
+
 def quote(plan: CandidatePlan, multiple: float = 1, digits: int = 7) -> str:
     """Writes every rate of the main price, like "2.30/h, 1.60/h committed, per device"."""
     figures = [figure for figure in plan.inputs if is_main_price(figure.key)]
     bases = [figure.unit.removeprefix("an hour, ") for figure in figures]
     rates = []
     for figure, basis in zip(figures, bases, strict=True):
-        what_for = _WHAT_FOR.get(figure.key, f" {figure.key.removeprefix('per_million.').replace('_', ' ')}")
-        rate = _amount(figure.value * multiple, digits) + what_for
+        rate = _rate(figure, multiple, digits)
         rates.append(rate if len(set(bases)) == 1 else f"{rate} {basis}")
     text = ", ".join(rates)
     if len(set(bases)) == 1 and figures[0].key != "own.purchase":

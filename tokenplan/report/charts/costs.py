@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from tokenplan.report.charts.figures import (
-    COLOURS,
+    MANY_COLOURS,
     Axis,
     Bar,
     BarPart,
@@ -21,7 +21,6 @@ from tokenplan.report.sections.finance import bridge_figures, costed, line_names
 from tokenplan.report.sections.wording import NOT_STATED, money
 from tokenplan.schema.documents import CandidatePlan, Ranking
 
-_LINE_COLOURS = (*COLOURS, "#999999", "#7b4f9d", "#8c564b", "#b5bd61")
 _STEP_COLOUR = "#5b9bd5"
 _TOTAL_COLOUR = "#1f4e79"
 
@@ -50,7 +49,7 @@ def bridge(ranking: Ranking, currency: str | None) -> Bars:
 def lines(ranking: Ranking, currency: str | None) -> Bars:
     """Returns a bar for each candidate, divided into the lines of its monthly cost."""
     plans = costed(ranking)
-    colours = dict(zip(line_names(plans), _LINE_COLOURS, strict=False))
+    colours = dict(zip(line_names(plans), MANY_COLOURS, strict=False))
     bars = []
     for plan in plans:
         amounts = shown_lines(plan)

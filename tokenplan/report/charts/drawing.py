@@ -116,6 +116,10 @@ def _scale(axis: Axis, series: list[PlotLine], coordinate: int) -> Scale:
     return scale_of(axis, [value for value in values if value is not None and math.isfinite(value)])
 
 
+def _x_ticks(axis: Axis, scale: Scale) -> list[float]:
+    return [tick for tick in scale.ticks if float(tick).is_integer() or not axis.counts]
+
+
 def _y_ticks(frame: _Frame) -> list[Tick]:
     return [Tick(_down(frame.y, tick), tick_label(frame.y_axis, tick)) for tick in frame.y.ticks]
 
@@ -127,7 +131,7 @@ def drawing_of(plot: Plot) -> Drawing:
     left = _Frame(plot.x, plot.y, x, _scale(plot.y, on_the_left, 1))
     right = _Frame(plot.x, plot.right, x, _scale(plot.right, on_the_right, 1)) if plot.right else left
     return Drawing(
-        x_ticks=[Tick(_across(x, tick), tick_label(plot.x, tick)) for tick in x.ticks],
+        x_ticks=[Tick(_across(x, tick), tick_label(plot.x, tick)) for tick in _x_ticks(plot.x, x)],
         y_ticks=_y_ticks(left),
         right_ticks=_y_ticks(right) if plot.right else [],
         uprights=[_across(x, place) for place in plot.uprights if x.low <= place <= x.high],

@@ -1,5 +1,6 @@
 """What a chart shows: lines and marks against two axes, or bars that lie across."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +12,8 @@ Palette = dict[str, str]  # a colour for each candidate's name
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MORE_COLOURS = ("#7b4f9d", "#999999", "#8c564b", "#b5bd61", "#b2182b", "#1f4e79", "#66c2a5")
+MANY_COLOURS = (*COLOURS, *_MORE_COLOURS)
 INK = "#333333"
 DOT = "●"
 STAR = "★"
@@ -23,6 +26,7 @@ class Axis:
     title: str
     logarithmic: bool = False
     percent: bool = False
+    counts: bool = False  # so that only whole numbers are marked
     span: tuple[float, float] | None = None
 
 
@@ -78,7 +82,7 @@ class Bars:
 
 
 def palette(plan: Plan) -> Palette:
-    return {candidate.name: COLOURS[index % len(COLOURS)] for index, candidate in enumerate(plan.candidates)}
+    return dict(zip((candidate.name for candidate in plan.candidates), itertools.cycle(MANY_COLOURS), strict=False))
 
 
 def label(candidate: CandidatePlan) -> str:

@@ -31,7 +31,7 @@ def _latency_against_load(plan: Plan, rule_index: int, colours: Palette) -> Plot
     rule = parse_rule(plan.sla[rule_index])
     limit_ms = rule.limit_s * 1000
     sla = dashed("SLA", (min(loads) / 1.1, limit_ms), (max(loads) * 1.1, limit_ms))
-    x_axis = Axis("Concurrent requests on one replica", logarithmic=True)
+    x_axis = Axis("Concurrent requests on one replica", logarithmic=True, counts=True)
     y_axis = Axis(f"{rule.metric.upper()} P{rule.percentile:g}, ms", logarithmic=True)
     return Plot(plan.sla[rule_index], x_axis, y_axis, [*curves, sla, *stars])
 

@@ -26,8 +26,12 @@ def horizon(plan: CandidatePlan) -> str | None:
     return f"{text} and {rough(last.cost_per_month)} in month {last.month}."
 
 
+def unstated_names(priced: Priced) -> list[str]:
+    return [name for name, amount in priced.lines.items() if amount is None and name not in priced.included]
+
+
 def unstated_lines(priced: Priced) -> str | None:
-    names = [name for name, amount in priced.lines.items() if amount is None and name not in priced.included]
+    names = unstated_names(priced)
     if not names:
         return None
     return f"Not stated, so not in the total: {', '.join(names)}."
@@ -118,8 +122,8 @@ def _break_even(plan: CandidatePlan, break_even: BreakEven) -> str:
 
 def _payback(plan: CandidatePlan, payback: Payback) -> str:
     if not payback.months:
-        when = "at no time in its life"
-    elif payback.months > len(plan.months):
+        return f"Buying {plan.name} does not pay back against {payback.against} within the nodes' life."
+    if payback.months > len(plan.months):
         when = f"in month {payback.months}, if demand stays level after the horizon"
     else:
         when = f"in month {payback.months}"

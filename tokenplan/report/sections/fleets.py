@@ -283,6 +283,8 @@ def scenario_sheets(plan: Plan) -> list[Sheet]:
         for candidate in ranking.candidates
     )
     headings = ["Scenario", "Candidate,\nbest first", "Verdict", "Replicas\n+ spares", *_COST_HEADINGS]
+    if costs_change_over_time:
+        headings[-2:] = ["Cost of the\nfirst month", "Per million output\ntokens, in it"]
     shows_deciding_cost = costs_change_over_time or any(present_cost_differs(ranking) for _, ranking in rankings)
     if shows_deciding_cost:
         headings.append(present_cost_heading(plan) if plan.after_horizon else "Mean over\nhorizon")

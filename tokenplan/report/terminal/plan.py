@@ -2,6 +2,7 @@
 
 from rich.console import Console
 
+from tokenplan.report.brief import certainty
 from tokenplan.report.brief.quotes import prices_sheet
 from tokenplan.report.sections import candidates, decision, finance, fleets, readiness, wording
 from tokenplan.report.sections.wording import Sheet, figure
@@ -37,7 +38,8 @@ def show_study(console: Console, study: Plan | Check) -> None:
 def _throughput(candidate: CandidatePlan) -> str | None:
     if candidate.output_tokens_per_s is None:
         return None
-    return f"One replica gives {figure(candidate.output_tokens_per_s)} output tokens/s within the SLA."
+    at_once = f", at a concurrency of {wording.batch(candidate)}" if candidate.max_concurrency else ""
+    return f"One replica gives {figure(candidate.output_tokens_per_s)} output tokens/s within the SLA{at_once}."
 
 
 def _prefill(candidate: CandidatePlan) -> str | None:
@@ -99,6 +101,7 @@ def _show_reasons(console: Console, plan: Plan, arguments: str) -> None:
         say(console, text)
     say(console, readiness.asked_to_price(plan))
     warn(console, [text.replace(STUDY_AND_FOLDER, arguments) for text in decision.other_warnings(plan)])
+    say(console, certainty.ruled_out_by_growth(plan))
     say(console, decision.unpriced_risks(leader))
     if leader.checklist or any(candidate.gates for candidate in plan.candidates):
         say(console, "What was and was not verified is in record.html and record.md, beside the report.")

@@ -8,13 +8,14 @@ from rich.text import Text
 
 from tokenplan.report.brief.brief import Brief, brief_of
 from tokenplan.report.sections import wording
-from tokenplan.report.sections.finance import mean_per_million
+from tokenplan.report.sections.finance import mean_per_million, present_cost_heading
 from tokenplan.report.terminal.console import COLOURS, table
 from tokenplan.schema.documents import STUDY_AND_FOLDER, Plan, deciding_cost
 
 SCREEN_LINES = 24  # unless the terminal has more
 _LINES_AFTER = 3  # that say what is left out and where the report is
-_TABLE_FRAME_LINES = 4
+_TABLE_FRAME_LINES = 5
+_FIGURE_COLUMNS = 62  # of the table, beside the names
 
 
 class _Paragraph(NamedTuple):
@@ -27,12 +28,20 @@ class _Paragraph(NamedTuple):
         return [line for part in whole.splitlines() for line in textwrap.wrap(part, width)]
 
 
-def _paragraphs(brief: Brief) -> list[_Paragraph]:
+def _paragraphs(brief: Brief, *, dense: bool = False) -> list[_Paragraph]:
+    """A dense brief runs its figures together."""
     paragraphs = [_Paragraph("", brief.headline, f"bold {COLOURS[brief.tone]}")]
     if brief.condition:
         paragraphs.append(_Paragraph("", brief.condition, "bold"))
-    paragraphs += [_Paragraph(figure.label, figure.in_words) for figure in brief.figures]
+    if dense and brief.figures:
+        paragraphs.append(_Paragraph("", " ".join(f"{figure.label}: {figure.in_words}." for figure in brief.figures)))
+    else:
+        paragraphs += [_Paragraph(figure.label, figure.in_words) for figure in brief.figures]
     return paragraphs + [_Paragraph(fact.label, fact.text) for fact in brief.facts]
+
+
+def _warning(text: str) -> _Paragraph:
+    return _Paragraph("", f"! {text}", "yellow")
 
 
 def _print(console: Console, paragraph: _Paragraph, arguments: str) -> None:
@@ -47,7 +56,6 @@ def show_candidates(console: Console, plan: Plan) -> None:
         [
             candidate.name,
             candidate.verdict,
-            wording.batch(candidate),
             wording.count(candidate.paid_replicas),
             wording.money(candidate.mean_cost_per_month),
             wording.figure(mean_per_million(candidate)),
@@ -55,37 +63,49 @@ def show_candidates(console: Console, plan: Plan) -> None:
         ]
         for candidate in plan.candidates
     ]
-    table(console, ["Candidate", "Verdict", "Batch", "Replicas", "A month", "Per M, all in", "Present cost"], rows)
+    headings = ["Candidate", "Verdict", "Replicas\npaid for", "Cost a\nmonth", "Per million output\ntokens, all in"]
+    table(console, [*headings, present_cost_heading(plan)], rows)
 
 
 def show_brief(console: Console, plan: Plan, arguments: str) -> None:
     """`arguments` are the study and the folder, for the commands that it suggests."""
-    for paragraph in _paragraphs(brief_of(plan, plan.currency)):
+    for paragraph in _paragraphs(brief_of(plan, plan)):
         _print(console, paragraph, arguments)
 
 
+def _table_fits(console: Console, plan: Plan, room: int) -> bool:
+    longest_name = max(len(candidate.name) for candidate in plan.candidates)
+    return room >= len(plan.candidates) + _TABLE_FRAME_LINES and longest_name + _FIGURE_COLUMNS <= console.width
+
+
 def show_summary(console: Console, plan: Plan, arguments: str) -> None:
-    """What the brief leaves of the screen goes to the warnings, and then to the table of candidates."""
+    """What the brief leaves of the screen goes to the warnings, and then to the table of candidates.
 
-    def height(paragraph: _Paragraph) -> int:
-        return len(paragraph._replace(text=paragraph.text.replace(STUDY_AND_FOLDER, arguments)).lines(console.width))
+    That the candidates are not comparable is said whatever room there is.
+    """
 
-    brief = brief_of(plan, plan.currency)
+    def height(*paragraphs: _Paragraph) -> int:
+        whole = [one._replace(text=one.text.replace(STUDY_AND_FOLDER, arguments)) for one in paragraphs]
+        return sum(len(one.lines(console.width)) for one in whole)
+
+    brief = brief_of(plan, plan)
     screen_lines = max(console.height, SCREEN_LINES) if console.is_terminal else SCREEN_LINES
-    room = screen_lines - _LINES_AFTER - sum(map(height, _paragraphs(brief)))
-    warnings = [_Paragraph("", f"! {text}", "yellow") for text in (*brief.unlike, *brief.warnings)]
+    unlike = [_warning(text) for text in brief.unlike]
+    warnings = [_warning(text) for text in brief.warnings]
+    room = screen_lines - _LINES_AFTER - height(*unlike)
+    paragraphs = _paragraphs(brief, dense=height(*_paragraphs(brief), *warnings[:1]) > room)
+    room -= height(*paragraphs)
     shown = []
     for warning in warnings:
         if height(warning) <= room:
             shown.append(warning)
             room -= height(warning)
-    if room >= len(plan.candidates) + _TABLE_FRAME_LINES:
+    if _table_fits(console, plan, room):
         show_candidates(console, plan)
-    for warning in shown:
-        _print(console, warning, arguments)
-    show_brief(console, plan, arguments)
+    for paragraph in (*unlike, *shown, *paragraphs):
+        _print(console, paragraph, arguments)
     left_out = len(warnings) - len(shown)
     if left_out:
-        more = f"{left_out} more" if shown else str(left_out)
-        text = f"! {more} {'warning is' if left_out == 1 else 'warnings are'} in the report, and in --details."
-        _print(console, _Paragraph("", text, "yellow"), arguments)
+        more = f"{left_out} more" if shown or unlike else str(left_out)
+        text = f"{more} {'warning is' if left_out == 1 else 'warnings are'} in the report, and in --details."
+        _print(console, _warning(text), arguments)

@@ -7,26 +7,27 @@ const sliders = new Map([[demandSlider, whatIf.demand], ...priceSliders.map((inp
 const stopOf = (input) => sliders.get(input).stops[input.valueAsNumber];
 const placeOf = (name) => whatIf.prices.findIndex((slider) => slider.name === name);
 
-function totalsOf(choice) {
-  const totals = { ...choice.totals };
-  for (const { price_of, added } of choice.effects) {
-    const place = placeOf(price_of);
-    const multiple = place < 0 ? 1 : stopOf(priceSliders[place]).multiple;
+// The data is packed into arrays, as brief/sliders.py describes.
+function priced([replicas, planned, effects]) {
+  let totals = planned;
+  for (const [place, added] of effects) {
+    const { multiple } = stopOf(priceSliders[place]);
     const next = Math.max(added.findIndex(([step]) => step >= multiple), 1);
     const [low, atLow] = added[next - 1];
     const [high, atHigh] = added[next];
-    for (const key in totals) totals[key] += atLow[key] + ((atHigh[key] - atLow[key]) * (multiple - low)) / (high - low);
+    const share = (multiple - low) / (high - low);
+    totals = totals.map((amount, at) => amount + atLow[at] + (atHigh[at] - atLow[at]) * share);
   }
-  return totals;
+  return { replicas, ...Object.fromEntries(whatIf.amounts.map((name, at) => [name, totals[at]])) };
 }
 
-// Rounding lets equal costs tie, and then the first keeps its place.
+// Rounding lets equal costs tie, and then the first in the study wins.
 const deciding = (row) => Number(row[whatIf.deciding].toPrecision(9));
 
 function ranked(atDemand) {
-  const rows = atDemand.candidates.map((candidate) => {
-    const choices = candidate.choices.map((choice) => ({ ...choice, ...totalsOf(choice) }));
-    return { ...candidate, ...choices.sort((a, b) => deciding(a) - deciding(b))[0] };
+  const rows = atDemand.candidates.map(([name, verdict, standing, choices]) => {
+    const [cheapest] = choices.map(priced).sort((a, b) => deciding(a) - deciding(b));
+    return { name, verdict, standing, ...cheapest };
   });
   const standing = (row) => row.standing ?? Number.MAX_SAFE_INTEGER;
   return rows.sort((a, b) => standing(a) - standing(b) || deciding(a) - deciding(b));
@@ -58,14 +59,19 @@ function tableRow(row, demand, isInterpolated) {
   return line;
 }
 
-function leaderSentence([first, ...others]) {
+function marginOver(first, second, isInterpolated) {
+  const margin = deciding(second) - deciding(first);
+  const about = isInterpolated(first) || isInterpolated(second) ? "about " : "";
+  if (margin === 0) return `, and ${second.name} costs ${about}the same`;
+  return `, by ${about}${money(margin)} in present cost over ${second.name}`;
+}
+
+function leaderSentence([first, ...others], isInterpolated) {
   if (first.standing === null) return "At these values every candidate is ruled out.";
   const rivals = others.filter((row) => row.standing !== null);
   let text = `At these values ${first.name} leads`;
-  if (rivals[0]?.standing === first.standing) {
-    text += `, by ${money(deciding(rivals[0]) - deciding(first))} in present cost over ${rivals[0].name}`;
-  }
-  const cheaper = rivals.find((row) => deciding(row) < deciding(first));
+  if (rivals[0]?.standing === first.standing) text += marginOver(first, rivals[0], isInterpolated);
+  const [cheaper] = rivals.filter((row) => deciding(row) < deciding(first)).sort((a, b) => deciding(a) - deciding(b));
   return cheaper ? `${text}. ${cheaper.name} would cost less, but is not as well proven.` : `${text}.`;
 }
 
@@ -79,7 +85,7 @@ function showWhatIf() {
   const isInterpolated = (row) =>
     row.replicas !== null && (!atDemand.simulated || (pricesMoved && whatIf.overflows.includes(row.name)));
   const rows = ranked(atDemand);
-  document.getElementById("what-if-leader").textContent = rows.length ? leaderSentence(rows) : "At this demand no candidate has a cost.";
+  document.getElementById("what-if-leader").textContent = rows.length ? leaderSentence(rows, isInterpolated) : "At this demand no candidate has a cost.";
   document.getElementById("what-if-rows").replaceChildren(...rows.map((row) => tableRow(row, atDemand.demand, isInterpolated(row))));
   document.getElementById("what-if-interpolated").hidden = !rows.some(isInterpolated);
 }
