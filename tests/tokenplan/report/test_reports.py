@@ -283,7 +283,7 @@ def test_the_first_printed_page_is_the_decision_and_the_details_follow(page):
     first = "".join(unicodedata.normalize("NFKC", pages[0]).split())
     said = page.locator(".brief:visible").locator(".headline, .figures b, .fact span").all_inner_texts()
     assert [text for text in said if "".join(text.split()) not in first] == []
-    assert (len(said), "Amortized" in pages[0], "Amortized" in "".join(pages)) == (11, False, True)
+    assert (len(said), "Amortized" in pages[0], "Amortized" in "".join(pages)) == (12, False, True)
 
 
 def test_a_page_that_would_be_too_large_switches_between_fewer_scenarios(run):
