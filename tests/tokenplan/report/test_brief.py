@@ -96,7 +96,7 @@ def test_a_commitment_gives_its_term_and_a_rent_its_vendor_s_period(printed):
     candidates = {"bound": fleet(committed={"rent": "3700/y", "term": "3y"}), "free": fleet(rent="400/month")}
     out = printed(candidates, finance={"discount_rate": "7.5%/y"})
     assert "Rent 4 nodes, committed for 36 months." in out
-    assert "at 7.5% a year" in out
+    assert "at 7.5%/y" in out
     report = Path("my run/report.md").read_text()
     assert "| bound | 3,700/y committed per node |\n| free | 400/month per node |" in report
 

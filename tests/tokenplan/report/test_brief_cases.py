@@ -15,6 +15,7 @@ from tokenplan.report import page
 from tokenplan.report.brief.brief import brief_of
 from tokenplan.report.charts.figures import palette
 from tokenplan.report.headroom import at_headroom
+from tokenplan.report.sections.finance import lines_sheet
 from tokenplan.report.terminal.summary import show_summary
 from tokenplan.scenarios.errors import Exit
 from tokenplan.scenarios.records.accounts import OnceDelivered
@@ -114,3 +115,10 @@ def test_a_page_that_is_too_large_gives_up_its_menu_and_then_its_sliders(plan, m
 def test_twelve_candidates_have_twelve_colours(plan):
     many = [replace(plan.candidates[0], name=str(n)) for n in range(12)]
     assert len(set(palette(replace(plan, candidates=many)).values())) == 12
+
+
+def test_a_table_of_many_candidates_is_cut_to_fit_a_printed_page(plan):
+    many = [replace(plan.candidates[0], name=f"vendor {n}") for n in range(8)]
+    first, second = lines_sheet(replace(plan, candidates=many)).in_parts(6)
+    assert (len(first.headings), second.headings) == (7, ["Line", "vendor 6", "vendor 7"])
+    assert second.rows[-1] == ["total", "400", "400"]

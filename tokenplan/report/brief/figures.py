@@ -28,7 +28,7 @@ def _amount(cost: float | None) -> str:
 def _costs(leader: CandidatePlan, currency: str) -> list[KeyFigure]:
     note = ""
     if money(leader.mean_cost_per_month) != money(leader.cost_per_month):
-        note = f"mean of {len(leader.months)} months; {money(leader.cost_per_month)} in the first"
+        note = f"mean; {money(leader.cost_per_month)} in month 1"
     if note and leader.once_delivered:
         note += f", {money(leader.once_delivered.cost_per_month)} once delivered"
     return [
@@ -51,7 +51,7 @@ def _present_cost(ranking: Ranking, plan: Plan) -> list[KeyFigure]:
     leader = ranking.candidates[0]
     if ranking.after_horizon is None:
         return []
-    note = f"at {100 * plan.discount_rate:.4g}% a year" if plan.discount_rate else "not discounted"
+    note = f"at {100 * plan.discount_rate:.4g}%/y" if plan.discount_rate else "not discounted"
     if ranking.after_horizon == "ends":
         note += "; if the demand then ends"
     elif leader.cash and leader.cash.value_left >= 1:

@@ -22,6 +22,14 @@ class Sheet:
     rows: list[list[str]]
     warnings: list[str] = field(default_factory=list)
 
+    def in_parts(self, columns: int) -> list["Sheet"]:
+        """Cuts a wide table into tables of so many columns, each after the first column. Warnings are left out."""
+        parts = []
+        for first in range(1, len(self.headings), columns):
+            headings, *rows = ([row[0], *row[first : first + columns]] for row in (self.headings, *self.rows))
+            parts.append(Sheet(self.title, headings, rows))
+        return parts
+
 
 def _to_significant(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")

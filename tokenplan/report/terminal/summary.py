@@ -93,7 +93,8 @@ def show_summary(console: Console, plan: Plan, arguments: str) -> None:
     unlike = [_warning(text) for text in brief.unlike]
     warnings = [_warning(text) for text in brief.warnings]
     room = screen_lines - _LINES_AFTER - height(*unlike)
-    paragraphs = _paragraphs(brief, dense=height(*_paragraphs(brief), *warnings[:1]) > room)
+    gravest = warnings[:1] if plan.candidates[0].warnings else []  # Any doubt about the leader itself is worth room.
+    paragraphs = _paragraphs(brief, dense=height(*_paragraphs(brief), *gravest) > room)
     room -= height(*paragraphs)
     shown = []
     for warning in warnings:
