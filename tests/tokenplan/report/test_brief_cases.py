@@ -1,6 +1,9 @@
 """The brief where only a load test could have made the plan. One small plan is changed to stand for each case."""
 
 import io
+import json
+import shutil
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -9,7 +12,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 import tokenplan
-from tests.frozen import frozen
+from tests.frozen import FORMATS, frozen
 from tests.tokenplan.conftest import STUDY
 from tokenplan.report import page
 from tokenplan.report.brief.brief import brief_of
@@ -122,3 +125,14 @@ def test_a_table_of_many_candidates_is_cut_to_fit_a_printed_page(plan):
     first, second = lines_sheet(replace(plan, candidates=many)).in_parts(6)
     assert (len(first.headings), second.headings) == (7, ["Line", "vendor 6", "vendor 7"])
     assert second.rows[-1] == ["total", "400", "400"]
+
+
+def test_the_next_step_after_a_failed_drill_is_not_to_sign(cli):
+    """The stored run is of the emulator, so its copy is relabelled to stand for a real server's."""
+    shutil.copytree(FORMATS["format-1-rehearsed"], "s")
+    for path in Path("s/run/measurements").rglob("*.json"):
+        record = json.loads(path.read_text().replace('"emulated"', '"measured"'))
+        path.write_text(json.dumps(record | {"verdict": "fail"} if path.name == "drill.json" else record))
+    out = cli("plan", "s/study.yaml", "-o", "s/run").out
+    assert "Recommended: launched." in out
+    assert "Next: Find why launched failed the replica-loss drill" in out

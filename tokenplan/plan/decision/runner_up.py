@@ -1,6 +1,7 @@
 """The price, and the demand, at which the candidate in second place would be the cheapest."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 from tokenplan.plan.decision.value import Contender
@@ -31,13 +32,8 @@ def _winning_price(
     high = _PRICE_STEPS
     if wins(high) or not wins(low):
         return None
-    while high - low > 1:
-        middle = (low + high) // 2
-        if wins(middle):
-            low = middle
-        else:
-            high = middle
-    return low / _PRICE_STEPS
+    winning_steps = bisect_left(range(low, high), True, key=lambda steps: not wins(steps))
+    return (low + winning_steps - 1) / _PRICE_STEPS
 
 
 def _winning_demand(second: Contender, others: Sequence[Contender]) -> Stretch | None:
