@@ -16,8 +16,9 @@ from tokenplan.scenarios.study.fleet import Fleet
 
 CACHE = Path("out/plan-cache")
 STEADY = {"traffic": {"mean_rate": "70/s"}}  # which is quick to size
-FLEET_AND_COSTS = ["plan_fleet", "price_fleet"]
-FROM_SIZING_ON = [*FLEET_AND_COSTS, "size_for_the_peak"]
+COSTS = ["price_fleet", "what_ifs"]
+FLEET_AND_COSTS = ["plan_fleet", *COSTS]
+FROM_SIZING_ON = sorted([*FLEET_AND_COSTS, "size_for_the_peak"])
 EVERY_STEP = ["capacity_from_profile", *FROM_SIZING_ON]
 
 
@@ -46,7 +47,7 @@ def plan(cli, study):
     ("edit", "redone"),
     [
         ({"name": "Another name"}, []),
-        ({"rent": "3/h"}, ["price_fleet"]),
+        ({"rent": "3/h"}, COSTS),
         ({"fleet": {"survive": "2 replicas", "window": "5min"}}, FLEET_AND_COSTS),
         ({"traffic": {"mean_rate": "80/s"}}, FROM_SIZING_ON),
         ({"fleet": {"survive": "1 replica", "window": "5min", "routing": "random"}}, FROM_SIZING_ON),
