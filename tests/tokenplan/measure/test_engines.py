@@ -87,7 +87,7 @@ def test_vllms_batch_limit_is_searched_under_a_real_trace_and_parity_catches_ano
         "weights": str(fetch_model(MODEL, print)),
         "max_num_seqs": [1, 16],
         "max_model_len": 2048,
-        "dtype": "bfloat16",
+        "dtype": "float32",  # which most CPUs multiply faster than 16 bits
         "args": ["--enforce-eager"],
         "env": {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"},
     }
@@ -105,7 +105,7 @@ def test_vllms_batch_limit_is_searched_under_a_real_trace_and_parity_catches_ano
     one, many = plans["vllm-seqs1"], plans["vllm-seqs16"]
     for plan in (one, many):
         assert_planned(plan, 4)
-        assert (plan["parity"]["verdict"], plan["fingerprint"]["precision"]) == ("pass", "bfloat16")
+        assert (plan["parity"]["verdict"], plan["fingerprint"]["precision"]) == ("pass", "float32")
         assert [finding["kind"] for finding in plan["audit"]["findings"]] == ["eager mode"]
         for stage in plan["stages"]:
             assert stage["client_totals"] == stage["server_totals"]
