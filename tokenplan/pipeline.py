@@ -42,7 +42,11 @@ def project(file: StudyFile, folder: RunFolder, steps: Steps, *, replay: bool) -
     capacities = steps.run(
         "finding each replica's limit", {case: capacity_step(case, evidence[case.name], study.search) for case in cases}
     )
-    metered = {case: with_measurements(case, evidence[case.name], capacities[case]) for case in cases}
+    by_name = {(case.scenario, case.name): capacity for case, capacity in capacities.items()}
+    metered = {}
+    for case in cases:
+        overflow = by_name.get((case.scenario, study.candidates[case.name].overflow or ""))
+        metered[case] = with_measurements(case, evidence[case.name], capacities[case], overflow)
     replicas = {case: capacity.replica for case, capacity in capacities.items() if capacity.replica}
     sizings = steps.run("sizing fleets", {case: sizing_step(case, replica) for case, replica in replicas.items()})
     fleets = steps.run(

@@ -16,6 +16,9 @@ Prices = Mapping[str, Amount]  # by the keys of `inputs.py`
 
 STAND_IN = "until_delivery."  # opens the keys and quantities of the candidate that serves until owned nodes arrive
 UNTIL_DELIVERY = "until delivery"  # the line of what it is paid
+# Where the API that takes a fleet's overflow was measured to bill other tokens than the workload's.
+OVERFLOW_OUTPUT_BILLED = "overflow.output_billed"
+OVERFLOW_CACHE_HITS = "overflow.cache_hits"
 _RUNNING_LINES = ("hosting", "software", "energy", "networking", "operations", "overflow")
 
 
@@ -167,8 +170,13 @@ def token_bill(prices: Prices, usage: Usage) -> Amount | None:
         return None
     prompts = usage.input_tokens * prices[f"{key}.input"]
     if f"{key}.cached" in prices:
-        prompts = prompts - usage.cached_tokens * (prices[f"{key}.input"] - prices[f"{key}.cached"])
+        saving = usage.cached_tokens * (prices[f"{key}.input"] - prices[f"{key}.cached"])
+        if OVERFLOW_CACHE_HITS in prices:
+            saving = saving * prices[OVERFLOW_CACHE_HITS]
+        prompts = prompts - saving
     answers = usage.output_tokens * prices[f"{key}.output"]
+    if OVERFLOW_OUTPUT_BILLED in prices:
+        answers = answers * prices[OVERFLOW_OUTPUT_BILLED]
     at_list_price = usage.api_share * (prompts + answers) / 1e6
     return _converted(prices, _billed(prices, at_list_price, prefix), prefix)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tokenplan.inputs.case import Case
 from tokenplan.loadgen.results.folder import Facts
-from tokenplan.plan.capacity.value import Capacity, PowerReading
+from tokenplan.plan.capacity.value import Capacity, MeanTokens, PowerReading, mean_tokens
 from tokenplan.plan.evidence import Evidence, MeasuredStages
 from tokenplan.scenarios.records.accounts import Assumption, Input
 from tokenplan.scenarios.records.rehearsals import Rehearsal
@@ -13,6 +13,7 @@ from tokenplan.scenarios.records.stages import EvidenceKind
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import write_duration
 from tokenplan.simulator.cost.accounting import PriceTerms
+from tokenplan.simulator.cost.lines import OVERFLOW_CACHE_HITS, OVERFLOW_OUTPUT_BILLED
 
 COLD_START = "cold start"
 DETECTION = "time to detect a failure"
@@ -132,13 +133,31 @@ class _Meter:
             ranges.append(replace(uncertain, ends=other_ends))
         self._terms = replace(self._terms, inputs=inputs, ranges=ranges)
 
+    def use_overflow_tokens(self, billed: MeanTokens) -> None:
+        """What overflows is billed as the API's own test was, which the workload's lengths may understate."""
+        asked = mean_tokens(self._case.requirements)
+        inputs = list(self._terms.inputs)
+        if billed.output > asked.output:
+            times = billed.output / asked.output
+            inputs.append(Input(OVERFLOW_OUTPUT_BILLED, times, "times the output tokens asked for"))
+            self._warnings.append(
+                f"The API that takes its overflow bills {times:.3g} times the output tokens that were asked for, "
+                "and the overflow is priced so."
+            )
+        if billed.cached < asked.cached:
+            inputs.append(Input(OVERFLOW_CACHE_HITS, billed.cached / asked.cached, "share of the shared tokens"))
+        self._terms = replace(self._terms, inputs=inputs)
+
     def result(self) -> Metered:
         placement = replace(self._case.placement, fleet=self._fleet)
         return Metered(replace(self._case, placement=placement, terms=self._terms), self._measurements, self._warnings)
 
 
-def with_measurements(case: Case, evidence: Evidence, capacity: Capacity) -> Metered:
+def with_measurements(case: Case, evidence: Evidence, capacity: Capacity, overflow: Capacity | None) -> Metered:
+    """`overflow` is the capacity of the API that takes the candidate's overflow, where one does."""
     meter = _Meter(case)
+    if overflow and overflow.tokens:
+        meter.use_overflow_tokens(overflow.tokens)
     facts = evidence.basis.stored.facts if isinstance(evidence.basis, MeasuredStages) else None
     # An emulator's times count only for a candidate that is itself emulated.
     counting = ["measured", facts.evidence] if facts else ["measured"]
