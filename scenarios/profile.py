@@ -132,6 +132,7 @@ class Fit(Settings):
     output_range: tuple[Amount, Amount] | None = None
     held_out_error: dict[str, Amount] = Field(default_factory=dict)  # relative, by names like ttft_p50
     tail_gap: dict[str, StepTime] = Field(default_factory=dict)  # measured less simulated, by names like ttft_p99
+    tpot_too_low: Amount | None = None  # a share, where the server hid tokens or sent them in bundles
     inferred: tuple[str, ...] = ()
     undetermined: tuple[str, ...] = ()
     sweep: Sweep | None = None
@@ -174,6 +175,8 @@ class Fit(Settings):
     def doubt(self, rule: Rule) -> str | None:
         """Returns why the profile cannot vouch for this rule, or None if it can."""
         metric = "tpot" if rule.metric == "itl" else rule.metric
+        if metric == "tpot" and self.tpot_too_low:
+            return f"its TPOT is {self.tpot_too_low:.0%} too low, since the server hid tokens or sent them in bundles"
         errors = self._errors(metric)
         if not errors and metric == "e2e" and self._errors("ttft"):
             errors = self._errors("tpot")  # both of its parts were checked

@@ -13,6 +13,7 @@ from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.fit.replays import Replay
 from tokenplan.simulator.fit.structure import Known, best_solution
 
+_NOTABLY_LOW = 0.1
 _FOLDS = 5
 _LEAST_POINTS = 3
 _LEAST_HELD_OUT = 5  # requests
@@ -59,6 +60,12 @@ def _held_out_error(
         relative_errors, weights = zip(*weighted_errors, strict=True)
         means[name] = round(float(np.average(relative_errors, weights=weights)), 4)
     return means
+
+
+def _tpot_too_low(replays: Sequence[Replay]) -> float | None:
+    shares = [replay.tpot_too_low for replay in replays if not replay.aside]
+    share = float(np.median(shares)) if shares else 0
+    return round(share, 2) if share > _NOTABLY_LOW else None
 
 
 def _most_in_flight(replay: Replay, profile: Profile) -> int:
@@ -128,6 +135,7 @@ def fit_profile(
         min_concurrency=min(observation.typical.lightest for observation in observations),
         max_concurrency=_most_at_once(observations, replays, profile),
         held_out_error=_held_out_error(replays, points, known, solution.guess) if checked else {},
+        tpot_too_low=_tpot_too_low(replays),
         inferred=_inferred(profile, known),
         undetermined=(*_never_seen(profile, known), *solution.open_terms),
         sweep=solution.guess.sweep if points else None,

@@ -62,6 +62,13 @@ def _lengths_of(rows: Rows) -> Lengths:
     )
 
 
+def _tpot_too_low(ok: Rows) -> float:
+    """The kernel streams every token, so it takes those that were hidden or held back for a quicker pace."""
+    timed = ok[ok["tpot_s"] > 0]
+    implied_s = (timed["e2e_s"] - timed["ttft_s"]) / (timed["output"] - 1)
+    return float(np.median(1 - implied_s / timed["tpot_s"])) if len(timed) else 0
+
+
 @dataclass(frozen=True, eq=False)
 class Replay:
     starts_s: Floats
@@ -70,6 +77,7 @@ class Replay:
     e2e_s: Floats
     judged: Integers  # the rows that are compared
     users: int | None = None  # of a closed loop, where only the first starts are kept to
+    tpot_too_low: float = 0  # the share of the reported TPOT that TTFT and E2E do not imply
     aside: bool = False  # at lengths of its own, so it informs the fit and is no part of its error
 
     @classmethod
@@ -100,6 +108,7 @@ class Replay:
             lengths=_lengths_of(rows),
             ttft_s=np.where(ok, rows["ttft_s"] - queued_s, np.nan),
             e2e_s=np.where(ok, rows["e2e_s"] - queued_s, np.nan),
+            tpot_too_low=_tpot_too_low(rows[judged]),
             judged=judged,
             users=users,
             aside=stage.purpose in GRID,

@@ -37,6 +37,14 @@ def test_the_fit_recovers_the_costs_that_made_the_data(tmp_path):
     assert load_profile(tmp_path / "profile.yaml").engine == profile.engine
 
 
+def test_a_profile_that_takes_hidden_tokens_for_a_quick_pace_does_not_vouch_for_tpot():
+    """Ten tokens came 30 ms apart after 30 hidden ones. TTFT and E2E alone imply 6.9 ms a token, which is 77% less."""
+    hidden = {"ttft_s": 1.0, "gap_s": 0.03, "tokens": 10, "output_tokens": 40, "hidden_tokens": 30, "timed_tokens": 9}
+    profile = fit_stages([recorded([record(start_s=1.27 * at, **hidden) for at in range(90)], closes_s=115)], FACTS)
+    [doubt] = profile.doubts([parse_rule("tpot p99 <= 40ms"), parse_rule("e2e p99 <= 2s")])
+    assert "its TPOT is 77% too low" in doubt
+
+
 def test_the_fit_finds_a_batch_limit_that_it_was_not_told():
     profile = fitted(Profile(step=STEP, max_batch=6))
     assert (profile.max_batch, profile.fit.inferred) == (6, ("max_batch",))
