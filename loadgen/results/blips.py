@@ -5,7 +5,8 @@ time. If it is given up twice, that stands. If it holds, the first stage was a b
 
 A level at the very edge of the SLA also misses now and holds then, and a second chance would pass it falsely twice as
 often. So a stage is a blip only if its misses were errors, or lay far beyond what that level and lower ones show when
-they hold. How far follows their own spread.
+they hold. How far follows their own spread, with two exceptions that a level at the edge seldom meets: a stage that
+disproved the rule outright, and one that had much room to spare but for one short spell.
 
 Every function takes the trials of one search in the order in which they ran.
 """
@@ -24,6 +25,7 @@ _APART_IF_WELL_S = 2.0  # where a stage in between showed the server well
 _SPREADS = 2
 _LEAST_FACTOR = 1.05
 _MOST_FACTOR = 2.0
+_SPELL_FACTOR = 1.5  # beyond the same stage's percentile outside the spell
 
 
 class SecondLook(NamedTuple):
@@ -64,13 +66,13 @@ def _stands(trials: Sequence[Trial], level: int) -> bool:
     return False
 
 
-def _reach_ms(trial: Trial, result: RuleResult) -> float:
+def _reach_ms(trial: Trial, result: RuleResult, most_factor: float) -> float:
     """Returns the latency up to which misses would be in character for a stage that held this rule."""
     rule = parse_rule(result.rule)
     latencies = trial.summary.classes[rule.scope] if rule.scope else trial.summary
     latency: Latency = getattr(latencies, f"{rule.metric}_ms")
     spread = latency.p99 / latency.p50 - 1 if latency.p99 and latency.p50 else 0
-    factor = min(max(1 + _SPREADS * spread, _LEAST_FACTOR), _MOST_FACTOR)
+    factor = min(max(1 + _SPREADS * spread, _LEAST_FACTOR), most_factor)
     return factor * (result.observed_ms or 0)
 
 
@@ -81,8 +83,12 @@ def _is_out_of_character(trial: Trial, trials: Sequence[Trial]) -> bool:
     not_proven = [number for number, result in results if result.misses and result.verdict != "pass"]
     usual = [other for other in trials if other.level <= trial.level and _held(other)]
     for number in broken or not_proven:
-        reach_ms = max((_reach_ms(other, other.summary.rules[number]) for other in usual), default=0)
-        if trial.typical_misses_s[number] * 1000 <= reach_ms:
+        misses = trial.misses[number]
+        if misses.typical_s > _SPELL_FACTOR * misses.outside_spell_s:
+            continue
+        most_factor = _LEAST_FACTOR if trial.summary.rules[number].verdict == "fail" else _MOST_FACTOR
+        reach_ms = max((_reach_ms(other, other.summary.rules[number], most_factor) for other in usual), default=0)
+        if misses.typical_s * 1000 <= reach_ms:
             return False
     return bool(broken or not_proven)
 

@@ -3,14 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from tokenplan.loadgen.results.recorded import FAILED, Recorded
+from tokenplan.loadgen.results.recorded import FAILED, Recorded, defined, percentile
 from tokenplan.loadgen.results.summary import summarize
 from tokenplan.loadgen.results.verdict import MIN_ROUNDS, is_undefined, sample_of
 from tokenplan.scenarios.records.stages import STEADY, EvidenceKind, Stage, StageSummary
 from tokenplan.scenarios.sla import Rule, parse_rule
+
+_LONGEST_SPELL = 0.25  # of a stage's requests
+
+
+class Misses(NamedTuple):
+    """What a stage's misses of one rule were like."""
+
+    typical_s: float  # their median latency. An error's is endless
+    outside_spell_s: float  # the rule's percentile in the rest of the stage. Endless unless they came in one spell
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +31,7 @@ class Trial:
     summary: StageSummary
     complete: bool  # it ended when those rules said so, not by the clock or under other terms
     level: int  # a batch, or a step of arrival rate; 0 for a stage that is neither
-    typical_misses_s: tuple[float, ...]  # for each rule, the median latency of its misses. An error's is endless
+    misses: tuple[Misses, ...]  # of each rule
 
     @property
     def holds(self) -> bool:
@@ -90,14 +100,26 @@ def _typical_miss_s(recorded: Recorded, rule: Rule) -> float:
     return float(np.median(np.where(failed, math.inf, latencies_s)))
 
 
+def _outside_spell_s(recorded: Recorded, rule: Rule) -> float:
+    if rule.metric == "itl":
+        return math.inf  # its gaps are pooled, so they no longer have a time
+    rows = recorded.judged_of(recorded.kind_of(rule.scope))
+    missed = np.flatnonzero(sample_of(recorded, rows, rule).misses)
+    if len(missed) < 2 or missed[-1] - missed[0] >= _LONGEST_SPELL * len(rows):
+        return math.inf
+    others_s = defined(np.delete(rows[f"{rule.metric}_s"], slice(missed[0], missed[-1] + 1)))
+    return percentile(others_s, rule.percentile) if len(others_s) else math.inf
+
+
 def trial_of(recorded: Recorded, rules: Sequence[Rule], evidence: EvidenceKind) -> Trial:
     stage = recorded.stage
     summary = summarize(recorded, rules, evidence)
     complete = stage.sla == tuple(rule.rule for rule in summary.rules) and not stage.cut_short
     is_batch = stage.purpose in (*STEADY, "counted") and not stage.thinks
     level = stage.concurrency if is_batch else None
-    typical_misses_s = tuple(_typical_miss_s(recorded, rule) for rule in rules) if summary.rules else ()
-    return Trial(stage, summary, complete, level or 0, typical_misses_s)
+    judged_rules = rules if summary.rules else ()
+    misses = tuple(Misses(_typical_miss_s(recorded, rule), _outside_spell_s(recorded, rule)) for rule in judged_rules)
+    return Trial(stage, summary, complete, level or 0, misses)
 
 
 def first_look(level: int) -> int:

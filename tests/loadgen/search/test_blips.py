@@ -1,6 +1,7 @@
 """Searches of a simulated server that has a bad moment. The clock runs on from stage to stage."""
 
 import math
+import random
 
 import pytest
 
@@ -184,3 +185,31 @@ def test_closed_loop_stages_say_nothing_of_an_apis_peak():
     server.searched()
     assert server.history(peak=20).conclusion[0] == "unproven"
     assert server.searched(peak=20).conclusion[0] == "pass"
+
+
+class NoisyServer(Server):
+    """Its TTFT varies from 100 to 330 ms, and its fault is a slowdown by so many seconds."""
+
+    def __init__(self, fault=0, bad=(math.inf, math.inf)):
+        super().__init__(fault, bad)
+        self.random = random.Random(1)
+
+    def fields(self, load, at_s):
+        too_much = load.concurrency > LIMIT if load.concurrency else load.rate > HIGHEST_RATE
+        ttft_s = 2.0 if too_much else self.random.uniform(0.1, 0.33)
+        return {"ttft_s": ttft_s + self.fault if self.bad[0] <= at_s < self.bad[1] else ttft_s}
+
+
+@pytest.mark.parametrize("length_s", [0.4, 1.5])
+def test_a_slowdown_that_only_just_misses_leaves_the_limits(length_s):
+    clean = NoisyServer()
+    rate = clean.searched(arrival_rate=True).rate_limit.rate
+    for begins_s, stage in zip(starts_s(clean), clean.stages, strict=True):
+        history = NoisyServer(0.35, (begins_s, begins_s + length_s)).searched(arrival_rate=bool(stage.stage.rate))
+        assert (history.limit.verdict, history.limit.max_concurrency) == ("pass", LIMIT), begins_s
+        if stage.stage.rate:
+            assert history.rate_limit.rate == rate, begins_s
+
+
+def test_a_slowdown_that_only_just_misses_does_not_fail_an_api():
+    assert NoisyServer(0.35, (0.5, 2)).searched(peak=30).conclusion[0] == "pass"

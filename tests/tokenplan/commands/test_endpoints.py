@@ -1,13 +1,17 @@
 """bench and search, with real Locust processes, against a server that keeps its own counts."""
 
 import json
+import math
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from tests.mock_server import PROBES, TEMPLATE_TOKENS, MockServer, after_the_probe, slow_above
 from tests.tokenplan.conftest import SMALL
+from tokenplan.commands import endpoints
+from tokenplan.scenarios.errors import ServerError
 
 
 @pytest.mark.parametrize(("protocol", "overhead"), [("openai-chat", TEMPLATE_TOKENS), ("openai-completions", 0)])
@@ -88,6 +92,20 @@ def test_a_moment_of_errors_is_reported_and_is_not_the_limit(cli):
         found = cli("search", "--url", server.url, *SMALL, *flags).json
     assert (found["verdict"], found["max_concurrency"]) == ("pass", 6)
     assert "had a blip at concurrency 4" in str(found["warnings"])
+
+
+@pytest.mark.parametrize(("refusals", "status"), [(3, 0), (math.inf, ServerError.exit_code)])
+def test_a_server_that_is_away_after_a_stage_is_waited_for_but_not_for_ever(bench, monkeypatch, refusals, status):
+    def check_still_up(_):
+        checks.append(time.monotonic())
+        if len(checks) <= refusals:
+            raise ServerError("the server has gone")
+
+    checks = []
+    monkeypatch.setattr(endpoints, "check_still_up", check_still_up)
+    with MockServer(fault=after_the_probe(lambda server: "cut" if len(server.load) == 1 else None)) as server:
+        assert bench(server, "--concurrency", 1, "--requests", 4).status == status
+    assert checks[-1] - checks[0] >= (2.9 if status else 0.9)
 
 
 def test_search_returns_a_known_limit(cli):
