@@ -64,15 +64,22 @@ def _blanks_between(answer: Answer, first_event: int, last_event: int) -> int:
     return max(bisect_right(answer.blanks, last_event) - bisect_right(answer.blanks, first_event), 0)
 
 
+def _look_like_single_tokens(texts: Sequence[str], text: str) -> bool:
+    """A token never joins two words, so events that do show a stream of several at once, however long its words are."""
+    if len(text.split()) > _SEVERAL_WORDS * len(texts) or len(text) > _LONGEST_MEAN_WORD * len(texts):
+        return False
+    joining_words = sum(" " in piece.strip() for piece in texts)
+    return len(texts) + joining_words <= _SEVERAL_WORDS * len(texts)
+
+
 def _estimated_tokens(answer: Answer, first_event: int) -> tuple[int, float]:
     """Returns about how many tokens the events from this one on held, and the most that is plausible."""
     texts = answer.texts[first_event:]
     text = "".join(texts)
     blanks = _blanks_between(answer, first_event, len(answer.texts) - 1)
-    words = len(text.split())
-    if words <= _SEVERAL_WORDS * len(texts) and len(text) <= _LONGEST_MEAN_WORD * len(texts):
+    if _look_like_single_tokens(texts, text):
         unspaced = len(text) - len(text.encode("ascii", "ignore"))  # characters, as of a script with no spaces
-        tokens = max(len(texts), words) + blanks
+        tokens = max(len(texts), len(text.split())) + blanks
         return tokens, max(tokens, unspaced + blanks)
     tokens = max(len(_TOKEN.findall(text)), len(texts)) + blanks
     return tokens, max(_TEXT_SLACK * tokens, len(text) / _USUAL_TOKEN_CHARS)

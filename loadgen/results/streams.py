@@ -1,14 +1,24 @@
 """What a stage's streams hide: tokens that were never sent, tokens that were held back, and counts that disagree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from tokenplan.loadgen.results.recorded import OK, Rows
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenplan.loadgen.results.recorded import OK, Recorded, Rows
 from tokenplan.scenarios.sla import Rule
 
 _DOUBTFUL_SHARE = 0.1  # of the answers; a busy client, or a short answer, makes a few of any server's look held
 _DOUBTFUL_ABOVE = 1.05  # of a rule's limit
+_STORED_DOUBTFUL_ABOVE = 1.15  # of a stored TPOT; a few events of any server hold two tokens
 _BURSTS_ABOVE = 0.1  # of the gaps
 _BUNDLE_TOKENS = 6  # speculative decoding gives fewer in a first event
+
+
+def too_quick_to_time(rows: Rows, rule: Rule) -> NDArray[np.bool_]:
+    """Marks the answers that streamed in one burst, but ended too soon to have missed a TPOT rule."""
+    in_one_burst = (rows["outcome"] == OK) & (rows["timed"] == 0) & (rows["merged"] < rows["gaps"])
+    return np.asarray(in_one_burst & (rows["slowest_tpot_s"] <= rule.limit_s))
 
 
 def _doubt_of_gaps(ok: Rows, rule: Rule, misses: int) -> str | None:
@@ -79,7 +89,35 @@ def _count_warning(ok: Rows) -> str | None:
     )
 
 
-def stream_warnings(ok: Rows) -> Iterator[str]:
-    for warning in (_hidden_warning(ok), _bundle_warning(ok), _count_warning(ok)):
+def _stored_tpot_warning(recorded: Recorded, rules: Sequence[Rule]) -> str | None:
+    """The first release took TPOT over all billed tokens, and kept no text to tell which were streamed, or when."""
+    stage = recorded.stage
+    is_of_the_first_release = stage.client_cpu_share is not None and stage.client_pauses is None
+    ok = recorded.successful
+    timed = ok[ok["tpot_s"] > 0]
+    if not is_of_the_first_release or not len(timed):
+        return None
+    # At the slowest, each arrival brought one new token. But all the tokens were made before the answer ended.
+    between_arrivals_s = (timed["e2e_s"] - timed["ttft_s"]) / (timed["gaps"] - timed["merged"])
+    slowest_s = np.minimum(between_arrivals_s, timed["e2e_s"] / timed["timed"])
+    limit_s = min((rule.limit_s for rule in rules if rule.metric == "tpot"), default=0)
+    doubtful = (slowest_s > _STORED_DOUBTFUL_ABOVE * timed["tpot_s"]) & (slowest_s > limit_s)
+    if doubtful.mean() <= _DOUBTFUL_SHARE:
+        return None
+    return (
+        f"TPOT may be as high as {1000 * slowest_s[doubtful].mean():,.1f} ms, if the server hides tokens or sends them "
+        "in bundles: its answers came in fewer pieces than they had tokens, and the earlier release that stored them "
+        "did not allow for that. Measure it again into a new folder before you rely on its TPOT."
+    )
+
+
+def stream_warnings(recorded: Recorded, rules: Sequence[Rule]) -> Iterator[str]:
+    ok = recorded.successful
+    for warning in (
+        _hidden_warning(ok),
+        _bundle_warning(ok),
+        _count_warning(ok),
+        _stored_tpot_warning(recorded, rules),
+    ):
         if warning:
             yield warning

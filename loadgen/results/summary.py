@@ -170,11 +170,11 @@ def _precision_warnings(client: Client, ok: Rows) -> Iterator[str]:
         yield f"{merged:.0%} of events came in one read with the next, and carry its time."
 
 
-def _warnings(recorded: Recorded, summary: StageSummary, ok: Rows) -> Iterator[str]:
+def _warnings(recorded: Recorded, summary: StageSummary, ok: Rows, rules: Sequence[Rule]) -> Iterator[str]:
     if recorded.stage.invalid:
         yield f"Invalid: {recorded.stage.invalid}."
     yield from _load_warnings(recorded, summary, ok)
-    yield from stream_warnings(ok)
+    yield from stream_warnings(recorded, rules)
     yield from _precision_warnings(summary.client, ok)
     hits = summary.prefix_hit_share
     intended = summary.intended_prefix_hit_share
@@ -242,5 +242,5 @@ def summarize(recorded: Recorded, rules: Sequence[Rule], evidence: EvidenceKind)
         warnings=[],
         telemetry=with_our_account(recorded),
     )
-    summary.warnings.extend(_warnings(recorded, summary, ok))
+    summary.warnings.extend(_warnings(recorded, summary, ok, rules))
     return summary

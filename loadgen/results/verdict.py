@@ -26,7 +26,7 @@ import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
 
 from tokenplan.loadgen.results.recorded import FAILED, OK, UNFINISHED, Floats, Recorded, Rows, defined, percentile
-from tokenplan.loadgen.results.streams import doubt_about
+from tokenplan.loadgen.results.streams import doubt_about, too_quick_to_time
 from tokenplan.scenarios.records.stages import STEADY, WATCHED, RuleResult
 from tokenplan.scenarios.sla import Metric, Rule, Verdict
 
@@ -92,6 +92,8 @@ def sample_of(recorded: Recorded, rows: Rows, rule: Rule) -> Sample:
     else:
         values_s = np.where(unfinished, _least_latencies_s(rows, rule.metric), rows[f"{rule.metric}_s"])
         values_s[failed] = math.inf
+        if rule.metric == "tpot":
+            values_s = np.where(too_quick_to_time(rows, rule), rows["slowest_tpot_s"], values_s)
         samples = ~np.isnan(values_s)
         misses = values_s > rule.limit_s
         near_s = _near_s(defined(values_s), rule.limit_s, open_loop=recorded.stage.concurrency is None)

@@ -215,3 +215,11 @@ def test_a_first_token_that_comes_later_for_a_longer_answer_was_held(wait_s, exp
     asks = [(12, 4), (12, 4), (256, 32), (256, 32), (1000, 4), (500, 32)]
     records = [record(ttft_s=wait_s(*ask), tokens=ask[1], asked_input_tokens=ask[0]) for ask in asks]
     assert held_s(records) == pytest.approx(expected_s)
+
+
+@pytest.mark.parametrize(("stall_us", "expected_s"), [(60_000, 0.16), (3_000, 0)])
+def test_a_start_that_is_only_a_little_later_was_held_if_the_stream_then_runs_dry(stall_us, expected_s):
+    short = record(ttft_s=0.1, tokens=4)
+    longer = record(ttft_s=0.26, tokens=32, gaps_us=(3_000,) * 19 + (stall_us,) + (3_000,) * 11)
+    with_a_longer_prompt = record(ttft_s=0.26, tokens=32, gaps_us=longer.gaps_us, asked_input_tokens=36)
+    assert held_s([short, short, with_a_longer_prompt, longer]) == pytest.approx(expected_s)

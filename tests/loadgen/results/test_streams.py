@@ -1,10 +1,13 @@
 """Verdicts and warnings for streams that hide tokens or hold them back."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
 from tests.loadgen.client.test_exchange import DONE, delta, play, usage
 from tests.loadgen.client.test_pace import made_s
+from tests.synthetic import record as synthetic_record
 from tests.synthetic import recorded
 from tokenplan.loadgen.results.summary import summarize
 from tokenplan.loadgen.results.verdict import is_undefined
@@ -74,3 +77,36 @@ def test_a_busy_client_neither_stops_a_pass_nor_blames_the_server(rule):
 
 def test_a_long_queue_before_a_quick_model_is_no_doubt():
     assert summary("tpot p99 <= 5ms", answer([3 + 0.001 * token for token in range(40)])).verdict == "pass"
+
+
+@pytest.mark.parametrize(("ttft_s", "verdict"), [(0.1, "pass"), (1.27, "unproven")])
+def test_a_burst_passes_only_if_the_whole_request_was_too_short_to_miss(ttft_s, verdict):
+    """Forty tokens within 108 ms took under 3 ms each, wherever they were held. Within 1,278 ms they may take 33."""
+    assert summary("tpot p99 <= 20ms", answer([ttft_s + 0.0002 * token for token in range(40)])).verdict == verdict
+
+
+def test_events_of_two_short_tokens_after_a_long_queue_are_not_hidden_reasoning():
+    pieces = [" spec", "ulative", " decod", "ing of", " longer", " sentences"]
+    events = [(2 + 0.02 * at, delta(content=pieces[at % 6])) for at in range(20)]
+    record = play(*events, (2.4, usage(40)), (2.4, DONE))
+    assert (record.hidden_tokens, record.tpot_s) == (0, pytest.approx(0.01, rel=0.05))
+
+
+@pytest.mark.parametrize(
+    ("ttft_s", "gaps_us", "pauses", "slowest"),
+    [
+        (1.0, (30_000,) * 9, None, "30.0 ms"),  # ten of the forty were streamed
+        (0.67, (600_000,), None, "32.6 ms"),  # two bundles
+        (0.67, (0,) * 19 + (600_000,) + (0,) * 19, None, "32.6 ms"),
+        (0.1, (30_000,) * 13, None, None),  # three a step, and no time to have missed
+        (2.0, (10_000,) * 39, None, None),
+        (1.0, (30_000,) * 9, 0, None),  # a later release, which has looked at the text
+    ],
+)
+def test_a_tpot_from_the_first_release_is_doubted_where_its_stream_allows_a_miss(ttft_s, gaps_us, pauses, slowest):
+    rules = [parse_rule("tpot p99 <= 20ms")]
+    records = [synthetic_record(start_s=at, ttft_s=ttft_s, tokens=40, gaps_us=gaps_us) for at in range(20)]
+    stage = recorded(records, closes_s=20, client_cpu_share=0.1, client_pauses=pauses)
+    assert re.findall("TPOT may be as high as (.* ms)", str(summarize(stage, rules, "measured").warnings)) == (
+        [slowest] if slowest else []
+    )
