@@ -116,7 +116,7 @@ def conclude(trials: Sequence[Trial]) -> Limit:
     if not observed:
         return _when_no_level_held(levels)
     if levels.bound is None:
-        above = f"no level tried misses it, so the limit is at least {observed}"
+        above = f"no concurrency that was tried misses it, so the limit is at least {observed}"
     else:
         above = f"{levels.bound} misses {shortfall(levels.by_level[levels.bound])}"
 

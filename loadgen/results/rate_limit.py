@@ -56,8 +56,11 @@ def conclude_rate(trials: Sequence[Trial], closed_rate: float) -> RateLimit | No
         best = levels.by_level[best_level]
         rate = min(best.summary.rate or 0, closed_rate)
         if levels.proven:
-            return RateLimit("pass", rate, best.summary, f"{rate:.3g} requests/s is proven open-loop{above}")
-        reason = f"{rate:.3g} requests/s was within the SLA open-loop, but that does not prove {shortfall(best)}{above}"
+            return RateLimit(
+                "pass", rate, best.summary, f"{rate:.3g} requests/s is proven under random arrivals{above}"
+            )
+        reason = f"random arrivals at {rate:.3g} requests/s met the SLA, but that does not prove {shortfall(best)}"
+        reason += above
         return RateLimit("unproven", rate, best.summary, reason)
     if levels.bound is None:
         return None

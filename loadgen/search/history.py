@@ -336,7 +336,10 @@ class History:
         warnings = []
         levels = Levels(self.trials)
         if self._is_at_top(levels):
-            warnings.append(f"The top level passed, so a replica may take more; raise {top_name} to find its limit.")
+            warnings.append(
+                "The highest concurrency that was tried met the SLA, so a replica may take more; "
+                f"raise {top_name} to find its limit."
+            )
         if self._wanted(_middle_step) and not self._is_settled(levels):
             if self.is_over:
                 warnings.append(f"The time ran out before the search was over; raise {budget_name}.")

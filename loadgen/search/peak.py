@@ -82,7 +82,7 @@ class PeakHistory(History):
         """The verdict on the peak, and its reason."""
         peak = f"the forecast's busiest minute of {self._peak:.3g} requests/s"
         if self._is_proven:
-            return "pass", f"{peak} is proven open-loop"
+            return "pass", f"{peak} is proven under random arrivals"
         failed = self._failed
         if failed is None:
             return "unproven", f"the test did not prove {peak}"

@@ -148,7 +148,9 @@ def test_run_measures_prefill_and_decode_apart_and_confirms_a_rate(cli, study):
     assert a["replicas"] * a["max_rate"] >= 20
     assert a["replicas_if_pooled"] <= a["replicas"]
     assert a["goodput_requests_per_s"] > 0 < a["cold_start"]["first_ttft_ms"]
-    assert all(text in result.out for text in ("Prefill alone", "A decode step", "proven open-loop", "Goodput"))
+    assert all(
+        text in result.out for text in ("Prefill alone", "A decode step", "proven under random arrivals", "Goodput")
+    )
     assert "by batch size and context length" in Path("out/report.html").read_text()
 
 
@@ -199,7 +201,7 @@ def test_a_full_disk_ends_the_run_clearly_and_it_resumes(cli, study):
 @pytest.mark.parametrize(
     ("behaviour", "status", "reason"),
     [
-        ({}, 0, "busiest minute of 40 requests/s is proven open-loop"),
+        ({}, 0, "busiest minute of 40 requests/s is proven under random arrivals"),
         ({"first_token_s": lambda server: 0.3}, 1, 'at 10 requests/s it misses "ttft p90 <= 200ms"'),
         ({"fault": after_the_probe(lambda server: 429)}, 3, "your quota and not its capacity"),
     ],

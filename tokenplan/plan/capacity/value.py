@@ -43,7 +43,7 @@ class BatchLimit:
     proven: int | None = None
     observed: int | None = None
     engine_batch: int | None = None
-    found: bool | None = None  # false when the top level passed
+    found: bool | None = None  # false when the highest concurrency that was tried passed
 
 
 @dataclass(frozen=True)
