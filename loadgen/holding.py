@@ -124,7 +124,7 @@ class Holding:
             gap_cv=load.gap_cv,
             beside=load.beside,
             max_in_flight=load.max_in_flight,
-            thinks=load.thinks and any(kind.think_s for kind in rig.kinds),
+            thinks=load.thinks and rig.workload.thinks,
             kinds=rig.workload.population.names if load.lengths is None else (),
             lengths=grid_lengths,
             template_tokens=max(rig.target.scale.overhead, 0),

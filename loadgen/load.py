@@ -1,17 +1,17 @@
 """What a stage is asked to do, and each worker's order for it."""
 
 import math
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.client.messages import Order
-from tokenplan.loadgen.client.prompts import Kind, PromptWriter
+from tokenplan.loadgen.client.prompts import Kind
 from tokenplan.loadgen.client.shapes import Arrivals, Shape, TraceReplay, Users
 from tokenplan.loadgen.director import Director
 from tokenplan.loadgen.probe.probe import Target
@@ -23,6 +23,7 @@ from tokenplan.scenarios.records.stages import WATCHED, Purpose
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.study import MAX_CONCURRENCY
 from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.scenarios.workload.conversations import Conversations
 from tokenplan.scenarios.workload.population import Population
 from tokenplan.scenarios.workload.scripts import Script, Turn
 from tokenplan.scenarios.workload.workload import Workload
@@ -49,20 +50,12 @@ class Rig:
     allowance: Allowance = field(default_factory=Allowance)
     sources: Sources | None = None  # of telemetry; None is the target's own metrics page
     peers: tuple[Endpoint, ...] = ()  # more replicas of the target
+    text_seed: int = field(default_factory=lambda: secrets.randbits(62))  # new for each command, as the cache is not
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        """How each class of the workload is spoken. A shared prefix is written once, for the whole run."""
-        scale = self.target.scale
-        writer = PromptWriter(0, scale.words)
-        kinds = []
-        for request_class in self.workload.classes:
-            tokens = request_class.shared_prefix
-            prefix = ""
-            if tokens:
-                prefix = writer.fresh(max(round(tokens / scale.per_word), 1)) + " "
-            kinds.append(Kind(prefix, tokens, request_class.think_s, request_class.verbatim))
-        return kinds
+        """How each class of the workload is spoken."""
+        return [Kind(request_class.verbatim) for request_class in self.workload.classes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,21 +126,19 @@ def _from_workload(rig: Rig, load: Load, workers: int, rng: np.random.Generator)
         count = len(load.arrivals_s)  # no script is used twice, so each long request comes only at its place
     else:
         count = min(load.requests or _TURNS_PER_STAGE, math.ceil(_TURNS_PER_STAGE / population.mean_turns))
-    scripts = population.draw(max(count, workers), rng)
+    scripts = population.draw(max(count, workers), rng, load.rate)
     kinds = rig.kinds
     if load.long_at:
         for place in load.long_at:
             scripts[place] = Script(len(kinds), [Turn(*load.long_request)])
         kinds = [*kinds, Kind()]
-    if not load.thinks:
-        kinds = [replace(kind, think_s=0) for kind in kinds]
     return _Repertoire(population, scripts, kinds)
 
 
 def _from_lengths(lengths: Lengths, workers: int) -> _Repertoire:
-    population = Population.from_lengths(lengths)
+    single = Conversations(lengths.input_tokens[:, None], lengths.output_tokens[:, None])
     rows = np.arange(max(len(lengths), workers)) % len(lengths)
-    return _Repertoire(population, population.parts[0].scripts(rows, 0, 0), [Kind()])
+    return _Repertoire(Population([single], [1]), single.scripts(rows, 0), [Kind()])
 
 
 def _dealt(total: int, to: int, among: int) -> int:
@@ -188,6 +179,7 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
     shape = _shape(load, population.mean_turns, int(rng.integers(2**62)))
 
     target = rig.target
+    attempt = secrets.token_hex(8)
     opening_rate = load.ramp_from or load.rate or 0
     users_ahead = min(math.ceil(2 * opening_rate * target.e2e_s + 2), most_users, _MOST_USERS_AHEAD)
     requests = _requests_by_worker(load, workers)
@@ -203,6 +195,9 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
             every=(worker, workers),
             scripts=scripts[worker::workers],
             kinds=kinds,
+            text_seed=rig.text_seed,
+            attempt=attempt,
+            thinks=load.thinks,
             texts=population.texts,
             return_text=not target.counts_tokens and rig.workload.tokenizer is not None,
             users_ahead=_dealt(users_ahead, worker, workers),

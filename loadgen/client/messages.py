@@ -24,6 +24,9 @@ class Order(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     every: tuple[int, int] = (0, 1)  # of the shape's times, this worker's first and its stride
     scripts: list[Script]  # used in turn, and again from the start
     kinds: list[Kind]
+    text_seed: int = 0  # the same for every worker and stage of a command, so that they agree on shared text
+    attempt: str = ""  # the same for every worker of one attempt at a stage, whose traces share no text with another's
+    thinks: bool = True  # whether users keep the pauses in their scripts
     texts: list[list[Message]]
     return_text: bool  # the server gives no counts, and the controller has a tokenizer
     users_ahead: int  # of an open loop, those to connect before it starts

@@ -1,9 +1,11 @@
 """Prompts of a given length, without a tokenizer.
 
 The words are common enough to be one token each in the usual vocabularies, and the probe measures what
-the server really counts. Text is never seeded: a repeated prompt would be answered from the prefix cache.
+the server really counts. A repeated prompt would be answered from the prefix cache, so text repeats only where the
+workload says that it does, and never from one command to the next.
 """
 
+import hashlib
 import itertools
 import random
 from array import array
@@ -11,7 +13,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tokenplan.scenarios.workload.scripts import Message, Script, Turn
+from tokenplan.scenarios.workload.scripts import Carries, Message, Script, Turn
 
 _VOCABULARY = """
 time year people way day man thing woman life child world school state family student group country problem hand
@@ -32,6 +34,7 @@ _ENDING = ("Tell", "a", "very", "long", "story")
 _FRESH_WORDS = 8
 _SPARE_WORDS = 4096
 _TURN_TOKENS = 10  # what a usual chat template puts around one more question and its answer
+_CLOSING_TOKENS = 6  # the most that a usual chat template puts after the question; the rest comes before it
 
 
 class TokenScale(msgspec.Struct, frozen=True):
@@ -48,19 +51,31 @@ class TokenScale(msgspec.Struct, frozen=True):
 class Kind(msgspec.Struct, frozen=True):
     """How one class of a workload is spoken."""
 
-    prefix: str = ""  # the same for every worker and stage of a run
-    prefix_tokens: int = 0
-    think_s: float = 0
     verbatim: bool = False
+    # The runs of text that the prompts of a trace share: for each, the run before it or -1, and the token it ends at.
+    run_parents: list[int] = []
+    run_ends: list[int] = []
+
+    def path_to(self, last_run: int) -> list[int]:
+        path = []
+        run = last_run
+        while run >= 0:
+            path.append(run)
+            run = self.run_parents[run]
+        return path[::-1]
 
 
 class PromptWriter:
-    """Cuts prompts from one text made ahead, behind a random opening, so a long prompt costs one copy."""
+    """Cuts prompts from one text made ahead, behind a random opening, so a long prompt costs one copy.
 
-    def __init__(self, most_words: int, vocabulary: Sequence[str] = WORDS) -> None:
+    Writers with the same `seed` agree on the text that they call shared.
+    """
+
+    def __init__(self, most_words: int, vocabulary: Sequence[str] = WORDS, seed: int | None = None) -> None:
         self._random = random.Random()
         self._vocabulary = vocabulary
-        words = self._random.choices(vocabulary, k=most_words + _SPARE_WORDS)
+        self._seed = seed
+        words = random.Random(seed).choices(vocabulary, k=most_words + _SPARE_WORDS)
         self._text = "".join(f" {word}" for word in words)
         self._offsets = array("q", itertools.accumulate((len(word) + 1 for word in words), initial=0))
 
@@ -68,13 +83,20 @@ class PromptWriter:
         """Returns this many random words."""
         return " ".join(self._random.choices(self._vocabulary, k=words))
 
+    def _cut(self, first: int, words: int) -> str:
+        return self._text[self._offsets[first] : self._offsets[first + words]]
+
+    def shared(self, name: str, words: int) -> str:
+        """Returns the first words of the text that has this name. Texts of other names differ from their start."""
+        *picks, high, low = hashlib.blake2b(f"{self._seed} {name}".encode(), digest_size=_FRESH_WORDS + 2).digest()
+        opening = [self._vocabulary[pick % len(self._vocabulary)] for pick in picks[:words]]
+        return " ".join(opening) + self._cut((256 * high + low) % _SPARE_WORDS, words - len(opening))
+
     def write(self, words: int) -> str:
         """Returns a prompt of this many words: a fresh opening, a cut of the text, and the ending if there is room."""
         ending = _ENDING if words >= len(_ENDING) + _FRESH_WORDS // 2 else ()
         opening_words = min(words - len(ending), _FRESH_WORDS)
-        middle_words = words - opening_words - len(ending)
-        first = self._random.randrange(_SPARE_WORDS)
-        middle = self._text[self._offsets[first] : self._offsets[first + middle_words]]
+        middle = self._cut(self._random.randrange(_SPARE_WORDS), words - opening_words - len(ending))
         return " ".join((self.fresh(opening_words) + middle, *ending))
 
 
@@ -89,20 +111,28 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
 
 
 class Conversation:
-    """A script being played: each turn carries all that was said before it."""
+    """A script being played. `playing` names this time through the scripts, whose runs of text no other time shares."""
 
     def __init__(
-        self, script: Script, kind: Kind, scale: TokenScale, writer: PromptWriter, texts: Sequence[Sequence[Message]]
+        self,
+        script: Script,
+        kind: Kind,
+        scale: TokenScale,
+        writer: PromptWriter,
+        texts: Sequence[Sequence[Message]],
+        playing: str = "",
     ) -> None:
-        self.think_s = kind.think_s
         self.turns_left = len(script.turns)
+        self.turn = script.turns[0]  # the one that was asked last
         self.messages: list[Message] = []
         self._script = script
         self._kind = kind
         self._scale = scale
         self._writer = writer
         self._texts = texts
+        self._playing = playing
         self._tokens = 0  # so far
+        self._answer_tokens = 0  # of those, the last answer's
 
     def _with_fresh_opening(self, messages: Sequence[Message]) -> list[Message]:
         """A fresh opening keeps a repeated prompt out of the cache. A system message ahead of it still gets in."""
@@ -111,17 +141,42 @@ class Conversation:
         opened = ("user", f"[{self._writer.fresh(_FRESH_WORDS // 2)}] {question}")
         return [*messages[:at], opened, *messages[at + 1 :]]
 
+    def _prompt_of_runs(self, tokens: int, last_run: int) -> str:
+        """Returns the text of each run on the path, and then fresh words up to the prompt's length."""
+        scale = self._scale
+        all_words = scale.words_for(tokens)
+        opening_tokens = max(scale.overhead - _CLOSING_TOKENS, 0)
+        pieces = []
+        written = 0
+        for run in self._kind.path_to(last_run):
+            end = min(round((self._kind.run_ends[run] - opening_tokens) / scale.per_word), all_words)
+            if end > written:
+                name = f"{self._playing} {self._script.kind} {self._script.copy} {run}"
+                pieces.append(self._writer.shared(name, end - written))
+                written = end
+        if all_words > written:
+            pieces.append(self._writer.write(all_words - written))
+        return " ".join(pieces)
+
+    def _prompt_of_group(self, tokens: int) -> str:
+        """Returns the prefix of the script's group, which is the same for every worker and stage, and fresh words."""
+        script = self._script
+        words = self._scale.words_for(tokens - script.prefix_tokens)
+        if not script.prefix_tokens:
+            return self._writer.write(words)
+        prefix_words = max(round(script.prefix_tokens / self._scale.per_word), 1)
+        prefix = self._writer.shared(f"prefix {script.kind} {script.group}", prefix_words)
+        return f"{prefix} {self._writer.write(max(words, _FRESH_WORDS // 2))}"
+
     def _add_first_question(self, turn: Turn) -> None:
-        kind = self._kind
         if turn.text is not None:
             self._tokens += round(self._scale.overhead + _FRESH_WORDS)
             messages = self._texts[turn.text]
-            self.messages += messages if kind.verbatim else self._with_fresh_opening(messages)
-            return
-        words = self._scale.words_for(turn.input_tokens - kind.prefix_tokens)
-        if kind.prefix:
-            words = max(words, _FRESH_WORDS // 2)
-        self.messages.append(("user", kind.prefix + self._writer.write(words)))
+            self.messages += messages if self._kind.verbatim else self._with_fresh_opening(messages)
+        elif turn.run is not None:
+            self.messages.append(("user", self._prompt_of_runs(turn.input_tokens, turn.run)))
+        else:
+            self.messages.append(("user", self._prompt_of_group(turn.input_tokens)))
 
     def _add_later_question(self, turn: Turn) -> None:
         template_tokens = min(self._scale.overhead, _TURN_TOKENS)
@@ -132,15 +187,32 @@ class Conversation:
         words = max(round((turn.input_tokens - template_tokens) / self._scale.per_word), 1)
         self.messages.append(("user", self._writer.write(words)))
 
+    def _lengthen_last_question(self, turn: Turn) -> None:
+        _, question = self.messages.pop()
+        words = max(round(turn.input_tokens / self._scale.per_word), 1)
+        self.messages.append(("user", f"{question} {self._writer.write(words)}"))
+
+    def _forget_what_is_not_carried(self, turn: Turn) -> None:
+        if turn.carries == Carries.NOTHING:
+            self.messages = []
+            self._tokens = 0
+        elif turn.carries == Carries.PROMPT:
+            self.messages.pop()
+            self._tokens -= self._answer_tokens
+
     def next_turn(self) -> Ask:
         """Adds the next question to `messages`."""
         turn = self._script.turns[-self.turns_left]
-        if self.messages:
-            shared_tokens = max(self._tokens - round(self._scale.overhead), 0)
-            self._add_later_question(turn)
-        else:
-            shared_tokens = self._kind.prefix_tokens
+        self._forget_what_is_not_carried(turn)
+        shared_tokens = max(self._tokens - round(self._scale.overhead), 0)
+        if not self.messages:
+            shared_tokens = self._script.prefix_tokens if turn.run is None else turn.seen_tokens
             self._add_first_question(turn)
+        elif turn.carries == Carries.PROMPT:
+            self._lengthen_last_question(turn)
+        else:
+            self._add_later_question(turn)
+        self.turn = turn
         self.turns_left -= 1
         self._tokens += turn.input_tokens
         return Ask(self._tokens, turn.output_tokens, self._script.kind, shared_tokens, turn.text is not None)
@@ -148,3 +220,4 @@ class Conversation:
     def hear(self, answer: str, tokens: int) -> None:
         self.messages.append(("assistant", answer or "."))
         self._tokens += tokens
+        self._answer_tokens = tokens

@@ -19,6 +19,7 @@ from tokenplan.loadgen.results.folder import ColdStart, Facts
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.records.stages import EvidenceKind
+from tokenplan.scenarios.workload.conversations import Conversations
 from tokenplan.scenarios.workload.tokenizer import load_counter
 from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.servers.control import http_client
@@ -156,7 +157,7 @@ def probe(
             scale, warning = _assumed_scale(workload, words)
             warnings.append(warning)
         for part in workload.population.parts:
-            if part.texts:
+            if isinstance(part, Conversations) and part.texts:
                 prober.try_longest(part)
         typical = prober.insist(scale.words_for(mean_input), timed_answer)
 

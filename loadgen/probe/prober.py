@@ -15,7 +15,7 @@ from tokenplan.loadgen.probe.reach import names_of, unusable
 from tokenplan.loadgen.results.folder import ColdStart
 from tokenplan.scenarios.errors import InputError, ServerError
 from tokenplan.scenarios.records.requests import RequestRecord
-from tokenplan.scenarios.workload.population import Conversations
+from tokenplan.scenarios.workload.conversations import Conversations
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.servers.control import ServedModel
 from tokenplan.servers.endpoint import Endpoint
@@ -92,7 +92,7 @@ class Prober:
     def try_longest(self, part: Conversations) -> None:
         """Checks that the server takes the longest of the user's own opening prompts."""
         row = np.array([(part.new_tokens[:, 0] + part.output_tokens[:, 0]).argmax()])
-        turn = part.scripts(row, 0, 0)[0].turns[0]
+        turn = part.scripts(row, 0)[0].turns[0]
         record, status = self._send(part.texts[turn.text or 0], Ask(turn.input_tokens, SHORT_ANSWER))
         if status in _TOO_LONG:
             raise InputError(

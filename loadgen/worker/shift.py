@@ -56,7 +56,14 @@ def _writer_for(order: Order) -> PromptWriter:
     longest = max(
         (turn.input_tokens for script in order.scripts for turn in script.turns if turn.text is None), default=0
     )
-    return PromptWriter(math.ceil(longest / order.scale.per_word) + 8, order.scale.words)
+    return PromptWriter(math.ceil(longest / order.scale.per_word) + 8, order.scale.words, order.text_seed)
+
+
+def _endless(scripts: list[Script]) -> Iterator[tuple[int, Script]]:
+    """Yields the scripts again and again, each with the number of times that it has come before."""
+    for lap in itertools.count():
+        for script in scripts:
+            yield lap, script
 
 
 class Shift:
@@ -76,7 +83,7 @@ class Shift:
         self._portable = any(map(needs_portable, self._endpoints))
         self._open_loop = not isinstance(order.shape, Users)
         self._writer = _writer_for(order)
-        self._scripts = itertools.cycle(order.scripts)
+        self._scripts = _endless(order.scripts)
         self._requests_left = _or_unlimited(order.requests)
         self._allowed_requests = _or_unlimited(order.allowed_requests)
         self._allowed_tokens = _or_unlimited(order.allowed_tokens)
@@ -88,7 +95,7 @@ class Shift:
         self._in_flight: set[Exchange] = set()
         self._records: list[RequestRecord] = []
         self._answers: list[str] = []
-        self._backlog: deque[tuple[float, Script]] = deque()  # arrivals that no user has taken yet
+        self._backlog: deque[tuple[float, int, Script]] = deque()  # arrivals that no user has taken yet
         self._idle: list[Event] = []
         self._next_due = math.inf
         self._dispatching = self._open_loop
@@ -145,7 +152,7 @@ class Shift:
             left_s = self._next_due - perf_counter()
             if left_s > 0:
                 _block(left_s)
-            self._backlog.append((self._next_due, next(self._scripts)))
+            self._backlog.append((self._next_due, *next(self._scripts)))
             if self._idle:
                 self._idle.pop().set()  # the latest, whose connection is still warm
             elif self._runner.user_count < self.order.max_users:
@@ -172,7 +179,7 @@ class Shift:
         self._wake_all()
         if abandon:
             self._runner.user_greenlets.kill()
-            for due, script in self._backlog:
+            for due, _, script in self._backlog:
                 turn = script.turns[0]
                 ask = Ask(turn.input_tokens, turn.output_tokens, script.kind)
                 record = self._keep(Exchange(self.order.endpoint, due, ask), abandoned=True)
@@ -219,13 +226,14 @@ class Shift:
             self._wait_for_an_arrival()
             if not self._backlog:
                 return None
-            due, script = self._backlog.popleft()
+            due, lap, script = self._backlog.popleft()
             queued_s = max(free_at - due, 0) if is_full else 0
         else:
-            script = next(self._scripts)
+            lap, script = next(self._scripts)
         if self._closing.is_set():
             return None
-        conversation = Conversation(script, order.kinds[script.kind], order.scale, self._writer, order.texts)
+        playing = f"{order.attempt} {lap}"
+        conversation = Conversation(script, order.kinds[script.kind], order.scale, self._writer, order.texts, playing)
         return _Assignment(conversation, due, queued_s)
 
     def _may_send(self, ask: Ask, due: float) -> bool:
@@ -285,8 +293,9 @@ class Shift:
                 return
             if conversation.turns_left:
                 conversation.hear(exchange.text(with_reasoning=False), record.output_tokens)
-            if conversation.think_s and (conversation.turns_left or not self._open_loop):
-                self._rest_until(perf_counter() + conversation.think_s, transport)
+            if self.order.thinks and (conversation.turns_left or not self._open_loop):
+                turn = conversation.turn
+                self._rest_until(max(perf_counter() + turn.think_s, exchange.due + turn.gap_s), transport)
             due = None
             queued_s = 0
 
@@ -294,7 +303,7 @@ class Shift:
         """Returns the moment before which every request that was due has ended."""
         moments = [now, self._next_due, self._refused_at]
         if self._backlog:
-            oldest_due, _ = self._backlog[0]
+            oldest_due, _, _ = self._backlog[0]
             moments.append(oldest_due)
         moments += (exchange.due for exchange in self._in_flight)
         return min(moments)

@@ -76,6 +76,15 @@ class Lengths:
         return self[shuffled_rows(len(self), count, rng)]
 
 
+def joined_lengths(parts: Sequence[Lengths], kinds: NDArray[np.int64] | None = None) -> Lengths:
+    inputs = np.concatenate([part.input_tokens for part in parts])
+    outputs = np.concatenate([part.output_tokens for part in parts])
+    shared = np.concatenate(
+        [np.zeros_like(part.input_tokens) if part.shared_tokens is None else part.shared_tokens for part in parts]
+    )
+    return Lengths(inputs, outputs, kinds, shared if shared.any() else None)
+
+
 def shuffled_rows(size: int, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
     """Returns `count` rows in random order, using each once before any is used again."""
     passes = np.tile(np.arange(size), (count // size + 1, 1))

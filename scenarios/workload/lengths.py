@@ -20,7 +20,7 @@ PERCENTILES = {"p1": 1, "p10": 10, "p25": 25, "median": 50, "p75": 75, "p90": 90
 
 Integers = NDArray[np.int64]
 
-_SCORES = np.array([NormalDist().inv_cdf((index + 0.5) / QUANTILES) for index in range(QUANTILES)])
+SCORES = np.array([NormalDist().inv_cdf((index + 0.5) / QUANTILES) for index in range(QUANTILES)])
 _MOST_BEND = 5.0
 _MEAN_WITHIN = 0.02
 
@@ -96,8 +96,8 @@ class Length(Settings):
         scores = np.array([NormalDist().inv_cdf(percent / 100) for percent in stated])
         values = np.array(list(stated.values()))
         slopes = np.array([math.log(high / low) for low, high in pairwise(values)]) / np.diff(scores)
-        stretch = np.clip(np.searchsorted(scores, _SCORES) - 1, 0, len(scores) - 2)  # of each quantile
-        along = _SCORES - scores[stretch]
+        stretch = np.clip(np.searchsorted(scores, SCORES) - 1, 0, len(scores) - 2)  # of each quantile
+        along = SCORES - scores[stretch]
         if bend:
             widths = np.diff(scores)[stretch]
             shares = np.clip(along / widths, 0, 1)
@@ -134,7 +134,7 @@ def paired(inputs: Integers, outputs: Integers, correlation: float) -> Integers:
 
     def ordered(angle: float) -> Integers:
         """The angle turns the order from the inputs' reverse, through independence, to the inputs' own."""
-        blend = math.sin(angle) * _SCORES + math.cos(angle) * _SCORES[independent]
+        blend = math.sin(angle) * SCORES + math.cos(angle) * SCORES[independent]
         ranks = np.argsort(blend).argsort()
         return np.take(outputs, ranks)
 

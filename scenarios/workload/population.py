@@ -3,66 +3,60 @@
 The load test and the simulator draw from the same set, and its longest request is known before any is sent.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tokenplan.scenarios.traces.trace import Lengths, shuffled_rows
-from tokenplan.scenarios.workload.scripts import Message, Script, Turn
+from tokenplan.scenarios.traces.sessions import Sessions, mixed
+from tokenplan.scenarios.traces.trace import Lengths, joined_lengths
+from tokenplan.scenarios.workload.scripts import Message, Script
 
 _MIX_POINTS = 10_000
 
 
-@dataclass(frozen=True, eq=False)
-class Conversations:
-    """One class of a workload: a row for each conversation and a column for each turn, zero past its last."""
-
-    new_tokens: NDArray[np.int64]
-    output_tokens: NDArray[np.int64]
-    texts: list[list[Message]] = field(default_factory=list)  # the user's own, turn after turn
-    prefix_tokens: int = 0
-
-    @cached_property
-    def lengths(self) -> Lengths:
-        """The lengths of every request, with the history that it carries."""
-        totals = np.cumsum(self.new_tokens + self.output_tokens, axis=1) - self.output_tokens
-        shared = np.maximum(totals - self.new_tokens, self.prefix_tokens)
-        sent = self.output_tokens > 0
-        return Lengths(totals[sent], self.output_tokens[sent], None, shared[sent] if shared.any() else None)
+class ClassOfRequests(Protocol):
+    """One class of a workload: conversations that are made up or the user's own, or the sessions of a trace."""
 
     @property
-    def mean_turns(self) -> float:
-        return len(self.lengths) / len(self.new_tokens)
+    def lengths(self) -> Lengths:
+        """The lengths of every request, with the history that it carries."""
 
-    def scripts(self, rows: NDArray[np.int64], kind: int, first_text: int) -> list[Script]:
-        """Returns a script for each row. `first_text` is where this class's texts start among the population's."""
-        turn_counts = (self.output_tokens > 0).sum(axis=1)
-        first_texts = (np.cumsum(turn_counts) - turn_counts + first_text)[rows].tolist()
-        new_tokens = self.new_tokens[rows].tolist()
-        output_tokens = self.output_tokens[rows].tolist()
-        scripts = []
-        for inputs, outputs, first in zip(new_tokens, output_tokens, first_texts, strict=True):
-            turns = [
-                Turn(inputs[turn], outputs[turn], first + turn if self.texts else None)
-                for turn in range(len(outputs))
-                if outputs[turn]
-            ]
-            scripts.append(Script(kind, turns))
-        return scripts
+    @property
+    def mean_turns(self) -> float: ...
+
+    @property
+    def texts(self) -> list[list[Message]]: ...
+
+    @property
+    def sessions(self) -> Sessions: ...
+
+    def pause_s(self, e2e_s: float) -> float:
+        """Returns the mean wait after an answer, if an answer takes `e2e_s`."""
+
+    def draw(self, count: int, rng: np.random.Generator, kind: int, rate: float | None) -> list[Script]:
+        """Returns scripts of this kind, for a load of `rate` of its requests a second."""
+
+
+def _with_texts_from(first_text: int, scripts: list[Script]) -> Iterator[Script]:
+    """Numbers a class's own texts among those of the whole population."""
+    for script in scripts:
+        if first_text and script.turns[0].text is not None:
+            turns = [replace(turn, text=first_text + (turn.text or 0)) for turn in script.turns]
+            yield replace(script, turns=turns)
+        else:
+            yield script
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    parts: Sequence[Conversations]
+    parts: Sequence[ClassOfRequests]
     shares: Sequence[float]  # of requests
     names: tuple[str, ...] = ()  # of a mix's classes
-
-    @classmethod
-    def from_lengths(cls, lengths: Lengths) -> "Population":
-        return cls([Conversations(lengths.input_tokens[:, None], lengths.output_tokens[:, None])], [1])
 
     @cached_property
     def lengths(self) -> Lengths:
@@ -75,13 +69,13 @@ class Population:
             for part, share in zip(self.parts, self.shares, strict=True)
         ]
         kinds = np.repeat(np.arange(len(drawn)), list(map(len, drawn)))
-        return _joined(drawn, kinds)
+        return joined_lengths(drawn, kinds)
 
     @cached_property
     def made_up(self) -> Lengths | None:
         """Every request whose length is ours to choose, and so is known."""
         known = [part.lengths for part in self.parts if not part.texts]
-        return _joined(known) if known else None
+        return joined_lengths(known) if known else None
 
     @property
     def texts(self) -> list[list[Message]]:
@@ -96,7 +90,17 @@ class Population:
     def mean_turns(self) -> float:
         return 1 / float(self._starts.sum())
 
-    def draw(self, count: int, rng: np.random.Generator) -> list[Script]:
+    @cached_property
+    def sessions(self) -> Sessions | None:
+        """What the requests share, or None if each is a single turn that shares nothing."""
+        if all(part.lengths.shared_tokens is None and part.mean_turns == 1 for part in self.parts):
+            return None
+        if not self.names:
+            return self.parts[0].sessions
+        return mixed([part.sessions for part in self.parts], (self._starts * self.mean_turns).tolist())
+
+    def draw(self, count: int, rng: np.random.Generator, rate: float | None = None) -> list[Script]:
+        """Returns scripts for a load of `rate` requests a second. A closed loop has no rate."""
         # Evenly spaced, then shuffled in blocks, so that even a short stage has the asked mix.
         block = min(count, 100)
         spots = np.concatenate([(rng.permutation(block) + rng.random()) / block for _ in range(count // block + 1)])
@@ -104,18 +108,7 @@ class Population:
         scripts_by_kind = []
         first_text = 0
         for kind, part in enumerate(self.parts):
-            rows = shuffled_rows(len(part.new_tokens), int((kinds == kind).sum()), rng)
-            scripts_by_kind.append(iter(part.scripts(rows, kind, first_text)))
+            scripts = part.draw(int((kinds == kind).sum()), rng, kind, rate * self.shares[kind] if rate else None)
+            scripts_by_kind.append(_with_texts_from(first_text, scripts))
             first_text += len(part.texts)
         return [next(scripts_by_kind[kind]) for kind in kinds.tolist()]
-
-
-def _shared_tokens(lengths: Lengths) -> NDArray[np.int64]:
-    return np.zeros_like(lengths.input_tokens) if lengths.shared_tokens is None else lengths.shared_tokens
-
-
-def _joined(parts: Sequence[Lengths], kinds: NDArray[np.int64] | None = None) -> Lengths:
-    inputs = np.concatenate([part.input_tokens for part in parts])
-    outputs = np.concatenate([part.output_tokens for part in parts])
-    shared = np.concatenate([_shared_tokens(part) for part in parts])
-    return Lengths(inputs, outputs, kinds, shared if shared.any() else None)

@@ -13,6 +13,7 @@ from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.units import write_duration
 from tokenplan.scenarios.workload.lengths import Length
 from tokenplan.scenarios.workload.prompt_files import OwnPrompts, OwnTurn
+from tokenplan.scenarios.workload.sharing import SharedPrefix, ThinkTime, Turns
 
 
 def _list(items: Iterable[str]) -> str:
@@ -60,17 +61,33 @@ def of_traced_lengths(pairs: Lengths) -> bytes:
     return np.stack([pairs.input_tokens, pairs.output_tokens]).astype("<i8").tobytes()
 
 
-def of_settings(*, correlation: float, shared_prefix: int, think_s: float, turns: int, verbatim: bool) -> bytes:
+def _prefix(prefix: SharedPrefix) -> str:
+    return repr(prefix.tokens) if prefix.groups == 1 else f"({prefix.tokens!r}, {prefix.groups})"
+
+
+def _turns(turns: Turns) -> str:
+    return f"({turns.median}, {turns.p99}, {turns.max})" if turns.varies else str(turns.median)
+
+
+def _think_time(think_time: ThinkTime) -> str:
+    if think_time.varies:
+        return f"({think_time.median_s}, {think_time.p99_s}, {think_time.max_s})"
+    return f"'{write_duration(think_time.median_s)}'"
+
+
+def of_settings(
+    *, correlation: float, shared_prefix: SharedPrefix, think_time: ThinkTime, turns: Turns, verbatim: bool
+) -> bytes:
     """Returns the bytes for a class's other settings. One that has its default adds none."""
     stated = []
     if correlation:
         stated.append(f"('correlation', {correlation})")
     if shared_prefix:
-        stated.append(f"('shared_prefix', {shared_prefix})")
-    if think_s:
-        stated.append(f"('think_time', '{write_duration(think_s)}')")
-    if turns != 1:
-        stated.append(f"('turns', {turns})")
+        stated.append(f"('shared_prefix', {_prefix(shared_prefix)})")
+    if think_time:
+        stated.append(f"('think_time', {_think_time(think_time)})")
+    if turns.several:
+        stated.append(f"('turns', {_turns(turns)})")
     if verbatim:
         stated.append("('verbatim', True)")
     return _list(stated).encode() if stated else b""

@@ -8,7 +8,6 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
-from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import (
     Duration,
@@ -16,25 +15,23 @@ from tokenplan.scenarios.files.settings import (
     Positive,
     Rules,
     Settings,
-    Whole,
     beside_the_file,
     refuse,
 )
 from tokenplan.scenarios.sla import CLASS_NAME, Rule
-from tokenplan.scenarios.tables.cells import MAX_TOKENS
 from tokenplan.scenarios.tables.table_file import TableFile
 from tokenplan.scenarios.traces.reuse import Reuse, read_reuse
 from tokenplan.scenarios.traces.trace import Lengths, read_lengths
 from tokenplan.scenarios.workload import signature
+from tokenplan.scenarios.workload.conversations import Conversations, made_up
 from tokenplan.scenarios.workload.lengths import Integers, Length, paired
-from tokenplan.scenarios.workload.population import Conversations, Population
+from tokenplan.scenarios.workload.population import ClassOfRequests, Population
 from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, OwnTurn, read_prompts
+from tokenplan.scenarios.workload.sharing import NO_PAUSE, NO_PREFIX, ONE_TURN, SharedPrefix, ThinkTime, Turns
 from tokenplan.scenarios.workload.tokenizer import Counter, estimate_tokens, load_counter
 
 DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
-_FRESH_TOKENS = 16  # at least, after a shared prefix
 _ASSUMED_ANSWER = 256
-_MAX_CONVERSATIONS = 5000
 
 
 class RequestClass(Settings):
@@ -47,9 +44,9 @@ class RequestClass(Settings):
     scale: Annotated[float, Field(gt=0, le=100)] = 1
     prompts: FilePath | None = None
     verbatim: bool = False
-    shared_prefix: Annotated[int, Field(ge=0, le=MAX_TOKENS), Whole] = 0
-    turns: Annotated[int, Field(ge=1, le=200)] = 1
-    think_s: Annotated[Duration, Field(le=3600)] = Field(0, alias="think_time")
+    shared_prefix: SharedPrefix = NO_PREFIX
+    turns: Turns = ONE_TURN
+    think_time: ThinkTime = NO_PAUSE
 
     def _check_source(self) -> None:
         given = [key for key in ("input_tokens", "output_tokens", "trace", "prompts") if getattr(self, key)]
@@ -63,7 +60,8 @@ class RequestClass(Settings):
             raise refuse("applies to prompts only", "verbatim")
         if self.shared_prefix and self.prompts:
             raise refuse("does not apply to your own prompts; give them a system message", "shared_prefix")
-        if self.input_tokens and self.shared_prefix >= self.input_tokens.median:
+        prefix = self.shared_prefix.tokens
+        if self.input_tokens and isinstance(prefix, int) and prefix >= self.input_tokens.median:
             raise refuse("must be less than input_tokens, which includes it", "shared_prefix")
 
     @cached_property
@@ -77,7 +75,7 @@ class RequestClass(Settings):
     @cached_property
     def reuse(self) -> Reuse | None:
         """What its trace's prompts have in common. A stated prefix or turns take the place of that."""
-        if self.trace is None or self.shared_prefix or self.turns > 1:
+        if self.trace is None or self.shared_prefix or self.turns.several:
             return None
         return read_reuse(self.trace)
 
@@ -113,36 +111,32 @@ class RequestClass(Settings):
         return np.array(lengths, np.int64)
 
     def _own_conversations(self, prompts: OwnPrompts, count: Counter) -> Conversations:
-        played = [conversation[: self.turns] for conversation in prompts.conversations]
+        allowed = self.turns.draw(len(prompts.conversations)).tolist()
+        played = [conversation[:most] for conversation, most in zip(prompts.conversations, allowed, strict=True)]
         turns = [turn for conversation in played for turn in conversation]
         turn_counts = np.array([len(conversation) for conversation in played])
-        is_played = np.arange(self.turns) < turn_counts[:, None]
+        is_played = np.arange(turn_counts.max()) < turn_counts[:, None]
         texts = ["\n".join(text for _, text in turn.messages) for turn in turns]
         new_tokens = np.zeros(is_played.shape, np.int64)
         new_tokens[is_played] = np.maximum(count(texts), 1)
         output_tokens = np.zeros(is_played.shape, np.int64)
         output_tokens[is_played] = self._answer_lengths(turns, count)
-        return Conversations(new_tokens, output_tokens, [turn.messages for turn in turns])
+        return Conversations(new_tokens, output_tokens, [turn.messages for turn in turns], think_time=self.think_time)
 
-    def _made_up_conversations(self) -> Conversations:
-        if self.turns == 1:
-            turns = [self._pairs]
-        else:
-            rng = np.random.default_rng(0)
-            count = min(len(self._pairs), _MAX_CONVERSATIONS)
-            turns = [self._pairs.draw(count, rng) for _ in range(self.turns)]
-        new_tokens = np.stack([turn.input_tokens for turn in turns], axis=1)
-        output_tokens = np.stack([turn.output_tokens for turn in turns], axis=1)
-        if self.shared_prefix:  # a drawn length includes it, and only the first turn adds it
-            new_tokens[:, 0] = np.maximum(new_tokens[:, 0], self.shared_prefix + _FRESH_TOKENS)
-            new_tokens[:, 1:] = np.maximum(new_tokens[:, 1:] - self.shared_prefix, _FRESH_TOKENS)
-        return Conversations(new_tokens, output_tokens, [], self.shared_prefix)
-
-    def conversations(self, tokenizer: str | None) -> Conversations:
+    def conversations(self, tokenizer: str | None) -> ClassOfRequests:
         if self._own_prompts:
             count = load_counter(tokenizer) if tokenizer else estimate_tokens
             return self._own_conversations(self._own_prompts, count)
-        return self._made_up_conversations()
+        return made_up(self._pairs, self.turns, self.shared_prefix, self.think_time)
+
+    @cached_property
+    def prefix_tokens(self) -> int:
+        """The most that a prompt has in common with one of another conversation, as far as the study states it."""
+        if not self.shared_prefix:
+            return 0
+        prefixes = self.shared_prefix.of_prompts(self._pairs.input_tokens)
+        # A later turn is held to this too, so the longest prefix would let some of its history pass as shared.
+        return round(prefixes.mean()) if self.turns.several else int(prefixes.max())
 
     def notes(self) -> list[str]:
         if self._traced:
@@ -161,8 +155,8 @@ class RequestClass(Settings):
         if prompts.empty:
             notes.append(f"{prompts.empty:,} entries of {name} ask nothing and are left out.")
         most_turns = max(map(len, prompts.conversations))
-        if most_turns < self.turns:
-            notes.append(f"No entry of {name} has {self.turns} turns; the longest has {most_turns}.")
+        if most_turns < self.turns.median:
+            notes.append(f"No entry of {name} has {self.turns.median} turns; the longest has {most_turns}.")
         unknown = sum(1 for first, *_ in prompts.conversations if not (first.output_tokens or first.answer))
         if unknown and not self.output_tokens:
             notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
@@ -179,7 +173,7 @@ class RequestClass(Settings):
         return source + signature.of_settings(
             correlation=self.correlation,
             shared_prefix=self.shared_prefix,
-            think_s=self.think_s,
+            think_time=self.think_time,
             turns=self.turns,
             verbatim=self.verbatim,
         )
@@ -200,11 +194,11 @@ class RequestClass(Settings):
         if self.correlation:
             parts.append(f"a correlation of {self.correlation:g}")
         if self.shared_prefix:
-            parts.append(f"a shared prefix of {self.shared_prefix:,}")
-        if self.turns > 1:
+            parts.append(str(self.shared_prefix))
+        if self.turns.several:
             parts.append(f"{self.turns} turns")
-        if self.think_s:
-            parts.append(f"{units.write_duration(self.think_s)} to think")
+        if self.think_time:
+            parts.append(f"{self.think_time} to think")
         return "; ".join(parts)
 
 
@@ -275,13 +269,17 @@ class Workload(RequestClass):
                 reused += part.reuse.share_within(lifetime_s) * float(prompts.sum())
         return reused / len(lengths)
 
+    @property
+    def thinks(self) -> bool:
+        return any(part.pause_s(0) for part in self.population.parts)
+
     def settling_s(self, e2e_s: float, *, thinks: bool) -> float:
         """Returns how long a conversation of the slowest class takes, if a mean request takes `e2e_s`."""
         mean_output_tokens = self.lengths.output_tokens.mean()
         durations_s = []
-        for part, conversations in zip(self.classes, self.population.parts, strict=True):
+        for conversations in self.population.parts:
             slowdown = max(float(conversations.lengths.output_tokens.mean() / mean_output_tokens), 1)
-            think_s = part.think_s if thinks else 0
+            think_s = conversations.pause_s(e2e_s * slowdown) if thinks else 0
             durations_s.append(conversations.mean_turns * (e2e_s * slowdown + think_s))
         return max(durations_s)
 

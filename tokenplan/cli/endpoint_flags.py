@@ -43,7 +43,9 @@ def _subject(
     verbatim: Annotated[
         bool, Option("--verbatim", help="Send them with no fresh opening; repeats may be cached.")
     ] = False,
-    shared_prefix: Annotated[int | None, Option(metavar="N", help="Tokens that every prompt starts with.")] = None,
+    shared_prefix: Annotated[
+        str | None, Option(metavar="N", help="Tokens that every prompt starts with, or a share like 80%.")
+    ] = None,
     turns: Annotated[int | None, Option(metavar="N", help="Requests in a conversation, each with its history.")] = None,
     think_time: Annotated[str | None, Option(metavar="TIME", help="A user's pause after each answer.")] = None,
     tokenizer: Annotated[

@@ -63,7 +63,7 @@ def _lengths_of(workload: Workload, testbed: Testbed) -> Lengths:
     """A conversation's history is cached only if each turn reaches the replica that served the last."""
     has_several_replicas = testbed.replicas > 1 or testbed.fleet.scaling != "fixed"
     if has_several_replicas and not testbed.fleet.session_affinity:
-        return workload.lengths.without_history([request_class.shared_prefix for request_class in workload.classes])
+        return workload.lengths.without_history([request_class.prefix_tokens for request_class in workload.classes])
     return workload.lengths
 
 

@@ -57,7 +57,7 @@ class BenchLoadFlags:
             raise InputError("--speed: goes with --trace")
         if self.max_in_flight is not None and not (self.rate or self.trace):
             raise InputError("--max-in-flight: goes with --rate")
-        if self.max_in_flight and any(request_class.think_s for request_class in workload.classes):
+        if self.max_in_flight and workload.thinks:
             raise InputError("--max-in-flight: does not go with a think time, since a conversation keeps its place")
 
     def _chosen_gap_cv(self) -> float:
