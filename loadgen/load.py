@@ -19,19 +19,27 @@ from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import Measurement
 from tokenplan.loadgen.results.recorded import Floats, Recorded
 from tokenplan.loadgen.swarm import Swarm
+from tokenplan.scenarios.prefixes.shared_log import SharedLog
 from tokenplan.scenarios.records.stages import WATCHED, Purpose
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.study import MAX_CONCURRENCY
+from tokenplan.scenarios.traces.starts import Starts
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.workload.conversations import Conversations
-from tokenplan.scenarios.workload.population import Population
+from tokenplan.scenarios.workload.population import ClassOfRequests, Population
 from tokenplan.scenarios.workload.scripts import Script, Turn
+from tokenplan.scenarios.workload.traced_sessions import TracedSessions
 from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.servers.endpoint import Endpoint
 from tokenplan.servers.telemetry.settings import Sources
 
 _TURNS_PER_STAGE = 10_000  # then the lengths repeat, with fresh text
 _MOST_USERS_AHEAD = 1024
+
+
+def _kind(part: ClassOfRequests, *, verbatim: bool = False) -> Kind:
+    runs = part.written_runs
+    return Kind(verbatim, isinstance(part, TracedSessions), runs.parents.tolist(), runs.ends.tolist())
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,8 @@ class Rig:
     @cached_property
     def kinds(self) -> list[Kind]:
         """How each class of the workload is spoken."""
-        return [Kind(request_class.verbatim) for request_class in self.workload.classes]
+        parts = zip(self.workload.classes, self.workload.population.parts, strict=True)
+        return [_kind(part, verbatim=request_class.verbatim) for request_class, part in parts]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +79,7 @@ class Load:
     settle_s: float = 0  # users start evenly over this time, so that they do not move in lockstep
     arrivals_s: Floats | None = None  # of a replay
     lengths: Lengths | None = None  # instead of the workload's, in this order
+    shared: SharedLog | None = None  # what the requests of a replay share
     time_limit_s: float = math.inf
     long_request: tuple[int, int] = (1, 1)  # which a drill puts in at these places, as a class after the workload's
     long_at: tuple[int, ...] = ()
@@ -86,7 +96,8 @@ class Load:
         The search is for a batch, so its users never do. Nor do a drill's, whose rate must follow its script.
         """
         seeks_a_batch = bool(self.concurrency) and self.purpose in WATCHED
-        return self.lengths is None and self.purpose != "drill" and not seeks_a_batch
+        has_pauses = self.lengths is None or self.shared is not None
+        return has_pauses and self.purpose != "drill" and not seeks_a_batch
 
     def __str__(self) -> str:
         start = "" if self.ramp_from is None else f"{self.ramp_from:g} to "
@@ -96,6 +107,8 @@ class Load:
 
 
 def _shape(load: Load, mean_turns: float, seed: int) -> Shape:
+    if load.shared:
+        return TraceReplay(load.shared.session_starts_s.tolist())
     if load.arrivals_s is not None:
         return TraceReplay(load.arrivals_s.tolist())
     ramp_s = 0 if load.ramp_from is None else (load.duration_s or 0)
@@ -141,13 +154,20 @@ def _from_lengths(lengths: Lengths, workers: int) -> _Repertoire:
     return _Repertoire(Population([single], [1]), single.scripts(rows, 0), [Kind()])
 
 
+def _from_replay(log: SharedLog) -> _Repertoire:
+    traced = TracedSessions(log)
+    return _Repertoire(Population([traced], [1]), traced.scripts(Starts.as_logged(traced.sessions), 0), [_kind(traced)])
+
+
 def _dealt(total: int, to: int, among: int) -> int:
     """Returns how many of `total` things, dealt out in turn among several, go to the one with this number."""
     return len(range(to, total, among))
 
 
-def _requests_by_worker(load: Load, workers: int) -> list[int]:
-    """Each user has an equal part of a closed loop's requests, and each worker of an open loop's."""
+def _requests_by_worker(load: Load, scripts: Sequence[Script], workers: int) -> list[int]:
+    """Each user has an equal part of a closed loop's requests, and each worker of an open loop's or of its sessions."""
+    if load.shared:
+        return [sum(len(script.turns) for script in scripts[worker::workers]) for worker in range(workers)]
     senders = load.concurrency or workers
     total = load.requests or senders
     by_sender = [_dealt(total, sender, senders) for sender in range(senders)]
@@ -172,7 +192,10 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
     # Arrivals under a cap wait in one queue, so one worker holds it.
     workers = 1 if load.max_in_flight else min(rig.swarm.workers, most_users, load.requests or most_users)
     rng = np.random.default_rng([rig.seed, number])
-    if load.lengths is None:
+    if load.shared:
+        population, scripts, kinds = _from_replay(load.shared)
+        workers = min(workers, len(scripts))
+    elif load.lengths is None:
         population, scripts, kinds = _from_workload(rig, load, workers, rng)
     else:
         population, scripts, kinds = _from_lengths(load.lengths, workers)
@@ -182,7 +205,7 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
     attempt = secrets.token_hex(8)
     opening_rate = load.ramp_from or load.rate or 0
     users_ahead = min(math.ceil(2 * opening_rate * target.e2e_s + 2), most_users, _MOST_USERS_AHEAD)
-    requests = _requests_by_worker(load, workers)
+    requests = _requests_by_worker(load, scripts, workers)
     allowed = rig.allowance.shares(requests, _tokens_by_worker(scripts, requests))
     return [
         Order(

@@ -52,6 +52,7 @@ class Kind(msgspec.Struct, frozen=True):
     """How one class of a workload is spoken."""
 
     verbatim: bool = False
+    outlasts_failures: bool = False  # a trace's session goes on after a turn that failed, as it did in the trace
     # The runs of text that the prompts of a trace share: for each, the run before it or -1, and the token it ends at.
     run_parents: list[int] = []
     run_ends: list[int] = []
@@ -221,3 +222,9 @@ class Conversation:
         self.messages.append(("assistant", answer or "."))
         self._tokens += tokens
         self._answer_tokens = tokens
+
+    def outlast_failure(self) -> bool:
+        """Makes up the answer that did not come, if the conversation is to go on without it."""
+        if self._kind.outlasts_failures:
+            self.hear(self._writer.fresh(self.turn.output_tokens), self.turn.output_tokens)
+        return self._kind.outlasts_failures

@@ -290,8 +290,9 @@ class Shift:
             if record.error:
                 if not self._open_loop:
                     self._wait_until(perf_counter() + _PAUSE_AFTER_FAILURE_S)
-                return
-            if conversation.turns_left:
+                if not conversation.outlast_failure():
+                    return
+            elif conversation.turns_left:
                 conversation.hear(exchange.text(with_reasoning=False), record.output_tokens)
             if self.order.thinks and (conversation.turns_left or not self._open_loop):
                 turn = conversation.turn

@@ -17,6 +17,7 @@ from tokenplan.scenarios.files.settings import (
     OneOrMore,
     Positive,
     Settings,
+    Whole,
     refuse,
 )
 
@@ -24,6 +25,7 @@ Line = Literal["hardware", "hosting", "software", "energy", "networking", "opera
 LINES: tuple[Line, ...] = get_args(Line)
 AfterHorizon = Literal["continues", "ends"]  # what becomes of the demand
 _PER_NODE = ("devices_per_node", "hosting", "software", "power", "storage", "billing_increment_s")
+_OF_A_CACHE = ("cache_lifetime_s", "cache_minimum")
 _OF_A_BILL = ("billing_increment_s", "minimum", "regional_premium")
 
 
@@ -157,6 +159,13 @@ class TokenPrices(Settings):
     input: Money
     output: Annotated[Money, Positive]
     cached: Money | None = None
+    cache_write: Money | None = None  # in place of the input price, for tokens that are written to the cache
+
+    @model_validator(mode="after")
+    def _writes_are_read(self) -> Self:
+        if self.cache_write is not None and self.cached is None:
+            raise refuse('goes with "cached", the price of reading what was written', "cache_write")
+        return self
 
 
 class Price(Settings):
@@ -167,6 +176,7 @@ class Price(Settings):
     own: Ownership | None = None
     per_million: TokenPrices | None = None
     cache_lifetime_s: Annotated[Duration, Field(le=31 * units.DAY_S)] = Field(300, alias="cache_lifetime")
+    cache_minimum: Annotated[int, Field(ge=0, le=10**7), Whole] = 0  # the tokens of the shortest prefix that is cached
     devices_per_node: Count | None = None
     billing_increment_s: Annotated[Duration, Field(le=31 * units.DAY_S)] | None = Field(None, alias="billing_increment")
     minimum: Monthly | None = None
@@ -196,8 +206,9 @@ class Price(Settings):
             raise refuse("needs rent too, for the other nodes", "spot" if self.spot else "committed")
         if self.per_million:
             self._refuse_any(_PER_NODE, "belongs to a node, and a per-token API has none")
-        if "cache_lifetime_s" in self.model_fields_set and not self.has_cached_price:
-            raise refuse("applies to a per_million price with a price for cached tokens", "cache_lifetime")
+        for field in _OF_A_CACHE:
+            if field in self.model_fields_set and not self.has_cached_price:
+                raise refuse("applies to a per_million price with a price for cached tokens", field.removesuffix("_s"))
         if self.own:
             self._refuse_any(_OF_A_BILL, "belongs to a provider's bill, and owned nodes have none")
         return self

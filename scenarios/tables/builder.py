@@ -37,9 +37,9 @@ def plain_name(header: str) -> str:
     return re.sub(r"[\W_]", "", header.lower().replace("µ", "u").replace("μ", "u"))
 
 
-def shown(text: str) -> str:
+def shown(text: str, most_letters: int = 60) -> str:
     """Returns a user's text, short and safe to print."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text[:60])
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:most_letters])
 
 
 def listed(headers: Sequence[str]) -> str:

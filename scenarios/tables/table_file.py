@@ -5,10 +5,17 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from tokenplan.scenarios import units
-from tokenplan.scenarios.files.settings import FilePath, Name, Settings
+from tokenplan.scenarios.files.settings import FilePath, Name, Settings, Whole
 
 
 def _hyphenated(given: object) -> str:
@@ -33,6 +40,8 @@ class Headers(Settings):
     input_tokens: Name | None = None
     output_tokens: Name | None = None
     requests: Name | None = None  # of a rate series; `all` adds up every series
+    hash_ids: Name | None = None
+    session: Name | None = None
 
 
 class TableOptions(Settings):
@@ -46,6 +55,8 @@ class TableOptions(Settings):
     decimal: Annotated[Literal["point", "comma"], _Word] | None = None
     gaps: Annotated[Literal["hold", "zero"], _Word] = "hold"
     cached_tokens: Annotated[Literal["apart", "included"], _Word] | None = None  # in the input tokens
+    block_tokens: Annotated[int, Field(ge=1, le=10**7), Whole] | None = None  # that each of hash_ids stands for
+    prefixes: Annotated[Literal["read", "ignore"], _Word] = "read"  # from hash_ids and sessions
     sheet: Name | None = None
     max_skipped: Annotated[float, BeforeValidator(units.portion)] = 0.1
 

@@ -1,1 +1,1 @@
-"""Files of requests, rates and timings."""
+"""Files of requests, rates and timings, and the sessions that traffic is drawn from."""

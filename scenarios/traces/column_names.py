@@ -36,6 +36,8 @@ REQUEST_ID = (
     "message.id", "response_id", "gen_ai.response.id", "completion_id", "request_id", "x_request_id", "req_id",
     "message_id", "id",
 )
+HASH_IDS = ("hash_ids", "block_hash_ids")
+SESSION = ("session", "session_id", "conversation_id")
 RATE = (
     "requests_per_s", "requests_per_second", "requests_per_sec", "rps", "qps", "requests_per_minute",
     "requests_per_min", "requests_per_hour",

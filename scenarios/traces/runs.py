@@ -66,6 +66,19 @@ class Runs:
         parents = at_runs(renumbered, self.parents[kept], NO_RUN)
         return Runs(parents, self.ends[kept], self.common[kept]), at_runs(renumbered, last_runs, NO_RUN)
 
+    def seen_tokens(self, last_runs: Integers, copies: Integers) -> Integers:
+        """Returns how many tokens at the start of each path an earlier path of the same copy has too."""
+        parents = self.parents.tolist()
+        seen: set[tuple[int, int]] = set()
+        last_seen = []
+        for last_run, copy in zip(last_runs.tolist(), copies.tolist(), strict=True):
+            run = last_run
+            while run != NO_RUN and (copy, run) not in seen:
+                seen.add((copy, run))
+                run = parents[run]
+            last_seen.append(run)
+        return self.ends_of(np.array(last_seen, np.int64))
+
     def paths(self, last_runs: Integers) -> tuple[Integers, Integers]:
         """Returns every run on each path, with the index of its path. They come path by path, from the root."""
         paths = [np.flatnonzero(last_runs != NO_RUN)]

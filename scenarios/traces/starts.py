@@ -29,6 +29,11 @@ class Starts:
     rows: Integers
     copies: Integers
 
+    @classmethod
+    def as_logged(cls, sessions: Sessions) -> "Starts":
+        """Returns each session once, in one copy."""
+        return cls(sessions, sessions.first_rows, np.zeros_like(sessions.first_rows))
+
     def __len__(self) -> int:
         return len(self.rows)
 

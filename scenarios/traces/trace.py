@@ -29,12 +29,14 @@ from tokenplan.scenarios.units import write_duration
 
 TIME = {"start_s": ("start_s", "timestamp")}  # of a request table; a log has many more names
 LENGTHS = {"input_tokens": column_names.INPUT, "output_tokens": column_names.OUTPUT}
+SHARING = ("hash_ids", "session")
 _USUAL = LENGTHS | {
     "start_s": column_names.TIME,
     "date": column_names.DATE,
     "count": column_names.COUNT,
     "rate": column_names.RATE,
-    "blocks": ("hash_ids", "block_hash_ids"),
+    "hash_ids": column_names.HASH_IDS,
+    "session": column_names.SESSION,
 }
 _COARSE_S = 10
 _LEAST_TO_TELL = 20  # rows
@@ -108,7 +110,7 @@ def open_traffic(source: TableFile, needs: Sequence[str], may_have: Sequence[str
     if source.values != "rows":
         finders.append(id_column)
     return read_table(
-        source.file, needed, columns, sheet=source.sheet, lenient=True, sampled=["blocks"], hint=hint, finders=finders
+        source.file, needed, columns, sheet=source.sheet, lenient=True, sampled=["hash_ids"], hint=hint, finders=finders
     )
 
 
@@ -171,6 +173,7 @@ class Log:
     starts_s: Floats  # from the first
     lengths: Lengths | None  # as logged, zeros included
     first_s: float | None  # since 1970, if the file has dates
+    rows: NDArray[np.int64] | None = None  # in the table, if it has ids or sessions to look up there
 
 
 def _doubt_coarse_times(table: Table, source: TableFile, log: Log, tick_s: int) -> None:
@@ -214,6 +217,10 @@ def _check_rows_are_requests(table: Table, source: TableFile, log: Log) -> None:
         _doubt_repeats(table, log.starts_s, log.lengths)
 
 
+def _rows_for_sharing(table: Table, kept: Mask, order: slice | NDArray[np.int64]) -> NDArray[np.int64] | None:
+    return None if table.cells.keys().isdisjoint(SHARING) else np.flatnonzero(kept)[order]
+
+
 def log_in(table: Table, source: TableFile) -> Log:
     """Returns the table's requests. It uses up the table's cells, freeing each column as soon as it is read."""
     moments = read_moments(table, source)
@@ -233,9 +240,18 @@ def log_in(table: Table, source: TableFile) -> Log:
     if counts:
         inputs, outputs = (column[kept][order].astype(np.int64) for column in counts)
         lengths = Lengths(inputs, outputs)
-    log = Log(seconds, lengths, first_s)
+    log = Log(seconds, lengths, first_s, _rows_for_sharing(table, kept, order))
     _check_rows_are_requests(table, source, log)
     return log
+
+
+def lengths_and_rows(table: Table, source: TableFile) -> tuple[Lengths, NDArray[np.int64] | None]:
+    """Returns the lengths in the file's order, and their rows if the table has ids or sessions to look up there."""
+    if buckets.holds_buckets(table, source):
+        return Lengths(*buckets.mean_lengths(table, source)), None
+    kept = rows_of_requests(table)
+    inputs, outputs = (counts[kept].astype(np.int64) for counts in _token_counts(table, source, kept))
+    return Lengths(inputs, outputs), _rows_for_sharing(table, kept, slice(None))
 
 
 def as_source(source: TableFile | Path) -> TableFile:
@@ -246,14 +262,10 @@ def read_lengths(source: TableFile | Path, notes: list[str] | None = None) -> Le
     """Returns the lengths in the file's order. What was skipped or in doubt is added to `notes`."""
     source = as_source(source)
     table = open_traffic(source, list(LENGTHS), ["count"])
-    if buckets.holds_buckets(table, source):
-        inputs, outputs = buckets.mean_lengths(table, source)
-    else:
-        kept = rows_of_requests(table)
-        inputs, outputs = (counts[kept].astype(np.int64) for counts in _token_counts(table, source, kept))
+    lengths, _ = lengths_and_rows(table, source)
     if notes is not None:
         notes += table.warnings
-    return Lengths(inputs, outputs)
+    return lengths
 
 
 def read_requests(source: TableFile | Path, notes: list[str] | None = None) -> tuple[Floats, Lengths]:

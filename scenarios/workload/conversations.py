@@ -10,6 +10,7 @@ from tokenplan.scenarios.tables.cells import Floats
 from tokenplan.scenarios.traces.runs import NO_RUN, Integers, Runs, with_histories
 from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths, shuffled_rows
+from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse, of_conversations
 from tokenplan.scenarios.workload.lengths import QUANTILES
 from tokenplan.scenarios.workload.scripts import Message, Script, Turn
 from tokenplan.scenarios.workload.sharing import NO_PAUSE, SharedPrefix, ThinkTime, Turns
@@ -63,6 +64,16 @@ class Conversations:
     @property
     def mean_turns(self) -> float:
         return len(self.lengths) / len(self.new_tokens)
+
+    @property
+    def written_runs(self) -> Runs:
+        return Runs.none()
+
+    def api_cache_use(self, rules: CacheRules, rate: float) -> CacheUse:
+        prefixes = np.repeat(self._prefixes, self._turn_counts)
+        goes_on = np.ones(len(prefixes), bool)
+        goes_on[np.cumsum(self._turn_counts) - 1] = False
+        return of_conversations(self.lengths, prefixes, goes_on, self._think_s, rules, rate / self.groups)
 
     def pause_s(self, e2e_s: float) -> float:
         return float(self._think_s.mean()) if self.think_time.varies else self.think_time.median_s

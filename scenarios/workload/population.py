@@ -12,8 +12,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from tokenplan.scenarios.traces.runs import Runs
 from tokenplan.scenarios.traces.sessions import Sessions, mixed
 from tokenplan.scenarios.traces.trace import Lengths, joined_lengths
+from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse
 from tokenplan.scenarios.workload.scripts import Message, Script
 
 _MIX_POINTS = 10_000
@@ -34,6 +36,13 @@ class ClassOfRequests(Protocol):
 
     @property
     def sessions(self) -> Sessions: ...
+
+    @property
+    def written_runs(self) -> Runs:
+        """The runs of shared text that its scripts name."""
+
+    def api_cache_use(self, rules: CacheRules, rate: float) -> CacheUse:
+        """Returns what an API's cache makes of its prompts, at `rate` of its requests a second."""
 
     def pause_s(self, e2e_s: float) -> float:
         """Returns the mean wait after an answer, if an answer takes `e2e_s`."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.units import write_duration
 from tokenplan.scenarios.workload.lengths import Length
@@ -59,6 +60,21 @@ def of_stated_lengths(input_tokens: Length, output_tokens: Length) -> bytes:
 
 def of_traced_lengths(pairs: Lengths) -> bytes:
     return np.stack([pairs.input_tokens, pairs.output_tokens]).astype("<i8").tobytes()
+
+
+def of_sessions(sessions: Sessions) -> bytes:
+    """The pauses count in milliseconds, so that the unit of a file's times does not matter."""
+    columns = (
+        sessions.lengths.input_tokens,
+        sessions.lengths.output_tokens,
+        sessions.runs.parents,
+        sessions.runs.ends,
+        sessions.last_runs,
+        sessions.goes_on,
+        np.rint(sessions.think_s * 1000),
+        np.rint(sessions.gap_s * 1000),
+    )
+    return b"sessions" + b"".join(column.astype("<i8").tobytes() for column in columns)
 
 
 def _prefix(prefix: SharedPrefix) -> str:

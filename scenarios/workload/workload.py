@@ -18,17 +18,19 @@ from tokenplan.scenarios.files.settings import (
     beside_the_file,
     refuse,
 )
+from tokenplan.scenarios.prefixes.reading import Traced, read_workload
 from tokenplan.scenarios.sla import CLASS_NAME, Rule
 from tokenplan.scenarios.tables.table_file import TableFile
-from tokenplan.scenarios.traces.reuse import Reuse, read_reuse
-from tokenplan.scenarios.traces.trace import Lengths, read_lengths
+from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.workload import signature
+from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse
 from tokenplan.scenarios.workload.conversations import Conversations, made_up
 from tokenplan.scenarios.workload.lengths import Integers, Length, paired
 from tokenplan.scenarios.workload.population import ClassOfRequests, Population
 from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, OwnTurn, read_prompts
 from tokenplan.scenarios.workload.sharing import NO_PAUSE, NO_PREFIX, ONE_TURN, SharedPrefix, ThinkTime, Turns
 from tokenplan.scenarios.workload.tokenizer import Counter, estimate_tokens, load_counter
+from tokenplan.scenarios.workload.traced_sessions import TracedSessions
 
 DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
 _ASSUMED_ANSWER = 256
@@ -65,19 +67,25 @@ class RequestClass(Settings):
             raise refuse("must be less than input_tokens, which includes it", "shared_prefix")
 
     @cached_property
-    def _traced(self) -> Lengths | None:
-        return read_lengths(self.trace, self._trace_notes) if self.trace else None
+    def _traced(self) -> Traced | None:
+        if self.trace is None:
+            return None
+        is_stated = self.shared_prefix or self.turns.several  # which takes the place of what the trace says is shared
+        source = self.trace.model_copy(update={"prefixes": "ignore"}) if is_stated else self.trace
+        return read_workload(source, self._trace_notes)
 
     @cached_property
     def _trace_notes(self) -> list[str]:
         return []
 
     @cached_property
-    def reuse(self) -> Reuse | None:
-        """What its trace's prompts have in common. A stated prefix or turns take the place of that."""
-        if self.trace is None or self.shared_prefix or self.turns.several:
+    def _traced_sessions(self) -> TracedSessions | None:
+        log = self._traced.shared if self._traced else None
+        if log is None:
             return None
-        return read_reuse(self.trace)
+        whole = self._pairs  # which refuses a trace with no whole request
+        log = log[np.flatnonzero(log.lengths.input_tokens * log.lengths.output_tokens)].scaled(self.scale)
+        return TracedSessions(log, self.think_time, whole if len(whole) > len(log) else None) if len(log) else None
 
     @cached_property
     def _own_prompts(self) -> OwnPrompts | None:
@@ -92,7 +100,7 @@ class RequestClass(Settings):
             inputs = self.input_tokens.quantiles()
             return Lengths(inputs, paired(inputs, self.output_tokens.quantiles(), self.correlation))
         assert self.trace
-        pairs = np.stack([self._traced.input_tokens, self._traced.output_tokens])
+        pairs = np.stack([self._traced.lengths.input_tokens, self._traced.lengths.output_tokens])
         pairs = pairs[:, pairs.all(axis=0)]
         if not pairs.size:
             raise InputError(f"{self.trace.file}: no row has both input and output tokens")
@@ -127,7 +135,7 @@ class RequestClass(Settings):
         if self._own_prompts:
             count = load_counter(tokenizer) if tokenizer else estimate_tokens
             return self._own_conversations(self._own_prompts, count)
-        return made_up(self._pairs, self.turns, self.shared_prefix, self.think_time)
+        return self._traced_sessions or made_up(self._pairs, self.turns, self.shared_prefix, self.think_time)
 
     @cached_property
     def prefix_tokens(self) -> int:
@@ -141,7 +149,7 @@ class RequestClass(Settings):
     def notes(self) -> list[str]:
         if self._traced:
             notes = list(self._trace_notes)
-            if left_out := len(self._traced) - len(self._pairs):
+            if left_out := len(self._traced.lengths) - len(self._pairs):
                 notes.append(f"{left_out:,} rows of the workload's trace have no input or no output and are left out.")
             return notes
         if self._own_prompts and self.prompts:
@@ -162,8 +170,12 @@ class RequestClass(Settings):
             notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
         return notes
 
+    def sharing_fingerprint(self) -> bytes:
+        """Returns what its trace's block ids and sessions add to the workload's signature."""
+        return signature.of_sessions(self._traced_sessions.sessions) if self._traced_sessions else b""
+
     def fingerprint(self) -> bytes:
-        """Returns this class's part of the workload's signature."""
+        """Returns the rest of this class's part of the workload's signature."""
         if self._own_prompts:
             source = signature.of_own_prompts(self._own_prompts, self.output_tokens)
         elif self.input_tokens and self.output_tokens:
@@ -191,6 +203,8 @@ class RequestClass(Settings):
 
     def describe(self) -> str:
         parts = [self._describe_source()]
+        if self._traced_sessions:
+            parts.append(str(self._traced_sessions))
         if self.correlation:
             parts.append(f"a correlation of {self.correlation:g}")
         if self.shared_prefix:
@@ -239,7 +253,7 @@ class Workload(RequestClass):
         return self
 
     @classmethod
-    def of_trace(cls, path: Path, read: Lengths, tokenizer: str | None) -> Self:
+    def of_trace(cls, path: Path, read: Traced, tokenizer: str | None) -> Self:
         """Returns the workload of a trace whose rows have been read already."""
         workload = cls(trace=TableFile(file=path), tokenizer=tokenizer)
         vars(workload)["_traced"] = read  # where `cached_property` keeps its value
@@ -259,15 +273,20 @@ class Workload(RequestClass):
     def lengths(self) -> Lengths:
         return self.population.lengths
 
-    def reused_tokens(self, lifetime_s: float) -> float:
-        """Returns the tokens of a mean prompt that a cache with this lifetime would find, by its traces' block ids."""
+    def api_cache_use(self, rules: CacheRules, rate: float) -> CacheUse:
+        """Returns what an API's cache makes of the prompts, at `rate` requests a second."""
         lengths = self.lengths
-        reused = 0.0
-        for kind, part in enumerate(self.classes):
-            if part.reuse:
-                prompts = lengths.input_tokens if lengths.kinds is None else lengths.input_tokens[lengths.kinds == kind]
-                reused += part.reuse.share_within(lifetime_s) * float(prompts.sum())
-        return reused / len(lengths)
+        sums = np.zeros(3)
+        for kind, (part, share) in enumerate(zip(self.population.parts, self.population.shares, strict=True)):
+            if part.lengths.shared_tokens is None or lengths.shared_tokens is None:
+                continue
+            use = part.api_cache_use(rules, rate * share)
+            # The requests of a mix are a sample, whose means are not quite those of its classes.
+            is_own = slice(None) if lengths.kinds is None else lengths.kinds == kind
+            by_shared = lengths.shared_tokens[is_own].sum() / part.lengths.shared_tokens.mean()
+            by_prompts = lengths.input_tokens[is_own].sum() / part.lengths.input_tokens.mean()
+            sums += [use.read_tokens * by_shared, use.stored_tokens * by_prompts, use.traced_tokens * by_shared]
+        return CacheUse(*(sums / len(lengths)).tolist())
 
     @property
     def thinks(self) -> bool:
@@ -307,8 +326,15 @@ class Workload(RequestClass):
     @cached_property
     def signature(self) -> str:
         """A key that is equal for workloads that draw the same requests, wherever their files lie."""
-        weights = {name: part.weight for name, part in (self.mix or {}).items()}
-        return signature.digest([part.fingerprint() for part in self.classes], weights)
+        return self._digest([part.fingerprint() + part.sharing_fingerprint() for part in self.classes])
+
+    @cached_property
+    def unshared_signature(self) -> str:
+        """The signature of a load test that sent its traces' lengths with no text in common."""
+        return self._digest([part.fingerprint() for part in self.classes])
+
+    def _digest(self, fingerprints: list[bytes]) -> str:
+        return signature.digest(fingerprints, {name: part.weight for name, part in (self.mix or {}).items()})
 
     def __str__(self) -> str:
         if not self.mix:

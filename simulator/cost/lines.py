@@ -28,6 +28,7 @@ class Usage:
     requests: Amount
     input_tokens: Amount
     cached_tokens: Amount  # of those, what a provider's cache would find
+    written_tokens: Amount = 0  # and those that are written to it, where that is billed
     output_tokens: Amount
     api_share: Amount = 0  # of the requests, those paid for by the token
 
@@ -168,6 +169,8 @@ def token_bill(prices: Prices, usage: Usage) -> Amount | None:
     prompts = usage.input_tokens * prices[f"{key}.input"]
     if f"{key}.cached" in prices:
         prompts = prompts - usage.cached_tokens * (prices[f"{key}.input"] - prices[f"{key}.cached"])
+    if f"{key}.cache_write" in prices:
+        prompts = prompts + usage.written_tokens * (prices[f"{key}.cache_write"] - prices[f"{key}.input"])
     answers = usage.output_tokens * prices[f"{key}.output"]
     at_list_price = usage.api_share * (prompts + answers) / 1e6
     return _converted(prices, _billed(prices, at_list_price, prefix), prefix)

@@ -36,6 +36,7 @@ class Flow:
     cached_tokens: float
     output_tokens: float
     months: int  # of the horizon
+    written_tokens: float = 0
 
     def usage(self, demand: Floats) -> Usage:
         """Returns the usage of a per-token API."""
@@ -46,6 +47,7 @@ class Flow:
             requests=requests,
             input_tokens=requests * self.input_tokens,
             cached_tokens=requests * self.cached_tokens,
+            written_tokens=requests * self.written_tokens,
             output_tokens=requests * self.output_tokens,
             api_share=1,
         )

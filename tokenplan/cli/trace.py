@@ -10,13 +10,19 @@ from tokenplan.scenarios.errors import Exit
 
 
 def trace(
-    file: Annotated[Path, Argument(metavar="FILE", help="A request log or a rate series.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A request log, a rate series, or agents' sessions.")],
     out: Annotated[Path | None, Option("--out", "-o", metavar="PAGE", help="Write charts to this HTML file.")] = None,
     time_column: Annotated[str | None, Option(metavar="NAME", help="Columns are found by name, unless named.")] = None,
     input_tokens_column: Annotated[str | None, Option(metavar="NAME", help="A nested key is like usage.input.")] = None,
     output_tokens_column: Annotated[str | None, Option(metavar="NAME")] = None,
     requests_column: Annotated[
         str | None, Option(metavar="NAME", help="Of a series; all adds up every column.")
+    ] = None,
+    hash_ids_column: Annotated[str | None, Option(metavar="NAME", help="The ids of each prompt's blocks.")] = None,
+    session_column: Annotated[str | None, Option(metavar="NAME", help="Each request's conversation.")] = None,
+    block_tokens: Annotated[int | None, Option(metavar="N", help="For each id. Default: as the lengths imply.")] = None,
+    prefixes: Annotated[
+        str | None, Option(metavar="KIND", help="read (the default) or ignore ids and sessions.")
     ] = None,
     time_unit: Annotated[str | None, Option(metavar="UNIT", help="Of numbers: ns, us, ms, s, min, h or d.")] = None,
     dates: Annotated[str | None, Option(metavar="ORDER", help="day-first or month-first.")] = None,
@@ -51,6 +57,10 @@ def trace(
         input_tokens_column=input_tokens_column,
         output_tokens_column=output_tokens_column,
         requests_column=requests_column,
+        hash_ids_column=hash_ids_column,
+        session_column=session_column,
+        block_tokens=block_tokens,
+        prefixes=prefixes,
         time_unit=time_unit,
         dates=dates,
         time_zone=time_zone,

@@ -24,6 +24,7 @@ from tokenplan.loadgen.search.history import History, run_load, search, settled
 from tokenplan.loadgen.swarm import Swarm
 from tokenplan.measure.estimates import bench_estimate, describe_estimate, search_estimate
 from tokenplan.scenarios.errors import Exit, InputError
+from tokenplan.scenarios.prefixes.reading import Traced
 from tokenplan.scenarios.records.stages import Stage, StageSummary
 from tokenplan.scenarios.sla import Rule, Verdict
 from tokenplan.scenarios.study.candidate import Limits
@@ -54,7 +55,7 @@ def replayed(workload: Workload, trace: Path, load: Load) -> Workload:
     assert load.lengths
     if str(workload) != str(Workload.model_validate(DEFAULT_LENGTHS)):
         raise InputError("--trace gives the lengths, so it takes no other workload")
-    return Workload.of_trace(trace, load.lengths, workload.tokenizer)
+    return Workload.of_trace(trace, Traced(load.lengths, load.arrivals_s, load.shared), workload.tokenizer)
 
 
 def _check_affordable(size: Estimate, allowance: Allowance) -> None:

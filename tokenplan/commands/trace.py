@@ -1,5 +1,6 @@
 """`tokenplan trace`: what a file of requests or rates holds, and the study block that stands in for it."""
 
+import json
 import math
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,18 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenplan.commands.trace_block import block_of_log, block_of_series
+from tokenplan.commands.trace_reuse import describe_reuse
 from tokenplan.loadgen.results.folder import write_file
 from tokenplan.report.trace_page import render_trace
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import parse_options
+from tokenplan.scenarios.prefixes.agent_files import holds_agent_sessions, read_agent_sessions
+from tokenplan.scenarios.prefixes.reading import sample_in, sharing_columns
+from tokenplan.scenarios.prefixes.shared_log import SharedLog
 from tokenplan.scenarios.tables.builder import shown
 from tokenplan.scenarios.tables.cells import Floats
-from tokenplan.scenarios.tables.reader import Table
 from tokenplan.scenarios.tables.table_file import TableFile, setting
 from tokenplan.scenarios.traces.buckets import means_only
-from tokenplan.scenarios.traces.reuse import block_ids
 from tokenplan.scenarios.traces.series import Series, binned, read_traffic, silence
-from tokenplan.scenarios.traces.trace import Log
+from tokenplan.scenarios.traces.trace import Lengths, Log
 from tokenplan.scenarios.units import DAY_S, HOUR_S, write_duration
 from tokenplan.scenarios.workload.lengths import Integers, rank_correlation
 from tokenplan.schema.trace import Burstiness, RateCurve, TokenLengths, TraceSummary
@@ -133,18 +136,10 @@ def _token_lengths(values: Integers) -> TokenLengths:
     )
 
 
-def _prefix_reuse(table: Table) -> float | None:
-    """Returns the share of prompt blocks whose id had come before, and drops their column from the table."""
-    if "blocks" not in table.cells:
-        return None
-    cells = table.cells.pop("blocks")
-    if len(cells) < len(table.lines):
-        table.doubts.append(f"Prefix reuse is of the first {len(cells):,} rows.")
-    ids = block_ids(cells).ids
-    if not len(ids):
-        return None
-    distinct = int(ids.max()) + 1
-    return 1 - distinct / len(ids)
+def _add_lengths(summary: TraceSummary, lengths: Lengths) -> None:
+    summary.input_tokens = _token_lengths(lengths.input_tokens)
+    summary.output_tokens = _token_lengths(lengths.output_tokens)
+    summary.length_correlation = rank_correlation(lengths.input_tokens, lengths.output_tokens)
 
 
 def _add_log_figures(summary: TraceSummary, log: Log, source: TableFile) -> None:
@@ -152,9 +147,7 @@ def _add_log_figures(summary: TraceSummary, log: Log, source: TableFile) -> None
     span_s = summary.duration_s
     summary.requests = len(starts_s)
     if log.lengths:
-        summary.input_tokens = _token_lengths(log.lengths.input_tokens)
-        summary.output_tokens = _token_lengths(log.lengths.output_tokens)
-        summary.length_correlation = rank_correlation(log.lengths.input_tokens, log.lengths.output_tokens)
+        _add_lengths(summary, log.lengths)
     summary.warnings += silence(source.name, starts_s)
     suffices_for_block = len(starts_s) >= _BLOCK_LEAST_REQUESTS and span_s >= _BLOCK_LEAST_S
     if not suffices_for_block:
@@ -206,8 +199,41 @@ def _start_text(first_s: float | None, zone: str | None) -> str | None:
     return datetime.fromtimestamp(first_s, ZoneInfo(zone) if zone else UTC).isoformat(timespec="seconds")
 
 
+def _add_reuse(summary: TraceSummary, shared: SharedLog | None) -> None:
+    if shared:
+        summary.reuse = describe_reuse(shared)
+        summary.prefix_reuse = shared.blocks.seen_share if shared.blocks else None
+
+
+def _describe_agent_sessions(source: TableFile) -> TraceSummary:
+    """Each session has a clock of its own, so there is no rate to describe."""
+    notes: list[str] = []
+    log = read_agent_sessions(source, notes)
+    assert log.starts_s is not None
+    notes.append("Each session has its own clock, so they are taken to start together. A study must state its traffic.")
+    summary = TraceSummary(
+        file=source.name,
+        kind="requests",
+        columns=["t", "in", "out", *(["hash_ids"] if log.blocks else [])],
+        start=None,
+        time_zone=None,
+        requests=len(log),
+        duration_s=float(log.starts_s[-1]),
+        prefix_reuse=None,
+        study_block=f"workload:\n  trace: {json.dumps(str(source.file), ensure_ascii=False)}\n",
+        skipped_rows=0,
+        skipped=[],
+        warnings=notes,
+    )
+    _add_lengths(summary, log.lengths)
+    _add_reuse(summary, None if source.prefixes == "ignore" else log)
+    return summary
+
+
 def describe_trace(source: TableFile) -> TraceSummary:
-    traffic, table = read_traffic(source, "blocks")
+    if holds_agent_sessions(source.file):
+        return _describe_agent_sessions(source)
+    traffic, table = read_traffic(source, *sharing_columns(source))
     times_s = traffic.starts_s if isinstance(traffic, Log) else traffic.edges_s
     span_s = float(times_s[-1])
     if span_s > MAX_SPAN_DAYS * DAY_S:
@@ -215,7 +241,7 @@ def describe_trace(source: TableFile) -> TraceSummary:
             f"{source.file}: spans {span_s / DAY_S:,.0f} days, beyond the limit of {MAX_SPAN_DAYS:,}; "
             f"look for a stray date, or check {setting('time_unit')}"
         )
-    prefix_reuse = _prefix_reuse(table)  # before the table's warnings are read, since it may add one
+    shared = sample_in(table, source, traffic) if isinstance(traffic, Log) else None  # which may add a warning
     skipped = list(table.skips.by_reason.values())
     summary = TraceSummary(
         file=source.name,
@@ -224,7 +250,7 @@ def describe_trace(source: TableFile) -> TraceSummary:
         start=_start_text(traffic.first_s, source.time_zone),
         time_zone=source.time_zone,
         duration_s=span_s,
-        prefix_reuse=prefix_reuse,
+        prefix_reuse=None,
         skipped_rows=sum(rows.count for rows in skipped),
         skipped=skipped,
         warnings=table.warnings if isinstance(traffic, Log) else list(traffic.notes),
@@ -233,6 +259,7 @@ def describe_trace(source: TableFile) -> TraceSummary:
         _add_log_figures(summary, traffic, source)
     else:
         _add_series_figures(summary, traffic, source)
+    _add_reuse(summary, shared)
     busiest_to_mean = {burstiness.scale_s: burstiness.busiest_to_mean for burstiness in summary.burstiness}
     summary.busiest_minute_to_mean = busiest_to_mean.get(60)
     summary.busiest_hour_to_mean = busiest_to_mean.get(HOUR_S)
@@ -247,6 +274,10 @@ def trace_file(
     input_tokens_column: str | None,
     output_tokens_column: str | None,
     requests_column: str | None,
+    hash_ids_column: str | None,
+    session_column: str | None,
+    block_tokens: int | None,
+    prefixes: str | None,
     time_unit: str | None,
     dates: str | None,
     time_zone: str | None,
@@ -267,7 +298,11 @@ def trace_file(
             "input_tokens": input_tokens_column,
             "output_tokens": output_tokens_column,
             "requests": requests_column,
+            "hash_ids": hash_ids_column,
+            "session": session_column,
         },
+        "block_tokens": block_tokens,
+        "prefixes": prefixes,
         "time_unit": time_unit,
         "dates": dates,
         "time_zone": time_zone,

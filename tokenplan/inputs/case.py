@@ -20,10 +20,13 @@ from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.failures import Loss
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse
 from tokenplan.simulator.cost.accounting import PriceTerms
 from tokenplan.simulator.replica.tally import Model
 from tokenplan.simulator.runtime.layout import Siting
 from tokenplan.simulator.traffic.demand import Demand
+
+_OVERFLOW_SHARE = 0.1  # of the mean rate: what an API is taken to get while a fleet overflows to it
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class Case:
     demand: Demand
     placement: Placement
     terms: PriceTerms
-    reused_tokens: float  # of a mean prompt, those that an API's cache would find by a trace's block ids
+    api_cache: CacheUse | None  # at the API that it is or overflows to, if that has a price for cached tokens
 
     @property
     def peak_rate(self) -> float:
@@ -142,11 +145,26 @@ def _fleet(file: StudyFile, name: str, scenario: str | None) -> Fleet:
     return fleet
 
 
+def _api_cache(file: StudyFile, name: str, scenario: str | None) -> CacheUse | None:
+    overflow = file.study.candidates[name].overflow
+    price = file.study.candidates[overflow or name].price
+    if price.per_million is None or not price.has_cached_price:
+        return None
+    rules = CacheRules(
+        lifetime_s=price.cache_lifetime_s,
+        least_tokens=price.cache_minimum,
+        bills_writes=price.per_million.cache_write is not None,
+        sees_every_turn=not overflow,
+    )
+    rate = file.demands[scenario].mean_rate * (_OVERFLOW_SHARE if overflow else 1)
+    use = file.study.workload.api_cache_use(rules, rate)
+    return use if rules.bills_writes else replace(use, stored_tokens=0)
+
+
 def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
     study = file.study
     candidate = study.candidates[name]
     workload = study.workload
-    price = candidate.price
     return Case(
         name=name,
         scenario=scenario,
@@ -176,5 +194,5 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
             seed=study.seed,
             own_seed=zlib.crc32(name.encode()),
         ),
-        reused_tokens=workload.reused_tokens(price.cache_lifetime_s) if price.has_cached_price else 0,
+        api_cache=_api_cache(file, name, scenario),
     )

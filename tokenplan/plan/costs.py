@@ -75,7 +75,8 @@ class StandInOffer:
 
 
 def _flow(tokens: MeanTokens, demand: Demand) -> Flow:
-    return Flow(demand.mean_rate, tokens.input, tokens.cached, tokens.output, len(demand.traffic.monthly_factors))
+    months = len(demand.traffic.monthly_factors)
+    return Flow(demand.mean_rate, tokens.input, tokens.cached, tokens.output, months, tokens.written)
 
 
 def price_api(tokens: MeanTokens, demand: Demand, terms: PriceTerms) -> Costs:
@@ -237,8 +238,15 @@ def no_costs() -> Costs:
 
 
 def _api_tokens(case: Case, tokens: MeanTokens) -> MeanTokens:
-    """A load test sends made-up prompts, so no capacity knows of a trace's own reuse."""
-    return replace(tokens, cached=tokens.cached + case.reused_tokens)
+    """Returns the tokens as the candidate's own API bills them, or the one that it overflows to.
+
+    A load test may have found less in the cache than was stated. It is too short to judge a trace's reuse.
+    """
+    use = case.api_cache
+    if use is None:
+        return tokens
+    cached = min(min(tokens.cached, use.read_tokens - use.traced_tokens) + use.traced_tokens, tokens.input)
+    return replace(tokens, cached=cached, written=max(min(use.stored_tokens, tokens.input) - cached, 0))
 
 
 def _overflow_above(case: Case, capacity: Capacity) -> int | None:
@@ -247,7 +255,7 @@ def _overflow_above(case: Case, capacity: Capacity) -> int | None:
 
 def stand_in_offer(case: Case, capacity: Capacity, plan: FleetPlan | None) -> StandInOffer:
     assert capacity.tokens
-    tokens = capacity.tokens if plan else _api_tokens(case, capacity.tokens)
+    tokens = _api_tokens(case, capacity.tokens)
     overflow_above = _overflow_above(case, capacity)
     return StandInOffer(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
 
@@ -262,4 +270,5 @@ def costs_step(
         return partial(price_api, _api_tokens(case, capacity.tokens), case.demand, case.terms)
     fleet = case.placement.fleet
     overflow_above = _overflow_above(case, capacity)
-    return partial(price_fleet, plan, capacity.tokens, case.demand, fleet, case.terms, overflow_above, stand_ins or ())
+    tokens = _api_tokens(case, capacity.tokens)
+    return partial(price_fleet, plan, tokens, case.demand, fleet, case.terms, overflow_above, stand_ins or ())

@@ -29,6 +29,37 @@ class RateCurve(Struct, frozen=True):
     rates: list[float]
 
 
+class CachePoint(Struct, frozen=True):
+    cache_tokens: int
+    hit_share: float  # of prompt tokens
+
+
+class LifetimePoint(Struct, frozen=True):
+    lifetime_s: float
+    hit_share: float
+
+
+class SessionFigures(Struct, frozen=True):
+    count: int
+    median_turns: int
+    p99_turns: int
+    median_wait_s: float  # from an answer to the next turn, or from turn to turn where the log has only their starts
+    p99_wait_s: float
+
+
+class TraceReuse(Struct, frozen=True, kw_only=True):
+    """What one cache would find of the prompts, if all requests went to it one at a time."""
+
+    basis: Literal["hash_ids", "session"]
+    block_tokens: int | None
+    hit_share: float  # in a cache of any size
+    distinct_tokens: int
+    tokens_for_90_percent: int  # the size that finds nine tenths of that
+    by_cache_size: list[CachePoint]
+    by_lifetime: list[LifetimePoint]
+    sessions: SessionFigures | None
+
+
 class TraceSummary(Struct, kw_only=True):
     format: int = 1
     file: str
@@ -50,6 +81,7 @@ class TraceSummary(Struct, kw_only=True):
     output_tokens: TokenLengths | None = None
     length_correlation: float | None = None
     prefix_reuse: float | None
+    reuse: TraceReuse | None = None
     rate: RateCurve | None = None
     study_block: str | None = None
     skipped_rows: int

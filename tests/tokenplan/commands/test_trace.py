@@ -1,4 +1,6 @@
+import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -140,3 +142,17 @@ candidates: {a: {profile: p.yaml, price: {rent: 1/h}}}
     study.write_text(study.read_text().replace("{shape: *log}", "\n  shape:\n    file: log.csv\n    timeunit: ms"))
     with pytest.raises(InputError, match=r'study.yaml:8: unknown key "timeunit"; did you mean "time_unit"'):
         load_study(study)
+
+
+def test_the_reuse_of_real_agents_is_what_their_ids_say(cli, shared):
+    seen = 0
+    for path in (shared / "data/sessions").iterdir():
+        ids = [
+            one for request in json.loads(gzip.decompress(path.read_bytes()))["requests"] for one in request["hash_ids"]
+        ]
+        seen += 64 * (len(ids) - len(set(ids)))
+    trace = cli("trace", shared / "data/sessions", "--json", "-o", "page.html").json
+    reuse = trace["reuse"]
+    assert (trace["requests"], trace["input_tokens"]["sum"], reuse["sessions"]["count"]) == (199, 15_805_287, 6)
+    assert reuse["by_cache_size"][-1]["hit_share"] == reuse["hit_share"] == pytest.approx(seen / 15_805_287)
+    assert "Reuse by cache size" in Path("page.html").read_text()

@@ -117,7 +117,8 @@ class BenchLoadFlags:
         """Returns the load of --trace. What the user should know of the file goes to `warn`, before any is sent."""
         assert self.trace
         notes: list[str] = []
-        starts_s, lengths = trace_part(self.trace, self.speed, self.requests, self.duration, notes)
+        replay = trace_part(self.trace, self.speed, self.requests, self.duration, notes)
+        starts_s = replay.arrivals_s
         for note in notes:
             warn(note)
         count = len(starts_s)
@@ -125,12 +126,15 @@ class BenchLoadFlags:
             raise InputError(
                 f"{self.trace}: a replay takes at most {_MAX_REPLAY:,} requests; give --requests or --duration"
             )
+        if self.max_in_flight and replay.shared and replay.shared.numbers is not None:
+            raise InputError("--max-in-flight: does not go with a trace of sessions, since a session keeps its place")
         span_s = float(starts_s[-1])
         return Load(
             purpose="replay",
             rate=(count - 1) / span_s if span_s else None,
             arrivals_s=starts_s,
-            lengths=lengths,
+            lengths=replay.lengths,
+            shared=replay.shared,
             requests=count,
             max_in_flight=self.max_in_flight,
         )

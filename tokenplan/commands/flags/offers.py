@@ -96,8 +96,8 @@ class SimulatedLoadFlags:
         return [self._users_offer(users, lengths, seed) for users in levels]
 
     def _trace_offer(self, trace: Path, notes: list[str]) -> Offer:
-        starts_s, lengths = trace_part(trace, self.speed, self.requests, self.duration, notes)
-        offer = offers.of_trace(starts_s, lengths)
+        replay = trace_part(trace, self.speed, self.requests, self.duration, notes)
+        offer = offers.of_trace(replay.arrivals_s, replay.lengths)
         _check_size(0, offer.duration_s)
         return offer
 

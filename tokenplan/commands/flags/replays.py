@@ -1,5 +1,6 @@
 """The part of a trace that `bench` and `simulate` play."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,18 @@ import numpy as np
 from tokenplan.commands.flags.shared import duration_s
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import Document
+from tokenplan.scenarios.prefixes.reading import read_timed
+from tokenplan.scenarios.prefixes.shared_log import SharedLog
 from tokenplan.scenarios.tables.cells import Floats
 from tokenplan.scenarios.tables.table_file import TableFile
-from tokenplan.scenarios.traces.trace import Lengths, read_requests
+from tokenplan.scenarios.traces.trace import Lengths
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    arrivals_s: Floats  # of every request, as logged
+    lengths: Lengths  # a length of 0 has become 1
+    shared: SharedLog | None  # the same requests, if the trace has block ids or sessions
 
 
 def _table_file(trace: Path) -> TableFile:
@@ -27,8 +37,8 @@ def _table_file(trace: Path) -> TableFile:
 
 def trace_part(
     trace: Path, speed: float | None, requests: int | None, duration: str | None, notes: list[str]
-) -> tuple[Floats, Lengths]:
-    """Returns the start times and lengths of the first `requests`, or of those within the first `duration`.
+) -> Replay:
+    """Returns the first `requests`, or those within the first `duration`.
 
     What the user should know of the file is added to `notes`.
     """
@@ -36,11 +46,15 @@ def trace_part(
         speed = 1
     if not 1e-3 <= speed <= 1e6:
         raise InputError("--speed: must be from 0.001 to 1,000,000; 2 plays the trace twice as fast")
-    starts_s, lengths = read_requests(_table_file(trace), notes)
-    starts_s /= speed
+    traced = read_timed(_table_file(trace), notes)
+    assert traced.starts_s is not None
+    starts_s = traced.starts_s / speed
     count = len(starts_s)
     if duration is not None:
         count = int(np.searchsorted(starts_s, duration_s("--duration", duration)))
     if requests:
         count = min(count, requests)
-    return starts_s[:count], lengths[:count]
+    played = traced.lengths[:count]
+    lengths = Lengths(np.maximum(played.input_tokens, 1), np.maximum(played.output_tokens, 1))
+    shared = traced.shared[:count].faster(speed).scaled(1) if traced.shared else None
+    return Replay(starts_s[:count], lengths, shared)

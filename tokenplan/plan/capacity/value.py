@@ -86,6 +86,7 @@ class MeanTokens:
     input: float
     cached: float  # of those, what a provider's cache would find
     output: float
+    written: float = 0  # of the input, what is written to that cache for a charge
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from tokenplan.scenarios.files.settings import Location
 from tokenplan.scenarios.records.accounts import Assumption
 from tokenplan.scenarios.units import write_duration
 
+_NEARLY_ALL = 0.995
+
 
 def _as_written(file: StudyFile, at: Location, block: Any) -> Iterator[tuple[Location, str]]:
     """Yields each value of a block in the study's own words, with where it stands."""
@@ -103,17 +105,26 @@ def _of_cached_prompts(projection: Projection) -> list[Assumption]:
     if account is None or not any(stated.key.endswith("per_million.cached") for stated in account.inputs):
         return []
     usage = account.months[0].usage
-    if not usage.get("cached_tokens"):
+    use = projection.case.api_cache
+    lengths = projection.case.requirements.lengths
+    if use is None or lengths.shared_tokens is None:
         return []
     stages = projection.capacity.observed.stages
     was_reported = projection.evidence.is_api and stages and stages[-1].prefix_hit_share is not None
     kind = projection.evidence.provenance.kind if was_reported else None
-    share = f"{usage['cached_tokens'] / usage['input_tokens']:.0%}"
-    if projection.case.reused_tokens:
+    share = f"{usage.get('cached_tokens', 0) / usage['input_tokens']:.0%}"
+    some_expire = use.read_tokens < _NEARLY_ALL * lengths.shared_tokens.mean()
+    if projection.evidence.is_api and (use.traced_tokens or some_expire):
         lifetime = write_duration(projection.case.terms.price.cache_lifetime_s)
-        share += f", if the API keeps a prompt for {lifetime} after its last use and they recur at the trace's own pace"
+        share += f", if the API keeps a prompt for {lifetime} after its last use"
+        if use.traced_tokens:
+            share += " and they recur at the trace's own pace"
         kind = None
-    return [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
+    assumptions = [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
+    if "written_tokens" in usage:
+        written = f"{usage['written_tokens'] / usage['input_tokens']:.0%}"
+        assumptions.append(Assumption("prompt tokens at the price of a cache write", written, "assumed"))
+    return assumptions
 
 
 def candidate_assumptions(file: StudyFile, review: Review) -> list[Assumption]:

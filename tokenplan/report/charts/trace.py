@@ -1,11 +1,11 @@
-"""Charts of a traffic file: its rate, its daily shape and its lengths."""
+"""Charts of a traffic file: its rate, its daily shape, its lengths and its reuse."""
 
 import itertools
 
-from tokenplan.report.charts.figures import COLOURS, DOT, Axis, Plot, Series
+from tokenplan.report.charts.figures import COLOURS, DOT, Axis, Plot, Series, dashed
 from tokenplan.report.sections.trace import hours_label, known_lengths, time_unit
 from tokenplan.scenarios.units import write_duration
-from tokenplan.schema.trace import RateCurve, TraceSummary
+from tokenplan.schema.trace import RateCurve, TraceReuse, TraceSummary
 
 
 def _rate(trace: TraceSummary, curve: RateCurve) -> Plot:
@@ -36,6 +36,14 @@ def _lengths(trace: TraceSummary) -> Plot:
     return Plot("Lengths", Axis("Tokens", logarithmic=True), Axis("Requests up to this length", percent=True), curves)
 
 
+def _reuse(reuse: TraceReuse) -> Plot:
+    points = [(point.cache_tokens, point.hit_share) for point in reuse.by_cache_size]
+    best = dashed("a cache of any size", (points[0][0], reuse.hit_share), (points[-1][0], reuse.hit_share))
+    series = [Series("one cache", points, COLOURS[0], marks=DOT), best]
+    x_axis = Axis("Tokens that the cache holds", logarithmic=True)
+    return Plot("Reuse by cache size", x_axis, Axis("Prompt tokens found", percent=True), series)
+
+
 def trace_charts(trace: TraceSummary) -> list[Plot]:
     charts = []
     if trace.rate:
@@ -44,4 +52,6 @@ def trace_charts(trace: TraceSummary) -> list[Plot]:
         charts.append(_daily_shape(trace, trace.daily_shape))
     if trace.input_tokens and trace.input_tokens.histogram:
         charts.append(_lengths(trace))
+    if trace.reuse and trace.reuse.hit_share:
+        charts.append(_reuse(trace.reuse))
     return charts

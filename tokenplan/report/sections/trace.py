@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tokenplan.report.sections.wording import Sheet, count, counted, figure
 from tokenplan.scenarios.units import DAY_S, HOUR_S, write_duration
-from tokenplan.schema.trace import TokenLengths, TraceSummary
+from tokenplan.schema.trace import SessionFigures, TokenLengths, TraceReuse, TraceSummary
 
 
 class TimeUnit(NamedTuple):
@@ -90,19 +90,47 @@ def _about_gaps(trace: TraceSummary) -> str:
 
 
 def _about_lengths(trace: TraceSummary) -> str:
-    parts = []
-    if trace.length_correlation is not None:
-        parts.append(f"Input and output lengths have a rank correlation of {trace.length_correlation:.2f}.")
-    if trace.prefix_reuse is not None:
-        parts.append(
-            f"{trace.prefix_reuse:.1%} of prompt blocks had been seen before; the block assumes no cache hits."
-        )
-    return " ".join(parts)
+    if trace.length_correlation is None:
+        return ""
+    return f"Input and output lengths have a rank correlation of {trace.length_correlation:.2f}."
+
+
+def _sessions_sheet(sessions: SessionFigures) -> RemarkedSheet:
+    rows = [
+        ["Turns", count(sessions.median_turns), count(sessions.p99_turns)],
+        ["Seconds between", figure(sessions.median_wait_s), figure(sessions.p99_wait_s)],
+    ]
+    sheet = Sheet("Sessions", ["Sessions", "P50", "P99"], rows)
+    return RemarkedSheet(sheet, f"The file has {counted(sessions.count, 'session')}.")
+
+
+def _reuse_sheets(trace: TraceSummary, reuse: TraceReuse) -> list[RemarkedSheet]:
+    basis = f"By the ids of {reuse.block_tokens:,}-token blocks" if reuse.block_tokens else "By the sessions"
+    if not reuse.hit_share:
+        return [RemarkedSheet(Sheet("Reuse", [], []), f"{basis}, no prompt repeats another.")]
+    by_size = [[count(point.cache_tokens), f"{point.hit_share:.1%}"] for point in reuse.by_cache_size]
+    about_sizes = (
+        f"{basis}, {reuse.hit_share:.1%} of prompt tokens had been sent before. One cache of "
+        f"{reuse.tokens_for_90_percent:,} tokens finds nine tenths of those; running requests need room beside it."
+    )
+    by_lifetime = [[write_duration(point.lifetime_s), f"{point.hit_share:.1%}"] for point in reuse.by_lifetime]
+    about_lifetimes = "An API's cache keeps a prompt for a time after its last use."
+    if trace.study_block and trace.mean_rate:
+        about_lifetimes += " The block below shares no prefixes; to plan with them, name the file as workload.trace."
+    return [
+        RemarkedSheet(Sheet("Reuse by cache size", ["Cache, tokens", "Hit share"], by_size), about_sizes),
+        RemarkedSheet(Sheet("Reuse by cache lifetime", ["Cache lifetime", "Hit share"], by_lifetime), about_lifetimes),
+    ]
 
 
 def sheets(trace: TraceSummary) -> list[RemarkedSheet]:
-    """Returns the tables of peaks and of tokens. Either may have no rows, or an empty remark."""
-    return [
+    """Returns the tables of peaks, tokens, sessions and reuse. Any may have no rows, or an empty remark."""
+    tables = [
         RemarkedSheet(_peaks_sheet(trace), _about_gaps(trace)),
         RemarkedSheet(_tokens_sheet(trace), _about_lengths(trace)),
     ]
+    if trace.reuse and trace.reuse.sessions:
+        tables.append(_sessions_sheet(trace.reuse.sessions))
+    if trace.reuse:
+        tables += _reuse_sheets(trace, trace.reuse)
+    return tables
