@@ -11,9 +11,11 @@ from statistics import NormalDist
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from tokenplan.scenarios.files.settings import Amount, Count, Document, Duration, Settings, format_version, refuse
+from tokenplan.scenarios import units
+from tokenplan.scenarios.files.settings import Amount, AsDuration, Count, Document, Settings, format_version, refuse
+from tokenplan.scenarios.files.trees import SizeLimit, tree_of_file
 from tokenplan.scenarios.sla import Rule
 
 FORMAT = 1
@@ -28,12 +30,14 @@ _UNCHECKED_ERROR = 0.3  # assumed of a fit that was never checked: twice what is
 _ERROR_A_DOUBLING = 0.1  # assumed for each factor of two by which the lengths lie outside those measured
 _MOST_SPEED_ERROR = 0.5
 _LENGTHS_DIFFER_ABOVE = 1.25
+_SIZE_LIMIT = SizeLimit(file_mb=8, values=200_000)  # a fit keeps up to 2,000 points, of up to a hundred figures
 _LIGHT_LOAD = 8  # requests at once
 _TAIL_NAME = re.compile(r"([a-z2]+)_p(\d+(?:\.\d+)?)(?:_(.+))?")
 
 LATENCY_NAME = r"^(ttft|tpot|itl|e2e)_(mean|p\d+(\.\d+)?)$"
 
-Cost = Annotated[Duration, Field(le=60)]
+StepTime = Annotated[float, BeforeValidator(units.step_time), AsDuration]
+Cost = Annotated[StepTime, Field(le=60)]
 _AboveZero = Annotated[float, Field(gt=0)]
 _Requests = Annotated[int, Field(ge=0)]
 
@@ -127,7 +131,7 @@ class Fit(Settings):
     input_range: tuple[Amount, Amount] | None = None  # of the mean lengths of the loads that were fitted
     output_range: tuple[Amount, Amount] | None = None
     held_out_error: dict[str, Amount] = Field(default_factory=dict)  # relative, by names like ttft_p50
-    tail_gap: dict[str, Duration] = Field(default_factory=dict)  # measured less simulated, by names like ttft_p99
+    tail_gap: dict[str, StepTime] = Field(default_factory=dict)  # measured less simulated, by names like ttft_p99
     inferred: tuple[str, ...] = ()
     undetermined: tuple[str, ...] = ()
     sweep: Sweep | None = None
@@ -177,7 +181,9 @@ class Fit(Settings):
             return f"its {metric.upper()} was never checked against data"
         nearest = min(errors, key=lambda rank: abs(rank - rule.percentile))
         if errors[nearest] > _TAIL_POOR_TIMES * POOR_ABOVE[metric]:
-            return f"on held-out data its {metric.upper()} P{nearest:g} is {errors[nearest]:.0%} off"
+            return (
+                f"on data that was kept out of the fit, its {metric.upper()} P{nearest:g} is {errors[nearest]:.0%} off"
+            )
         return None
 
     def outside_load(self, concurrency: float) -> list[str]:
@@ -205,6 +211,7 @@ class Fit(Settings):
             reasons.append("the profile's speed was never checked against data")
         inputs, outputs = self._ranges
         times = max(_times_outside(input_tokens, *inputs), _times_outside(output_tokens, *outputs))
+        times = max(times, (input_tokens + output_tokens) / self._longest_request)
         if times > _LENGTHS_DIFFER_ABOVE:
             share = math.hypot(share, _ERROR_A_DOUBLING * math.log2(times))
             reasons.append(f"the requests' lengths lie outside those measured by a factor of {times:,.1f}")
@@ -220,7 +227,7 @@ class Fit(Settings):
             error = self.typical_error(metric) or 0
             if error > most:
                 poor.append(f"{metric.upper()} is {error:.0%} off")
-        return f"on held-out data its typical {' and '.join(poor)}" if poor else None
+        return f"on data that was kept out of the fit, its typical {' and '.join(poor)}" if poor else None
 
     @property
     def _ranges(self) -> tuple[tuple[float, float], tuple[float, float]]:
@@ -228,10 +235,22 @@ class Fit(Settings):
         output_range = self.output_range or (self.mean_output_tokens, self.mean_output_tokens)
         return input_range, output_range
 
+    @property
+    def _longest_request(self) -> float:
+        """The most tokens, in and out, of any point. Long prompts and long answers may each have been seen apart."""
+        return max((point.input_tokens + point.output_tokens for point in self.points or ()), default=math.inf)
+
     def outside(self, input_tokens: float, output_tokens: float) -> list[str]:
         """Returns warnings for mean lengths that the fit did not see."""
         input_range, output_range = self._ranges
-        return _outside("prompts", input_tokens, *input_range) + _outside("answers", output_tokens, *output_range)
+        each = _outside("prompts", input_tokens, *input_range) + _outside("answers", output_tokens, *output_range)
+        tokens = input_tokens + output_tokens
+        if each or tokens <= _LENGTHS_DIFFER_ABOVE * self._longest_request:
+            return each
+        return [
+            f"Outside the measured range: a prompt and its answer average {tokens:,.0f} tokens together, "
+            f"and were at most {self._longest_request:,.0f}."
+        ]
 
 
 def _times_outside(tokens: float, low: float, high: float) -> float:
@@ -244,7 +263,7 @@ def _outside(what: str, asked: float, low: float, high: float) -> list[str]:
     fitted = f"{low:,.0f}"
     if f"{high:,.0f}" != fitted:
         fitted += f" to {high:,.0f}"
-    return [f"Outside the measured range: {what} average {asked:,.0f} tokens, and were {fitted}."]
+    return [f"Outside the measured range: {what} average {asked:,.0f} tokens, and those measured had {fitted}."]
 
 
 @lru_cache(maxsize=16)
@@ -295,7 +314,7 @@ class Engine:
 class Profile(Settings):
     format: Annotated[int, format_version(FORMAT)] = FORMAT
     step: Step
-    ingress_s: Annotated[Duration, Field(le=600)] = Field(0, alias="ingress")
+    ingress_s: Annotated[StepTime, Field(le=600)] = Field(0, alias="ingress")
     max_batch: Count | None = None
     token_budget: Count | None = None
     kv_tokens: Count | None = None
@@ -362,7 +381,7 @@ class Profile(Settings):
         if not self.fit or self.fit.flaw:
             return []
         by_rule = {rule: self.fit.doubt(rule) for rule in rules}
-        return [f'The profile cannot vouch for "{rule}": {doubt}.' for rule, doubt in by_rule.items() if doubt]
+        return [f'The profile is not reliable for "{rule}": {doubt}.' for rule, doubt in by_rule.items() if doubt]
 
     @property
     def stated(self) -> dict[str, Any]:
@@ -373,4 +392,4 @@ class Profile(Settings):
 
 
 def load_profile(path: Path) -> Profile:
-    return Document(path).parse(Profile)
+    return Document(path, tree_of_file(path, _SIZE_LIMIT)).parse(Profile)

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from tokenplan.scenarios import units
-from tokenplan.scenarios.files.settings import FilePath, Name, Settings, Whole
+from tokenplan.scenarios.files.settings import FilePath, Name, Settings
 
 
 def _hyphenated(given: object) -> str:
@@ -55,7 +55,7 @@ class TableOptions(Settings):
     decimal: Annotated[Literal["point", "comma"], _Word] | None = None
     gaps: Annotated[Literal["hold", "zero"], _Word] = "hold"
     cached_tokens: Annotated[Literal["apart", "included"], _Word] | None = None  # in the input tokens
-    block_tokens: Annotated[int, Field(ge=1, le=10**7), Whole] | None = None  # that each of hash_ids stands for
+    block_tokens: Annotated[int, Field(ge=1, le=10**7)] | None = None  # that each of hash_ids stands for
     prefixes: Annotated[Literal["read", "ignore"], _Word] = "read"  # from hash_ids and sessions
     sheet: Name | None = None
     max_skipped: Annotated[float, BeforeValidator(units.portion)] = 0.1

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from tokenplan.scenarios import units
-from tokenplan.scenarios.files.settings import Duration, Settings, Whole, refuse
+from tokenplan.scenarios.files.settings import Pause, Settings, refuse
 from tokenplan.scenarios.tables.cells import MAX_TOKENS, Floats
 from tokenplan.scenarios.workload.lengths import QUANTILES, SCORES, Integers
 
@@ -38,7 +38,7 @@ class SharedPrefix(Settings):
     """The start that a prompt has in common with the others of its group."""
 
     tokens: int | str  # a count, or a share of each prompt like 80%
-    groups: Annotated[int, Field(ge=1, le=MAX_GROUPS), Whole] = 1
+    groups: Annotated[int, Field(ge=1, le=MAX_GROUPS)] = 1
 
     @model_validator(mode="before")
     @classmethod
@@ -98,7 +98,7 @@ class SharedPrefix(Settings):
         return f"a shared prefix of {size}" if self.groups == 1 else f"{self.groups:,} shared prefixes of {size}"
 
 
-_TurnCount = Annotated[int, Field(ge=1, le=MAX_TURNS), Whole]
+_TurnCount = Annotated[int, Field(ge=1, le=MAX_TURNS)]
 
 
 class Turns(Settings):
@@ -144,7 +144,7 @@ class Turns(Settings):
         return f"median {self.median}, P99 {self.p99}" if self.varies else str(self.median)
 
 
-_Pause = Annotated[Duration, Field(le=MAX_THINK_S)]
+_Pause = Annotated[Pause, Field(le=MAX_THINK_S)]
 
 
 class ThinkTime(Settings):

@@ -1,20 +1,21 @@
 """The workload: what is asked, how long the answers are, and in what mix."""
 
+import re
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, StringConstraints, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import (
-    Duration,
     FilePath,
     Positive,
     Rules,
     Settings,
+    Timeout,
     beside_the_file,
     refuse,
 )
@@ -30,6 +31,7 @@ from tokenplan.scenarios.workload.population import ClassOfRequests, Population
 from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, OwnTurn, read_prompts
 from tokenplan.scenarios.workload.sharing import NO_PAUSE, NO_PREFIX, ONE_TURN, SharedPrefix, ThinkTime, Turns
 from tokenplan.scenarios.workload.tokenizer import Counter, estimate_tokens, load_counter
+from tokenplan.scenarios.workload.tool_use import text_of
 from tokenplan.scenarios.workload.traced_sessions import TracedSessions
 
 DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
@@ -124,7 +126,7 @@ class RequestClass(Settings):
         turns = [turn for conversation in played for turn in conversation]
         turn_counts = np.array([len(conversation) for conversation in played])
         is_played = np.arange(turn_counts.max()) < turn_counts[:, None]
-        texts = ["\n".join(text for _, text in turn.messages) for turn in turns]
+        texts = [text_of(turn.messages) for turn in turns]
         new_tokens = np.zeros(is_played.shape, np.int64)
         new_tokens[is_played] = np.maximum(count(texts), 1)
         output_tokens = np.zeros(is_played.shape, np.int64)
@@ -168,7 +170,9 @@ class RequestClass(Settings):
         unknown = sum(1 for first, *_ in prompts.conversations if not (first.output_tokens or first.answer))
         if unknown and not self.output_tokens:
             notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
-        return notes
+        if most_turns > 1 and "turns" not in self.model_fields_set:
+            notes.append(f"Entries of {name} have up to {most_turns} turns, and only the first is asked; set turns.")
+        return notes + prompts.left_out(name)
 
     def sharing_fingerprint(self) -> bytes:
         """Returns what its trace's block ids and sessions add to the workload's signature."""
@@ -219,7 +223,7 @@ class RequestClass(Settings):
 class MixPart(RequestClass):
     weight: Annotated[float, Field(gt=0, le=10**6)] = 1
     sla: Rules = ()
-    deadline_s: Annotated[Duration, Positive] | None = Field(None, alias="deadline")
+    deadline_s: Annotated[Timeout, Positive] | None = Field(None, alias="deadline")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -227,7 +231,13 @@ class MixPart(RequestClass):
         return self
 
 
-ClassName = Annotated[str, StringConstraints(pattern=f"^{CLASS_NAME}$")]
+def _class_name(name: str) -> str:
+    if not re.fullmatch(CLASS_NAME, name):
+        raise ValueError("a class's name takes up to 40 letters, digits and the signs . - _, with no spaces")
+    return name
+
+
+ClassName = Annotated[str, AfterValidator(_class_name)]
 
 
 class Workload(RequestClass):

@@ -95,7 +95,10 @@ class Service:
         """Returns how many of the replicas to simulate."""
         requests_each = window.requests / replicas
         if requests_each > _REFUSED_REQUESTS:
-            raise InputError(f"fleet.window: one replica would get over {_REFUSED_REQUESTS:,} requests; shorten it")
+            raise InputError(
+                f"fleet.window: one replica would get over {_REFUSED_REQUESTS:,} requests in a window, "
+                "too many to simulate; shorten it"
+            )
         affordable = int(_MOST_REQUESTS * self._effort / max(requests_each, 1))
         return min(replicas, _MOST_REPLICAS, max(affordable, 1))
 
@@ -152,6 +155,11 @@ class Service:
             return 1
         sigma = error.share * math.sqrt(math.pi / 2)  # the error is a mean of absolute values
         return math.exp(sigma * NormalDist().inv_cdf(draw / (_DRAWS + 1)))
+
+    @property
+    def slowdown_range(self) -> tuple[float, float]:
+        """How many times slower a replica is at the P10 and at the P90 of its error."""
+        return self._slowdown(1), self._slowdown(_DRAWS)
 
     def _slowed(self, factor: float) -> "Service":
         model = replace(self.model, profile=self.model.profile.slowed(factor))

@@ -11,7 +11,7 @@ import typer
 
 from tokenplan.cli import compare, cost, load_tests, profiles, results, studies, trace
 from tokenplan.scenarios.errors import Exit, TokenplanError
-from tokenplan.scenarios.secrets import redact, with_public_urls
+from tokenplan.scenarios.secrets import redact, without_keys, without_likely_keys
 from tokenplan.version import __version__
 
 app = typer.Typer(
@@ -20,7 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit status: 0 done, 1 missed or worse, 2 bad input, 3 unproven, 4 server unusable, 130 interrupted.",
+    epilog="Exit status: 0 done, 1 SLA missed or a regression, 2 bad input, 3 unproven, 4 server unusable, "
+    "130 interrupted.",
 )
 for command in (
     studies.init,
@@ -54,17 +55,25 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
-    """Load-test LLM servers, find the largest batch within a P99 SLA, and price the fleet that it takes."""
+    """Load-test LLM servers, find how much load each takes within your SLA, and price the fleet that you need."""
 
 
 def _fail(message: str, status: int, arguments: list[str]) -> int:
-    message = redact(with_public_urls(message), [])
+    message = redact(without_keys(message), [])
     print(f"tokenplan: {message}", file=sys.stderr)
     if "--json" in arguments:
         print(json.dumps({"format": 1, "error": message, "exit_status": status}, indent=2))
     return status
+
+
+def _usage_problem(message: str) -> str:
+    if message.startswith("Got unexpected extra argument"):  # which Typer quotes, and may be a key
+        return "Got an unexpected extra argument; put a value that has spaces in quotes."
+    return without_likely_keys(message)
 
 
 def execute(arguments: list[str]) -> int:
@@ -74,7 +83,7 @@ def execute(arguments: list[str]) -> int:
     except TokenplanError as error:
         return _fail(str(error), error.exit_code, arguments)
     except typer.TyperException as error:
-        return _fail(f"{error.format_message()} See --help.", Exit.BAD_INPUT, arguments)
+        return _fail(f"{_usage_problem(error.format_message())} See --help.", Exit.BAD_INPUT, arguments)
     except Exception:
         # Python's own status for this is 1, which would read as a missed SLA.
         return _fail(f"this is a bug in tokenplan:\n{traceback.format_exc()}", Exit.BUG, arguments)

@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,17 +17,23 @@ if TYPE_CHECKING:
     from tokenplan.loadgen.progress import Progress
     from tokenplan.schema.documents import Plan
 
-Jobs = Annotated[int | None, whole(bounds.JOBS, "Plans to work on at once. Default: one a core.")]
-Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Work on them in this Dask cluster, like tcp://host:8786.")]
-Replay = Annotated[bool, Option("--replay", help="Also run each fleet through every request of the traffic's period.")]
+Jobs = Annotated[int | None, whole(bounds.JOBS, "Processes to plan with. Default: one for each core.")]
+Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Plan on this Dask cluster, like tcp://host:8786.")]
+Replay = Annotated[
+    bool, Option("--replay", help="Check each fleet by simulating every request in the traffic's period.")
+]
+Details = Annotated[bool, Option("--details", help="Print every candidate's figures and warnings before the summary.")]
 
 
-def _show_plan(result: "Plan", out: Path, as_json: bool) -> None:
-    from tokenplan.cli.output import name_reports, show
-    from tokenplan.report.terminal.plan import show_plan
+def _show_plan(result: "Plan", study: Path | None, out: Path, *, details: bool, as_json: bool) -> None:
+    from tokenplan.cli.output import print_beside, show
+    from tokenplan.report.terminal.plan import show_details
+    from tokenplan.report.terminal.summary import show_summary
 
-    show(result, as_json, show_plan)
-    name_reports(out, as_json)
+    arguments = shlex.join([str(study or "STUDY"), "-o", str(out)])
+    show(result, as_json, partial(show_details if details else show_summary, arguments=arguments))
+    more = "" if details or as_json else " (or add --details)"
+    print_beside(f"The whole report: {out / 'report.html'}{more}", as_json)
 
 
 def _show_catalogue(as_json: bool) -> None:
@@ -43,7 +50,9 @@ def _show_catalogue(as_json: bool) -> None:
 def init(
     path: Annotated[Path, Argument(metavar="[STUDY]", help="Where to write it.")] = Path("study.yaml"),
     example: Annotated[str | None, Option(metavar="NAME", help="A ready-made study that needs no endpoint.")] = None,
-    price: Annotated[Texts, Option(metavar="NAME", help="A candidate at this listed price. Repeatable.")] = None,
+    price: Annotated[
+        Texts, Option(metavar="NAME", help="Add a candidate with this price from --list. Repeatable.")
+    ] = None,
     list_them: Annotated[bool, Option("--list", help="Show the examples and the prices, and write nothing.")] = False,
     as_json: Json = False,
 ) -> int:
@@ -76,7 +85,7 @@ def init(
 
 
 def check(study: StudyPath, as_json: Json = False) -> int:
-    """Validate a study, probe it, and estimate its size."""
+    """Check a study and its servers before a run."""
     from tokenplan.cli.output import show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.check import check_study
@@ -89,7 +98,15 @@ def check(study: StudyPath, as_json: Json = False) -> int:
 
 
 def _run(
-    study: Path, out: Path, *, only: Texts, jobs: int | None, dask: str | None, replay: bool, as_json: bool
+    study: Path,
+    out: Path,
+    *,
+    only: Texts,
+    jobs: int | None,
+    dask: str | None,
+    replay: bool,
+    details: bool,
+    as_json: bool,
 ) -> int:
     """Measures the candidates in `only`: all of them if it is None, and none if it is empty."""
     from tokenplan.cli.progress import TerminalProgress
@@ -98,7 +115,7 @@ def _run(
 
     with TerminalProgress() as progress:
         result = run_study(study, out, progress, only, Effort(jobs=jobs, dask=dask, replay=replay))
-    _show_plan(result, out, as_json)
+    _show_plan(result, study, out, details=details, as_json=as_json)
     return result.exit_status
 
 
@@ -109,17 +126,24 @@ def run(
     jobs: Jobs = None,
     dask: Dask = None,
     replay: Replay = False,
+    details: Details = False,
     as_json: Json = False,
 ) -> int:
-    """Measure, size, price and report. Resumes its folder."""
-    return _run(study, out, only=only or None, jobs=jobs, dask=dask, replay=replay, as_json=as_json)
+    """Load-test, size and price a study's candidates. Can resume."""
+    return _run(study, out, only=only or None, jobs=jobs, dask=dask, replay=replay, details=details, as_json=as_json)
 
 
 def plan(
-    study: StudyPath, out: Out, jobs: Jobs = None, dask: Dask = None, replay: Replay = False, as_json: Json = False
+    study: StudyPath,
+    out: Out,
+    jobs: Jobs = None,
+    dask: Dask = None,
+    replay: Replay = False,
+    details: Details = False,
+    as_json: Json = False,
 ) -> int:
-    """Size, price and report without sending a request."""
-    return _run(study, out, only=[], jobs=jobs, dask=dask, replay=replay, as_json=as_json)
+    """Size and price a study's candidates, sending no requests."""
+    return _run(study, out, only=[], jobs=jobs, dask=dask, replay=replay, details=details, as_json=as_json)
 
 
 def drill(
@@ -134,10 +158,12 @@ def drill(
             "Repeatable. Default: all but soak.",
         ),
     ] = None,
-    allow_commands: Annotated[bool, Option("--allow-commands", help="Run the study's drill.commands.")] = False,
+    allow_commands: Annotated[
+        bool, Option("--allow-commands", help="Allow the study's drill.commands to be run.")
+    ] = False,
     as_json: Json = False,
 ) -> int:
-    """Rehearse bursts, losses and upgrades under load."""
+    """Rehearse bursts, failures and upgrades under load."""
     from tokenplan.cli.output import name_reports, show
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.drill import drill_study
@@ -150,34 +176,40 @@ def drill(
     return result.exit_status
 
 
-def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")], as_json: Json = False) -> int:
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    details: Details = False,
+    as_json: Json = False,
+) -> int:
     """Write a run's reports again from its plan.json."""
     from tokenplan.commands.report import rebuild_reports
 
-    _show_plan(rebuild_reports(folder), folder, as_json)
+    _show_plan(rebuild_reports(folder), None, folder, details=details, as_json=as_json)
     return Exit.DONE
 
 
-def _run_demo(name: str, job: "Callable[[Path, Progress], Plan]", out: Path | None, as_json: bool) -> int:
+def _run_demo(
+    name: str, job: "Callable[[Path, Progress], Plan]", out: Path | None, *, details: bool, as_json: bool
+) -> int:
     from tokenplan.cli.progress import TerminalProgress
 
     if out is None:
         out = Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     with TerminalProgress() as progress:
         result = job(out, progress)
-    _show_plan(result, out, as_json)
+    _show_plan(result, None, out, details=details, as_json=as_json)
     return result.exit_status
 
 
-def demo(out: OptionalOut = None, as_json: Json = False) -> int:
-    """The whole job on a small real model, on this CPU."""
+def demo(out: OptionalOut = None, details: Details = False, as_json: Json = False) -> int:
+    """Try tokenplan on a small real model, on this CPU."""
     from tokenplan.commands.demo import real_demo
 
-    return _run_demo("demo", real_demo, out, as_json)
+    return _run_demo("demo", real_demo, out, details=details, as_json=as_json)
 
 
-def demo_offline(out: OptionalOut = None, as_json: Json = False) -> int:
-    """The whole job on emulated GPUs, with no download."""
+def demo_offline(out: OptionalOut = None, details: Details = False, as_json: Json = False) -> int:
+    """Try tokenplan on emulated GPUs, with no download."""
     from tokenplan.commands.demo import emulated_demo
 
-    return _run_demo("demo-offline", emulated_demo, out, as_json)
+    return _run_demo("demo-offline", emulated_demo, out, details=details, as_json=as_json)

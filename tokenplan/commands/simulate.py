@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenplan.commands.beyond_points import checked_against_points
 from tokenplan.commands.flags.offers import SimulatedLoadFlags
 from tokenplan.commands.flags.shared import rules_of, with_workload_rules, workload_of
 from tokenplan.commands.simulated_stage import Testbed, check_requests_file, predict_point, simulate_stage
@@ -39,10 +40,10 @@ class SimulateFlags:
 
 def _check_requests_out(path: Path, flags: SimulateFlags) -> None:
     if flags.load.is_several_loads:
-        raise InputError("--requests-out: goes with one load")
+        raise InputError("--requests-out: goes with one load; give a single rate or concurrency")
     inputs = (flags.profile, flags.load.trace, flags.load.traffic, flags.workload, flags.fleet)
     if path.resolve() in [file.resolve() for file in inputs if file]:
-        raise InputError(f"--requests-out: {path} is an input, and would be overwritten")
+        raise InputError(f"--requests-out: {path} is an input, and would be overwritten; choose another name")
     check_requests_file(path)
 
 
@@ -101,6 +102,7 @@ def simulate_fleet(flags: SimulateFlags) -> Simulation:
     else:
         offers = load.offers(lengths, flags.seed, notes)
         stages = [simulate_stage(testbed, offer, flags.requests_out)[0] for offer in offers]
+        stages = [checked_against_points(stage, profile, rules) for stage in stages]
 
     verdict = overall([result for stage in stages for result in stage.rules])
     return Simulation(

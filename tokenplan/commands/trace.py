@@ -152,7 +152,8 @@ def _add_log_figures(summary: TraceSummary, log: Log, source: TableFile) -> None
     suffices_for_block = len(starts_s) >= _BLOCK_LEAST_REQUESTS and span_s >= _BLOCK_LEAST_S
     if not suffices_for_block:
         summary.warnings.append(
-            f"A study block needs at least {_BLOCK_LEAST_REQUESTS} requests over {_BLOCK_LEAST_S} s."
+            "The file is too short to give settings for a study: "
+            f"that needs at least {_BLOCK_LEAST_REQUESTS} requests over {_BLOCK_LEAST_S} s."
         )
     if not span_s:
         return
@@ -188,7 +189,7 @@ def _add_series_figures(summary: TraceSummary, series: Series, source: TableFile
         summary.warnings.append(means_only(source.name))
     if step_s > 60:
         summary.warnings.append(
-            f"Steps of {write_duration(step_s)} hide shorter bursts, which often size a fleet; "
+            f"Steps of {write_duration(step_s)} hide shorter bursts, which often decide a fleet's size; "
             "state them in traffic.bursts, or use a request log."
         )
 

@@ -4,7 +4,6 @@ A step is given only the parts that it depends on, which is what lets an edit le
 go to other processes, so they hold no address or key.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -192,7 +191,6 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
             ranges=[stated.moves(study, name, scenario) for stated in file.ranges],
             finance=study.finance,
             seed=study.seed,
-            own_seed=zlib.crc32(name.encode()),
         ),
         api_cache=_api_cache(file, name, scenario),
     )

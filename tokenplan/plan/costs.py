@@ -9,14 +9,16 @@ import numpy as np
 
 from tokenplan.inputs.case import Case
 from tokenplan.plan.capacity.value import Capacity, MeanTokens
-from tokenplan.plan.findings import Caveat, Finding, FleetCannotBeHad
+from tokenplan.plan.findings import Caveat, Finding, OverThePowerCap
 from tokenplan.plan.fleet.value import FleetPlan, HeadroomPlan, Pool, ReplayedFleet, ScalingPlan
 from tokenplan.scenarios.records.accounts import Commitment
 from tokenplan.scenarios.records.projections import Headroom, PeriodReplay, Range, ScalingOption
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.cost.accounting import Account, Books, PriceTerms
+from tokenplan.simulator.cost.lines import Prices, kilowatts
 from tokenplan.simulator.cost.overflow import OverflowingSupply
+from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.cost.spill import Spill, live_replicas
 from tokenplan.simulator.cost.supply import Flow, Supply
 from tokenplan.simulator.traffic.demand import Demand
@@ -48,8 +50,8 @@ class Costs:
 
 
 @dataclass(frozen=True)
-class StandInOffer:
-    """A candidate that could serve until another's nodes arrive. An API has no `plan`."""
+class PricingBasis:
+    """All that it takes to price one candidate. An API has no `plan`."""
 
     name: str
     plan: FleetPlan | None
@@ -59,19 +61,29 @@ class StandInOffer:
     terms: PriceTerms
     overflow_above: int | None
 
-    def books(self, survive: str | None = None) -> Books:
-        """Returns its books with nothing committed to, sized to survive this loss or else as it is planned."""
-        price = self.terms.price.model_copy(update={"committed": None})
-        inputs = [figure for figure in self.terms.inputs if not figure.key.startswith("committed")]
-        terms = replace(self.terms, price=price, inputs=inputs)
+    def books(self, stand_in: "PricingBasis | None" = None, survive: str | None = None) -> Books:
+        """Returns its books, sized to survive this loss or else as it is planned."""
         flow = _flow(self.tokens, self.demand)
         if self.plan is None:
-            return Books(terms, self.demand.traffic, flow)
-        pricer = _Pricer(flow, self.demand, self.fleet, terms)
+            return Books(self.terms, self.demand.traffic, flow)
+        pricer = _Pricer(flow, self.demand, self.fleet, self.terms, stand_in)
         if self.overflow_above:
             return pricer.cheapest_with_overflow(self.plan.pools, self.overflow_above)
         levels = {level.survive: level.pools for level in self.plan.headroom}
         return pricer.books_for(levels.get(survive or "", self.plan.pools))
+
+    def on_demand(self) -> "PricingBasis":
+        """Returns the same with nothing committed to, as it is when it serves until another's nodes arrive."""
+        price = self.terms.price.model_copy(update={"committed": None})
+        inputs = [figure for figure in self.terms.inputs if not figure.key.startswith("committed")]
+        return replace(self, terms=replace(self.terms, price=price, inputs=inputs))
+
+
+def over_the_power_cap(prices: Prices, most_nodes: float, fleet: Fleet) -> str | None:
+    most_kw = kilowatts(prices, most_nodes, most_nodes)
+    if most_kw and fleet.power_cap_kw and most_kw > fleet.power_cap_kw:
+        return f"its nodes draw up to {most_kw:,.4g} kW, above the power cap of {fleet.power_cap_kw:,.4g} kW"
+    return None
 
 
 def _flow(tokens: MeanTokens, demand: Demand) -> Flow:
@@ -89,44 +101,37 @@ class _Pricer:
     demand: Demand
     fleet: Fleet
     terms: PriceTerms
-    stand_in: StandInOffer | None = None
+    stand_in: PricingBasis | None = None
 
     def books_for(self, pools: list[Pool], survive: str | None = None) -> Books:
         [pool] = pools  # a price is of one kind of node, so there is one pool to price
         supply = Supply(self.flow, self.terms.price, pool.siting, pool.sizes, pool.limit_rate, self.fleet.cold_start_s)
-        supply = replace(supply, demand_ends=self.terms.finance.after_horizon == "ends")
+        supply = replace(supply, valuation=Valuation.of(self.terms.finance))
         books = Books(
-            self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.replicas_range
+            self.terms, self.demand.traffic, self.flow, supply, pool.flat_out_rate, pool.peak_load, pool.sizing_error
         )
         return self._served_until_delivery(books, self.stand_in, survive) if self.stand_in else books
 
-    def _served_until_delivery(self, books: Books, offer: StandInOffer, survive: str | None = None) -> Books:
-        stand_in = offer.books(survive)
+    def _served_until_delivery(self, books: Books, basis: PricingBasis, survive: str | None = None) -> Books:
+        stand_in = basis.on_demand().books(survive=survive)
         return replace(books, terms=self.terms.with_stand_in(stand_in.terms), stand_in=stand_in)
 
-    def account(self, books: Books, offers: Sequence[StandInOffer]) -> Account:
-        """At another demand, another of the `offers` may be the cheapest to serve until delivery."""
+    def account(self, books: Books, stand_ins: Sequence[PricingBasis]) -> Account:
+        """At another demand, another of the `stand_ins` may be the cheapest to serve until delivery."""
         account = books.account()
-        others = [self._served_until_delivery(books, offer) for offer in offers if offer is not self.stand_in]
+        others = [self._served_until_delivery(books, basis) for basis in stand_ins if basis is not self.stand_in]
         by_demand = [account.deciding_by_demand, *(other.deciding_by_demand() for other in others)]
         return replace(account, deciding_by_demand=np.min(by_demand, axis=0))
 
-    def with_cheapest_of(self, offers: Sequence[StandInOffer], pools: list[Pool]) -> "_Pricer":
-        pricers = [replace(self, stand_in=offer) for offer in offers]
+    def with_cheapest_of(self, stand_ins: Sequence[PricingBasis], pools: list[Pool]) -> "_Pricer":
+        pricers = [replace(self, stand_in=basis) for basis in stand_ins]
         return min(pricers, key=lambda pricer: pricer.books_for(pools).deciding_cost)
 
-    def over_the_power_cap(self, books: Books) -> str | None:
-        most_kw = books.most_kw
-        cap_kw = self.fleet.power_cap_kw
-        if most_kw and cap_kw and most_kw > cap_kw:
-            return f"its nodes draw up to {most_kw:,.4g} kW, above the power cap of {cap_kw:,.4g} kW"
-        return None
-
     def power_findings(self, books: Books) -> list[Finding]:
-        if self.fleet.power_cap_kw and books.most_kw is None:
-            return [Caveat("The price states no power, so fleet.power_cap is not checked.")]
-        reason = self.over_the_power_cap(books)
-        return [FleetCannotBeHad(reason)] if reason else []
+        if self.fleet.power_cap_kw and "power.busy" not in books.prices:
+            return [Caveat("The price states no power, so fleet.power_cap is not checked; state price.power.busy.")]
+        reason = over_the_power_cap(books.prices, books.most_nodes, self.fleet)
+        return [OverThePowerCap(reason)] if reason else []
 
     def scaling_option(self, plan: ScalingPlan) -> ScalingOption:
         if plan.problem:
@@ -159,7 +164,7 @@ class _Pricer:
             lines=month.lines,
             bridge=books.bridge(),
             availability=plan.availability,
-            problem=self.over_the_power_cap(books),
+            problem=over_the_power_cap(books.prices, books.most_nodes, self.fleet),
         )
 
     def replay(self, replayed: ReplayedFleet) -> PeriodReplay:
@@ -193,7 +198,7 @@ class _Pricer:
         assert supply
         replicas = supply.peak().replicas
         utilization = self.flow.mean_rate / supply.limit_rate / replicas
-        replicas_range, cost_range = (None, None) if supply.spill else books.first_month_ranges()
+        replicas_range, cost_range = books.first_month_ranges()
         return FleetCosts(
             replicas_for_mean_load=min(math.ceil(books.peak_load), replicas),
             flat_out_tokens_per_s=books.flat_out_rate * self.flow.output_tokens,
@@ -215,7 +220,7 @@ def price_fleet(
     fleet: Fleet,
     terms: PriceTerms,
     overflow_above: int | None,
-    stand_ins: Sequence[StandInOffer] = (),
+    stand_ins: Sequence[PricingBasis] = (),
 ) -> Costs:
     """`overflow_above` is the concurrency of one replica beyond which requests go to an API, where they do."""
     pricer = _Pricer(_flow(tokens, demand), demand, fleet, terms)
@@ -253,15 +258,15 @@ def _overflow_above(case: Case, capacity: Capacity) -> int | None:
     return capacity.replica.concurrency if capacity.replica and case.placement.overflows else None
 
 
-def stand_in_offer(case: Case, capacity: Capacity, plan: FleetPlan | None) -> StandInOffer:
+def pricing_basis(case: Case, capacity: Capacity, plan: FleetPlan | None) -> PricingBasis:
     assert capacity.tokens
     tokens = _api_tokens(case, capacity.tokens)
     overflow_above = _overflow_above(case, capacity)
-    return StandInOffer(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
+    return PricingBasis(case.name, plan, tokens, case.demand, case.placement.fleet, case.terms, overflow_above)
 
 
 def costs_step(
-    case: Case, capacity: Capacity, plan: FleetPlan | None, stand_ins: Sequence[StandInOffer] | None = None
+    case: Case, capacity: Capacity, plan: FleetPlan | None, stand_ins: Sequence[PricingBasis] | None = None
 ) -> partial[Costs]:
     """A candidate that awaits its nodes has no costs until it is known which `stand_ins` there are."""
     if capacity.tokens is None or (case.terms.price.awaits_delivery and stand_ins is None):

@@ -64,7 +64,7 @@ def transcript_row(second, message, output):
 
 
 def test_a_request_on_several_rows_has_its_first_time_and_its_final_count(saved):
-    asked = {"timestamp": START - 5, "message": {"role": "user"}}
+    asked = {"timestamp": START - 5, "message": {"role": "user"}, "toolUseResult": {"usage": CLAUDE}}
     rows = [asked, transcript_row(0, "a", 5), transcript_row(1, "b", 7), transcript_row(2, "a", 90), asked]
     path = saved([*rows, transcript_row(3, "a", 90), {"type": "summary"}])
     assert pairs(path) == [(1002, 90), (1002, 7)]
@@ -130,3 +130,9 @@ def test_a_report_that_lacks_pages_or_mixes_steps_is_not_taken_for_whole(saved):
     assert "has_more" in tokenplan.trace(saved(json.dumps(PAGES[0])))["warnings"][0]
     with pytest.raises(InputError, match="overlaps another"):
         tokenplan.trace(saved(f"{EXPORT}{START},{START + 86_400},5,5,5\n"))
+
+
+@pytest.mark.parametrize("counts", [",500,50", "5,,50"])
+def test_a_blank_beside_other_counts_is_not_zero(saved, counts):
+    with pytest.raises(InputError, match="not a whole number"):
+        tokenplan.trace(saved(f"{EXPORT}{START},{START + 3600},{counts}\n"))

@@ -138,7 +138,7 @@ def test_a_poor_profile_is_flagged_wherever_it_is_used(cli, simulate, study):
     result = simulate("--rate", "9/s", *ONE_SECOND, "--sla", "e2e p99 <= 1h", "--json", profile=SLOTS + POOR)
     assert (result.status, result.json["verdict"]) == (3, "unproven")
     assert "TPOT is 40% off" in result.json["warnings"][0]
-    assert "a replica ran 10 requests at once, and was measured up to 4" in result.json["stages"][0]["warnings"][1]
+    assert "a replica ran 10 requests at once, but was measured only up to 4" in result.json["stages"][0]["warnings"][1]
     assert "too poor to plan on" in cli("plan", study({"a": {"profile": "p.yaml"}}), "-o", "out").out
     assert "too poor to plan on" in Path("out/report.html").read_text()
 
@@ -150,7 +150,7 @@ def test_a_poor_profile_is_flagged_wherever_it_is_used(cli, simulate, study):
         (("--rate", "5"), '--rate: "5" needs a unit'),
         (("--concurrency", 4, "--duration", "1h"), "--duration: goes with --rate, --trace or --traffic"),
         (("--concurrency", 4, "--max-queue", 2), "need an open loop"),
-        (("--rate", "5/s", "--routing", "fastest"), "--routing: should be"),
+        (("--rate", "5/s", "--routing", "fastest"), "--routing: expected least-outstanding"),
         (("--rate", "5/s,6/s", "--requests-out", "r.csv"), "goes with one load"),
         (("--rate", "5/s", "--requests-out", "p.yaml"), "would be overwritten"),
         (("--rate", "99999/s", "--duration", "1y"), "takes at most"),

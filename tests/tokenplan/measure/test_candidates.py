@@ -8,6 +8,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.mock_server import MockServer
+from tokenplan.inputs.study_file import load_study
 
 pytestmark = pytest.mark.slow
 
@@ -86,7 +87,7 @@ def test_several_urls_share_the_load_and_the_plan_is_of_one(cli, study, emulator
     assert [one["requests_per_s"], two["requests_per_s"]] == pytest.approx([20, 20], rel=0.15)
     assert (two["scaling_efficiency"], two["max_concurrency"]) == (pytest.approx(1, abs=0.15), 2)
     assert abs(one["replicas"] - two["replicas"]) <= 1
-    assert "collectives are not timed" in Path("out/report.md").read_text()
+    assert "communication between devices is not timed" in Path("out/report.md").read_text()
 
     cli("fit", "out", "--candidate", "e-replicas2", "-o", "f.yaml")
     load = ("--concurrency", 8, "--input-tokens", 30, "--output-tokens", 10, "--json")
@@ -107,7 +108,7 @@ def test_a_cheaper_candidate_that_answers_wrongly_is_ruled_out_with_no_new_load(
     assert (before["recommended"], result.json["recommended"]) == ("wrong", "good")
     assert "different precisions (good: bf16; wrong: int4)" in before["warnings"][0]
     page = Path("out/report.html").read_text()
-    assert page.index("different precisions") < page.index("is the cheapest")
+    assert page.index("different precisions") < page.index("Recommended")
     assert by_name(result)["wrong"]["lost_because"].startswith("it answers wrongly")
     asked = [request.body for request in good.requests if request.body.get("temperature") == 0]
     assert (len(asked), any("ignore_eos" in body for body in asked)) == (21, False)
@@ -139,6 +140,12 @@ def test_check_shows_each_variants_command_and_whether_it_fits(cli, study):
     assert [(one["ok"], one["memory"]["fits"]) for one in result.json["candidates"]] == [(False, False), (True, True)]
     assert by_name(result)["h-tp2"]["commands"][0].endswith("--tensor-parallel-size 2")
     assert "Does not fit (estimated): weights take 130 GiB" in cli("check", "study.yaml").out
+
+
+def test_data_parallel_sizes_make_variants_that_pay_for_their_devices(study):
+    launch = {"engine": "vllm", "tensor_parallel_size": 2, "data_parallel_size": [1, 4]}
+    file = load_study(Path(study({"h": {"launch": launch, "price": {"rent": "2/h per device"}}})))
+    assert {name: one.devices_per_replica for name, one in file.study.candidates.items()} == {"h-dp1": 2, "h-dp4": 8}
 
 
 TP = {"engine": "vllm", "tensor_parallel_size": [1, 2]}

@@ -5,6 +5,7 @@ outrun the busiest point near the study's lengths, and its tail is raised to a s
 more tokens a second, in or out, than were served, nor quite as many as a point that missed the SLA.
 """
 
+import math
 from dataclasses import replace
 
 import msgspec
@@ -14,7 +15,7 @@ from tokenplan.inputs.imports import Imports
 from tokenplan.loadgen.importers.checks import Checked
 from tokenplan.loadgen.importers.deployment import stated
 from tokenplan.loadgen.importers.judging import stage_of
-from tokenplan.plan.capacity.limit import SimulatedLimit, load_point, simulated_limit
+from tokenplan.plan.capacity.limit import HOW_TO_CONFIRM, SimulatedLimit, load_point, simulated_limit
 from tokenplan.plan.capacity.mismatches import poor_fit
 from tokenplan.plan.capacity.nearby import NearbyPoints, rules_for_imports
 from tokenplan.plan.capacity.value import (
@@ -70,17 +71,27 @@ def _no_faster_than_seen(profile: Profile, near: NearbyPoints) -> Profile:
 
 
 def _gap_at_s(profile: Profile, steady: list[Checked], figure: str, limit_s: float) -> float | None:
-    """Compares the figure at the busiest point that kept it within the limit, or at the lightest if none did."""
+    """Compares the figure at the busiest point that kept it within the limit, or at the lightest if none did.
+
+    A busier point that missed the limit must miss it in simulation too, or a lower limit could be the easier to meet.
+    """
     stating = [point for point in steady if figure in point.result.latencies_ms]
-    if not stating:
-        return None
     stating.sort(key=lambda point: point.throughput or 0)
-    within = [point for point in stating if point.result.latencies_ms[figure] <= 1000 * limit_s]
-    point = within[-1] if within else stating[0]
-    ratio = _simulated_over_measured(profile, point, figure)
-    if not ratio:
-        return None
-    return float(f"{max(1 - ratio, 0) * point.result.latencies_ms[figure] / 1000:.6g}")
+    gaps_s = []
+    least_so_far_s = math.inf
+    for point in reversed(stating):
+        measured_s = point.result.latencies_ms[figure] / 1000
+        is_last = measured_s <= limit_s or point is stating[0]
+        # Where a busier point did better, this one's figure was not the load's doing.
+        if is_last or measured_s < least_so_far_s:
+            ratio = _simulated_over_measured(profile, point, figure)
+            reached_s = measured_s if is_last else limit_s
+            if ratio:
+                gaps_s.append(max(reached_s - ratio * measured_s, 0))
+        if is_last:
+            break
+        least_so_far_s = min(least_so_far_s, measured_s)
+    return float(f"{max(gaps_s):.6g}") if gaps_s else None
 
 
 def _tail_gap_s(profile: Profile, near: NearbyPoints, rule: Rule) -> float | None:
@@ -121,8 +132,8 @@ def _under_the_ceiling(limit: SimulatedLimit, model: Model, near: NearbyPoints) 
         best = replace(_least_level_that_serves(model, ceiling, limit.best.concurrency), requests_per_s=ceiling)
         levels[best.concurrency] = load_point(best, ceiling)
         reason = (
-            f"a replica is planned at {ceiling:.3g} requests/s, {source}; "
-            "a simulation of the fitted profile keeps that within the SLA, which proves nothing"
+            f"a replica is planned at {ceiling:.3g} requests/s, {source}, "
+            f"and there it meets the SLA in simulation; {HOW_TO_CONFIRM}"
         )
         limit = replace(limit, best=best, finding=HoldsInSimulation(reason))
     seen = near.most_seen
@@ -150,7 +161,8 @@ def _other_devices(imports: Imports, deployment: Deployment) -> list[str]:
     if not devices or devices == [str(deployment.devices_per_replica)]:
         return []
     return [
-        f"The results are of {devices[0]} devices, and a replica is priced as {deployment.devices_per_replica:,}; "
+        f"The results were measured on {devices[0]} devices, "
+        f"but a replica is priced on {deployment.devices_per_replica:,}; "
         "check devices_per_replica."
     ]
 
@@ -160,7 +172,7 @@ def _conclusion(limit: SimulatedLimit, profile: Profile, near: NearbyPoints) -> 
         return [HoldsInSimulation(limit.finding.reason, held_to_results=True)]
     points_miss_too = near.telling_misses and not near.within_sla
     if isinstance(limit.finding, MissesInSimulation) and (profile.warnings or not points_miss_too):
-        return [limit.finding, Unsupported("the imported points do not confirm that")]
+        return [limit.finding, Unsupported("the imported results do not confirm that")]
     return [limit.finding]
 
 

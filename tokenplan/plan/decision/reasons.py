@@ -1,15 +1,15 @@
 """Why each candidate lost, and what a reader should know before trusting the rank."""
 
 import math
-import shlex
 from collections.abc import Sequence
 
+from tokenplan.plan.decision.next_step import how_to_prove, unstated_lines
 from tokenplan.plan.decision.value import Contender
-from tokenplan.plan.verdict import judge
 from tokenplan.scenarios.study.gates import unknowns
-from tokenplan.scenarios.study.prices import LINES
 from tokenplan.scenarios.study.study import Study
 from tokenplan.simulator.cost.accounting import Account
+from tokenplan.simulator.cost.inputs import values_of
+from tokenplan.simulator.cost.lines import UNTIL_DELIVERY
 from tokenplan.simulator.cost.ranking import Proof
 
 
@@ -17,9 +17,23 @@ def _is_level(account: Account) -> bool:
     return math.isclose(account.mean_cost, account.first_month.cost_per_month or 0)
 
 
-def _widest_gap(account: Account, leaders: Account) -> str:
+# What makes one fleet dearer than another, by the step of its price.
+_CAUSES = {
+    "flat out": "the price of the hardware itself, for the tokens that it makes",
+    "held to the SLA": "the throughput that it gives up to meet the SLA",
+    "bursts": "the room that it needs for uneven arrivals",
+    "idle hours": "its idle hours",
+    "failover": "its spares",
+    "whole nodes": "the empty slots on its nodes",
+    "overflow": "what it pays for its overflow",
+    UNTIL_DELIVERY: "what it pays until its nodes arrive",
+    "overheads": "its costs other than hardware",
+}
+
+
+def _largest_cause(account: Account, leaders: Account) -> str:
     theirs = {step.name: step.cost_per_month for step in leaders.bridge}
-    return max(account.bridge, key=lambda step: step.cost_per_month - theirs.get(step.name, 0)).name
+    return _CAUSES[max(account.bridge, key=lambda step: step.cost_per_month - theirs.get(step.name, 0)).name]
 
 
 def _difference(account: Account, leaders: Account) -> str:
@@ -59,8 +73,10 @@ def lost_because(loser: Contender, leader: Contender) -> str:
     if not (_is_level(loser.account) and _is_level(leader.account)):
         reason = f"over the horizon {reason}"
     is_dearer_by_the_month = loser.account.mean_cost > leader.account.mean_cost
-    if is_dearer_by_the_month and not loser.is_api and not leader.is_api:
-        reason += f'; the widest gap in the bridge is "{_widest_gap(loser.account, leader.account)}"'
+    # The bridge is of the first month, which says little of one that is still waiting for its nodes.
+    either_waits = any(one.review.projection.costs.until_delivery for one in (loser, leader))
+    if is_dearer_by_the_month and not loser.is_api and not leader.is_api and not either_waits:
+        reason += f"; the largest part of the difference is {_largest_cause(loser.account, leader.account)}"
     if loser.review.projection.capacity.batch.found is False:
         reason += "; its replica's limit was not reached, so its true cost may be lower"
     return reason
@@ -90,16 +106,28 @@ def _overflow_costs_left_out(study: Study, rivals: Sequence[Contender]) -> list[
     return warnings
 
 
-def _unstated_lines(contender: Contender) -> list[str]:
-    month = contender.account.first_month
-    return [line for line in LINES if month.lines[line] is None and line not in month.included]
+def _stand_in_costs_left_out(rivals: Sequence[Contender]) -> list[str]:
+    by_name = {rival.name: rival for rival in rivals}
+    warnings = []
+    for rival in rivals:
+        stand_in = by_name.get(rival.review.projection.costs.until_delivery or "")
+        if stand_in is None:
+            continue
+        one_off = sum(figure.value for figure in stand_in.account.inputs if figure.key.endswith(".once"))
+        one_off *= values_of(stand_in.account.inputs).get("exchange_rate", 1)
+        if one_off:
+            warnings.append(
+                f"{rival.name} runs on {stand_in.name} until its nodes arrive, but does not pay the one-off work of "
+                f"{stand_in.name} ({one_off:,.0f}). If it needs that work too, add it to its own price.one_off."
+            )
+    return warnings
 
 
 def _different_lines(leader: Contender, rival: Contender) -> list[str]:
     cheaper, dearer = sorted((leader, rival), key=lambda contender: contender.account.deciding_cost)
     opening = f"{leader.name} and {rival.name} state different cost lines"
-    cheaper_lacks = [line for line in _unstated_lines(cheaper) if line not in _unstated_lines(dearer)]
-    dearer_lacks = [line for line in _unstated_lines(dearer) if line not in _unstated_lines(cheaper)]
+    cheaper_lacks = [line for line in unstated_lines(cheaper) if line not in unstated_lines(dearer)]
+    dearer_lacks = [line for line in unstated_lines(dearer) if line not in unstated_lines(cheaper)]
     if cheaper_lacks:
         return [
             f"{opening}: {cheaper.name} leaves out {', '.join(cheaper_lacks)}. If that comes to over "
@@ -132,24 +160,10 @@ def _costs_of_capital_left_out(study: Study, rivals: Sequence[Contender]) -> lis
     return warnings
 
 
-def _how_to_prove(study: Study, contender: Contender) -> str:
-    """Returns nothing where a real server has passed its load test, since more load would settle nothing."""
-    passed = judge(contender.review.sla_findings).verdict == "pass"
-    kind = contender.review.projection.evidence.provenance.kind
-    if passed and kind == "measured":
-        return ""
-    command = f"tokenplan run STUDY -o DIR --only {shlex.quote(contender.name)}"
-    if study.candidates[contender.name].is_live and kind != "emulated":
-        return f" To prove it, with a longer search.time_budget if that ran out: {command}"
-    if contender.is_api:
-        return f" To prove it, give it the API's url, and then: {command}"
-    return f" To prove it, give it a real server as its url or launch, and then: {command}"
-
-
 def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str]:
     """`rivals` are the candidates that could lead, best first."""
     leader = rivals[0]
-    warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals)
+    warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals) + _stand_in_costs_left_out(rivals)
     if len(rivals) > 1:
         warnings += _costs_of_capital_left_out(study, rivals)
     if leader.rank_key.proof == Proof.POOR_FIT:
@@ -160,6 +174,6 @@ def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str
     for rival in rivals[1:]:
         if rival.account.deciding_cost < leader.account.deciding_cost:
             saving = f"{rival.name} would cost {_difference(rival.account, leader.account)}, but is {_weakness(rival)}."
-            warnings.append(saving + _how_to_prove(study, rival))
+            warnings.append(" ".join(filter(None, [saving, how_to_prove(study, rival)])))
         warnings += _different_lines(leader, rival)
     return warnings

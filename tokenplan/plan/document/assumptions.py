@@ -66,7 +66,11 @@ def _of_the_speed(projection: Projection) -> Assumption:
         return Assumption(name, "unknown, and left out of the ranges: the profile is hand-written", "assumed")
     if error.assumed_because:
         return Assumption(name, f"{error.share:.0%}, since {error.assumed_because}", "assumed")
-    return Assumption(name, f"{error.share:.1%} on held-out data", projection.evidence.provenance.kind or "assumed")
+    return Assumption(
+        name,
+        f"{error.share:.1%} on data that was kept out of the fit",
+        projection.evidence.provenance.kind or "assumed",
+    )
 
 
 def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
@@ -96,7 +100,7 @@ def _of_the_schedule(projection: Projection) -> list[Assumption]:
     if not any(option.schedule for option in projection.costs.scalings):
         return []
     error = f"{100 * projection.case.placement.fleet.forecast_error:.3g}%"
-    allowed = f"{error} more requests than forecast, up to the fixed fleet's size"
+    allowed = f"{error} more requests than forecast are allowed for, up to the fixed fleet's size"
     return [Assumption("the schedule's forecast error", allowed, "assumed")]
 
 
@@ -118,7 +122,7 @@ def _of_cached_prompts(projection: Projection) -> list[Assumption]:
         lifetime = write_duration(projection.case.terms.price.cache_lifetime_s)
         share += f", if the API keeps a prompt for {lifetime} after its last use"
         if use.traced_tokens:
-            share += " and they recur at the trace's own pace"
+            share += ", and prompts repeat as often as in the trace"
         kind = None
     assumptions = [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
     if "written_tokens" in usage:
