@@ -35,7 +35,8 @@ from tokenplan.scenarios.sla import Rule, parse_rule
 from tokenplan.scenarios.study.study import Search
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.workload.workload import Workload
-from tokenplan.servers.emulator.scheduler import Scheduler, Sequence
+from tokenplan.servers.emulator.scheduler import Scheduler
+from tokenplan.servers.emulator.sequence import Sequence
 
 SLOWDOWN = 1.1
 DRIFT = 0.02  # the standard deviation of a run's speed

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import yaml
 from pydantic import Field, model_validator
 
-from tokenplan.scenarios.files.settings import Amount, Count, Document, Duration, Settings, format_version, refuse
+from tokenplan.scenarios.files.settings import Amount, Count, Document, Duration, Rate, Settings, format_version, refuse
 from tokenplan.scenarios.sla import Rule
 
 FORMAT = 1
@@ -21,6 +21,8 @@ UNLIMITED = 2**40
 NOISE_STEPS = 4096
 NOISE_UNIT = 1024
 MAX_ENGINES = 64
+MAX_BLOCK_TOKENS = 65_536
+_USUAL_BLOCK_TOKENS = 16  # vLLM's
 # Errors of the median above which a profile is too poor to plan on. TTFT is small, and so noisier.
 POOR_ABOVE = {"ttft": 0.3, "tpot": 0.15, "e2e": 0.15}
 _TAIL_POOR_TIMES = 2
@@ -58,6 +60,13 @@ class Step(Settings):
 
 
 COSTS = tuple(name for name in Step.model_fields if name.endswith("_s"))
+
+
+class HostCache(Settings):
+    """A second tier of one engine's prefix cache, in host memory."""
+
+    tokens: Count
+    load_rate: Annotated[Rate, Field(ge=1)]  # tokens a second, back to the device
 
 
 class Sweep(Settings):
@@ -281,6 +290,13 @@ class Engine:
     engines: int
     step_noise: float
     prefix_hits: float
+    block_tokens: int  # zero with no prefix cache
+    host_tokens: int
+    per_loaded_token_ps: int
+
+    @property
+    def saved_per_1000_hits(self) -> int:
+        return round(1000 * self.prefix_hits)
 
     @property
     def most_tokens_a_step(self) -> int:
@@ -303,6 +319,9 @@ class Profile(Settings):
     tokens_per_step: Annotated[float, Field(ge=1, le=64)] = 1
     step_noise: Annotated[float, Field(ge=0, le=1)] = 0
     prefix_hits: Annotated[float, Field(ge=0, le=1)] = 0  # the share of tokens seen before that need no prefill
+    prefix_cache: bool = False
+    block_tokens: Annotated[Count, Field(le=MAX_BLOCK_TOKENS)] = _USUAL_BLOCK_TOKENS
+    host_cache: HostCache | None = None
     fit: Fit | None = None
 
     @model_validator(mode="after")
@@ -310,6 +329,19 @@ class Profile(Settings):
         if self.max_batch and self.token_budget and self.token_budget < self.max_batch:
             raise refuse("must be at least max_batch, since each sequence takes a token a step", "token_budget")
         return self
+
+    @model_validator(mode="after")
+    def _cache_keys_go_together(self) -> Self:
+        if self.host_cache and not self.prefix_cache:
+            raise refuse("is a second tier of the prefix cache; add prefix_cache: true", "host_cache")
+        if self.prefix_cache and self.kv_tokens and self.block_tokens > self.kv_tokens:
+            raise refuse("must be at most kv_tokens, or no block would fit", "block_tokens")
+        return self
+
+    @property
+    def has_hits(self) -> bool:
+        """Whether a prefix that was seen before can save any prefill."""
+        return self.prefix_cache or self.prefix_hits > 0
 
     @property
     def engine(self) -> Engine:
@@ -324,7 +356,10 @@ class Profile(Settings):
             tokens_per_1000_steps=round(self.tokens_per_step * 1000),
             engines=self.engines,
             step_noise=self.step_noise,
-            prefix_hits=self.prefix_hits,
+            prefix_hits=self.prefix_hits or float(self.prefix_cache),
+            block_tokens=self.block_tokens if self.prefix_cache else 0,
+            host_tokens=self.host_cache.tokens if self.host_cache else 0,
+            per_loaded_token_ps=round(1e12 / self.host_cache.load_rate) if self.host_cache else 0,
         )
 
     def as_measured(self) -> "Profile":

@@ -38,6 +38,16 @@ class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
     sla_attainment: float | None  # the share that was answered within the limit of every rule
 
 
+class CacheUse(msgspec.Struct, frozen=True, kw_only=True):
+    """A fleet's prefix caches under one load. Shares are of the prompt tokens of the requests that were answered."""
+
+    hit_share: float | None  # found in either tier
+    host_hit_share: float | None  # found in host memory alone; None with no such tier
+    working_set_tokens: int | None  # the most that was in use, or computed and asked for again later, at one time
+    kv_tokens: int | None  # of the whole fleet; None where the profile states no limit
+    host_tokens: int | None
+
+
 class Recovery(msgspec.Struct, frozen=True, kw_only=True):
     """One failure, and the requests from just before it until `watched_s` after."""
 

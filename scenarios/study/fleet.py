@@ -20,13 +20,16 @@ from tokenplan.scenarios.study.failures import NOTHING, Failures, Maintenance, W
 from tokenplan.scenarios.study.prices import Share
 from tokenplan.scenarios.units import DAY_S, HOUR_S
 
-Routing = Literal["least-outstanding", "round-robin", "random", "power-of-two"]
+Routing = Literal["least-outstanding", "round-robin", "random", "power-of-two", "session", "cache-aware"]
 ROUTINGS: tuple[Routing, ...] = get_args(Routing)
 SCALINGS: tuple[Scaling, ...] = get_args(Scaling)
 MAX_REPLICAS = 10_000
 _USUAL_FORECAST_ERROR = 0.1
+# How often the endpoint picker of Kubernetes' Gateway API Inference Extension, on which llm-d is built, reads metrics.
+_USUAL_METRICS_INTERVAL_S = 0.05
 
 UpToAnHour = Annotated[Duration, Field(le=HOUR_S)]
+_Weight = Annotated[float, Field(ge=0, le=1000)]
 
 
 def _availability(value: object) -> float:
@@ -63,6 +66,14 @@ class Autoscaler(Settings):
         return self.model_copy(update={"target_rate" if self.counts_rate else "target_concurrency": target})
 
 
+class RoutingWeights(Settings):
+    """What each of a replica's scores, from 0 to 1, counts for in cache-aware routing. The defaults are llm-d's."""
+
+    prefix: _Weight = 2  # the share of the prompt that is in its cache
+    queue: _Weight = 1  # from the longest queue in the fleet to the shortest
+    kv: _Weight = 1  # the share of its KV memory that no running request takes
+
+
 class Fleet(Settings):
     zones: Annotated[int, Field(ge=1, le=100)] = 1
     survive: WrittenLoss = NOTHING
@@ -70,6 +81,8 @@ class Fleet(Settings):
     maintenance: Maintenance | None = None
     failures: Failures = Failures()
     routing: Routing = "least-outstanding"
+    routing_weights: RoutingWeights | None = None
+    stated_metrics_interval_s: UpToAnHour | None = Field(None, alias="metrics_interval")
     session_affinity: bool = False
     max_queue: Count | None = None
     timeout_s: Annotated[Duration, Positive] | None = Field(None, alias="timeout")
@@ -103,6 +116,25 @@ class Fleet(Settings):
             if incident.lose.unit == "zone" and incident.lose.count > self.zones:
                 return "failures", f"an incident loses {incident.lose}, and zones is {self.zones}"
         return None
+
+    @property
+    def router(self) -> Routing:
+        """The router in force. `session_affinity` turns the default one into `session`, and changes no other."""
+        return "session" if self.session_affinity and self.routing == "least-outstanding" else self.routing
+
+    @property
+    def keeps_sessions(self) -> bool:
+        """Whether the router tries to send a conversation's turns to the replica that has its history."""
+        if self.router == "cache-aware":
+            return (self.routing_weights or RoutingWeights()).prefix > 0
+        return self.router == "session"
+
+    @property
+    def metrics_interval_s(self) -> float:
+        """How often the router reads the replicas' load. All but `cache-aware` count their own requests, at once."""
+        if self.stated_metrics_interval_s is not None:
+            return self.stated_metrics_interval_s
+        return _USUAL_METRICS_INTERVAL_S if self.router == "cache-aware" else 0
 
     @property
     def forecast_error(self) -> float:

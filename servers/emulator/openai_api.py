@@ -66,9 +66,7 @@ def _object_name(*, chat: bool, stream: bool) -> str:
 class ReplyWriter:
     """Writes the reply to one request, whole or as stream events. The answer always runs to the request's cap."""
 
-    def __init__(
-        self, request: CompletionRequest, *, chat: bool, number: int, input_tokens: int, cached_tokens: int | None
-    ) -> None:
+    def __init__(self, request: CompletionRequest, *, chat: bool, number: int, input_tokens: int) -> None:
         self._request = request
         self._chat = chat
         self._head = {
@@ -77,13 +75,11 @@ class ReplyWriter:
             "created": int(time.time()),
             "model": request.model,
         }
-        self._usage: dict[str, Any] = {
+        self._counts: dict[str, Any] = {
             "prompt_tokens": input_tokens,
             "completion_tokens": request.output_tokens,
             "total_tokens": input_tokens + request.output_tokens,
         }
-        if cached_tokens is not None:
-            self._usage["prompt_tokens_details"] = {"cached_tokens": cached_tokens}
         self._step_events: dict[int, bytes] = {}  # by their number of tokens, so that each is encoded once
 
     def _document(self, tokens: int, finish_reason: str | None) -> dict[str, Any]:
@@ -97,9 +93,14 @@ class ReplyWriter:
         choice["finish_reason"] = finish_reason
         return self._head | {"choices": [choice]}
 
-    def whole(self) -> dict[str, Any]:
+    def _usage(self, cached_tokens: int | None) -> dict[str, Any]:
+        if cached_tokens is None:
+            return self._counts
+        return self._counts | {"prompt_tokens_details": {"cached_tokens": cached_tokens}}
+
+    def whole(self, cached_tokens: int | None) -> dict[str, Any]:
         """Returns the reply to a request that is not streamed."""
-        return self._document(self._request.output_tokens, "length") | {"usage": self._usage}
+        return self._document(self._request.output_tokens, "length") | {"usage": self._usage(cached_tokens)}
 
     def step_event(self, tokens: int) -> bytes:
         """Returns the event for a step that gave this many tokens, and was not the last."""
@@ -107,13 +108,13 @@ class ReplyWriter:
             self._step_events[tokens] = _event(self._document(tokens, None))
         return self._step_events[tokens]
 
-    def last_events(self, steps: Sequence[int]) -> bytes:
+    def last_events(self, steps: Sequence[int], cached_tokens: int | None) -> bytes:
         """Returns the end of the stream, from the tokens of each step that has not been sent."""
         *earlier, last = steps
         events = [self.step_event(tokens) for tokens in earlier]
         events.append(_event(self._document(last, "length")))
         options = self._request.stream_options
         if options and options.include_usage:
-            events.append(_event(self._head | {"choices": [], "usage": self._usage}))
+            events.append(_event(self._head | {"choices": [], "usage": self._usage(cached_tokens)}))
         events.append(b"data: [DONE]\n\n")
         return b"".join(events)

@@ -2,30 +2,14 @@
 
 Each step gives a token, or several, to every decoding sequence and spends the rest of the token budget on prompts,
 first come first served. The step that ends a prompt yields a token. When KV memory runs out, the newest
-sequence is preempted, and later recomputes all it had.
+sequence is preempted, and later recomputes all it had, but for what a prefix cache still holds.
 """
 
 from collections import deque
-from dataclasses import dataclass
 
 from tokenplan.scenarios.profile import NOISE_STEPS, NOISE_UNIT, Engine, noise_factors
-
-
-@dataclass(eq=False)
-class Sequence:
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int = 0
-    generated: int = 0
-    to_prefill: int = 0
-
-    @property
-    def context(self) -> int:
-        return self.input_tokens + self.generated
-
-    @property
-    def finished(self) -> bool:
-        return self.generated >= self.output_tokens
+from tokenplan.servers.emulator.prefix_cache import PrefixCache
+from tokenplan.servers.emulator.sequence import Sequence
 
 
 class Scheduler:
@@ -34,23 +18,58 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self.steps = 0
+        self.cache = PrefixCache(engine) if engine.block_tokens else None
+
+    @property
+    def kv_used(self) -> int:
+        """The tokens of memory that running sequences take. A shared block counts once."""
+        saved = self.cache.saved_tokens if self.cache else 0
+        return sum(sequence.context for sequence in self.running) - saved
+
+    def _kv_needed(self) -> int:
+        return self.kv_used + len(self.running) * self.engine.most_tokens_a_step
+
+    def _stop(self, sequence: Sequence) -> None:
+        self.running.remove(sequence)
+        if self.cache:
+            self.cache.release(sequence)
+
+    def _make_room(self) -> None:
+        while self._kv_needed() > self.engine.kv_tokens:
+            self.waiting.appendleft(self.running[-1])
+            self._stop(self.running[-1])
+        if self.cache:
+            self.cache.evict(self._kv_needed())
+
+    def _can_admit(self) -> bool:
+        if not self.waiting or len(self.running) >= self.engine.max_batch:
+            return False
+        head = self.waiting[0]
+        new_tokens = head.context - (self.cache.held_tokens(head) if self.cache else 0)
+        return self._kv_needed() + new_tokens + self.engine.most_tokens_a_step <= self.engine.kv_tokens
+
+    def _admit(self) -> int:
+        """Starts the first waiting sequence. Returns the tokens that are loaded for it from host memory."""
+        sequence = self.waiting.popleft()
+        self.running.append(sequence)
+        if not self.cache:
+            sequence.to_prefill = sequence.context - sequence.cached_tokens
+            return 0
+        found, loaded = self.cache.admit(sequence)
+        self.cache.evict(self._kv_needed())
+        sequence.to_prefill = sequence.context - found * self.engine.saved_per_1000_hits // 1000
+        return loaded
 
     def cancel(self, sequence: Sequence) -> None:
         if sequence in self.running:
-            self.running.remove(sequence)
+            self._stop(sequence)
         elif sequence in self.waiting:
             self.waiting.remove(sequence)
 
     def schedule(self) -> tuple[int, dict[Sequence, int]]:
         """Plan a step. Returns its length in nanoseconds, and the tokens that sequences get at its end."""
         engine = self.engine
-        reserve = engine.most_tokens_a_step
-        kv_needed = sum(sequence.context + reserve for sequence in self.running)
-        while kv_needed > engine.kv_tokens:
-            preempted = self.running.pop()
-            kv_needed -= preempted.context + reserve
-            self.waiting.appendleft(preempted)
-
+        self._make_room()
         decoding = [sequence for sequence in self.running if not sequence.to_prefill]
         before, after = (steps * engine.tokens_per_1000_steps // 1000 for steps in (self.steps, self.steps + 1))
         yielding = dict.fromkeys(decoding, after - before)
@@ -59,13 +78,9 @@ class Scheduler:
         length_ps += engine.per_kv_token_ps * sum(sequence.context for sequence in decoding)
         while tokens < engine.token_budget:
             if not (self.running and self.running[-1].to_prefill):
-                if not self.waiting or len(self.running) >= engine.max_batch:
+                if not self._can_admit():
                     break
-                kv_needed += self.waiting[0].context + reserve
-                if kv_needed > engine.kv_tokens:
-                    break
-                self.running.append(self.waiting.popleft())
-                self.running[-1].to_prefill = self.running[-1].context - self.running[-1].cached_tokens
+                length_ps += engine.per_loaded_token_ps * self._admit()
             sequence = self.running[-1]
             chunk = min(sequence.to_prefill, engine.token_budget - tokens)
             pairs = chunk * (sequence.context - sequence.to_prefill) + chunk**2 // 2
@@ -84,4 +99,5 @@ class Scheduler:
         self.steps += 1
         for sequence, tokens in yielding.items():
             sequence.generated = min(sequence.generated + tokens, sequence.output_tokens)
-        self.running = [sequence for sequence in self.running if not sequence.finished]
+        for sequence in [sequence for sequence in self.running if sequence.finished]:
+            self._stop(sequence)

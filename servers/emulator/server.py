@@ -6,7 +6,7 @@ import gc
 import itertools
 import signal
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from typing import Any
 
 import msgspec
@@ -14,15 +14,16 @@ from aiohttp import web
 
 from tokenplan.scenarios.errors import ServerError
 from tokenplan.scenarios.profile import Profile
+from tokenplan.servers.emulator.block_pool import BlockPool, block_names
 from tokenplan.servers.emulator.faults import Faults
 from tokenplan.servers.emulator.openai_api import WORD, CompletionRequest, ReplyWriter
-from tokenplan.servers.emulator.prefix_cache import PrefixCache
 from tokenplan.servers.emulator.timed import Ticket, TimedEngine
 from tokenplan.servers.endpoint import EMULATOR_HEADER
 from tokenplan.servers.limits import allow_many_connections
 
 _MAX_REQUEST_BYTES = 64 * 2**20
 _MAX_CONTEXT = 2**20
+_MOST_BLOCKS_SEEN = 200_000
 _HEADERS = {EMULATOR_HEADER: "true"}
 _TTFT = "time_to_first_token_seconds"
 _E2E = "e2e_request_latency_seconds"
@@ -40,8 +41,8 @@ class Emulator:
     def __init__(self, profile: Profile, model: str | None, faults: Faults | None = None) -> None:
         self._faults = faults or Faults()
         self._engines = [TimedEngine(profile.engine, self._faults) for _ in range(profile.engines)]
-        self._cache = PrefixCache()
-        self._prefix_hits = profile.prefix_hits
+        self._profile = profile
+        self._seen = BlockPool()  # for a profile that has prefix_hits and no prefix cache
         self._model = model
         self._context = min(profile.engine.longest_request, _MAX_CONTEXT)
         self._ids = itertools.count(1)
@@ -77,10 +78,41 @@ class Emulator:
             **self._histograms,
         }
         if self._kv_tokens:
-            held = sum(sequence.context for engine in self._engines for sequence in engine.scheduler.running)
+            held = sum(engine.scheduler.kv_used for engine in self._engines)
             values["kv_cache_usage_perc"] = min(held / self._kv_tokens, 1)
         page = "".join(f'vllm:{name}{{engine="emulated"}} {value}\n' for name, value in values.items())
+        if self._profile.prefix_cache:
+            page += self._cache_metrics()
         return web.Response(text=page, headers=_HEADERS)
+
+    def _cache_metrics(self) -> str:
+        profile = self._profile
+        caches = [engine.scheduler.cache for engine in self._engines if engine.scheduler.cache]
+        queried = sum(cache.queried_tokens for cache in caches)
+        hit = sum(cache.hit_tokens for cache in caches)
+        counts = {"prefix_cache_queries_total": queried, "prefix_cache_hits_total": hit}
+        if profile.host_cache:
+            counts["external_prefix_cache_queries_total"] = queried - hit
+            counts["external_prefix_cache_hits_total"] = sum(cache.loaded_tokens for cache in caches)
+        page = "".join(f'vllm:{name}{{engine="emulated"}} {count}\n' for name, count in counts.items())
+        blocks = profile.kv_tokens // profile.block_tokens if profile.kv_tokens else None
+        labels = f'block_size="{profile.block_tokens}",enable_prefix_caching="True",num_gpu_blocks="{blocks}"'
+        return page + f'vllm:cache_config_info{{{labels},engine="emulated"}} 1.0\n'
+
+    def _name_blocks(self, ticket: Ticket, prompt: list[str | int]) -> None:
+        """Tells the engine's cache what the request's text is. With no such cache, settles its hits at once."""
+        profile = self._profile
+        answer = [WORD.strip()] * ticket.output_tokens
+        names: list[Hashable] = list(block_names([*prompt, *answer], profile.block_tokens))
+        in_prompt = len(prompt) // profile.block_tokens
+        if profile.prefix_cache:
+            ticket.prompt_blocks = names[:in_prompt]
+            ticket.answer_blocks = names[in_prompt:]
+            return
+        hit_tokens = int(self._seen.found(names[:in_prompt]) * profile.block_tokens * profile.prefix_hits)
+        ticket.cached_tokens = min(hit_tokens, len(prompt) - 1)  # the last token is always computed
+        self._seen.keep(names)
+        self._seen.evict(_MOST_BLOCKS_SEEN)
 
     def _observe(self, histogram: str, since_s: float) -> None:
         self._histograms[f"{histogram}_sum"] += time.monotonic() - since_s
@@ -123,11 +155,8 @@ class Emulator:
         refusal = self._refusal_of(body, ticket)
         if refusal is not None:
             return refusal
-        if self._prefix_hits:
-            hit_tokens = int(self._cache.cached_tokens(prompt) * self._prefix_hits)
-            ticket.cached_tokens = min(hit_tokens, len(prompt) - 1)  # the last token is always computed
-            answer = [WORD.strip()] * ticket.output_tokens
-            self._cache.add([*prompt, *answer])
+        if self._profile.has_hits:
+            self._name_blocks(ticket, prompt)
         engine = min(self._engines, key=lambda engine: engine.outstanding)
         engine.submit(ticket)
         try:
@@ -135,6 +164,9 @@ class Emulator:
         finally:
             if not ticket.finished:
                 engine.cancel(ticket)
+
+    def _cached_tokens(self, ticket: Ticket) -> int | None:
+        return ticket.cached_tokens if self._profile.has_hits else None
 
     async def _answer(
         self, request: web.Request, body: CompletionRequest, ticket: Ticket, arrived_s: float
@@ -144,12 +176,11 @@ class Emulator:
             chat=request.path.endswith("/chat/completions"),
             number=next(self._ids),
             input_tokens=ticket.input_tokens,
-            cached_tokens=ticket.cached_tokens if self._prefix_hits else None,
         )
         if not body.stream:
             async for _ in self._steps(ticket, arrived_s):
                 pass
-            return _json(reply.whole())
+            return _json(reply.whole(self._cached_tokens(ticket)))
 
         response = web.StreamResponse(headers=_HEADERS | {"Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):
@@ -158,7 +189,7 @@ class Emulator:
                 due = ticket.unsent
                 ticket.unsent = []
                 await response.write(b"".join(map(reply.step_event, due)))
-            await response.write_eof(reply.last_events(ticket.unsent))
+            await response.write_eof(reply.last_events(ticket.unsent, self._cached_tokens(ticket)))
         return response
 
 

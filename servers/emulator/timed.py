@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from tokenplan.scenarios.profile import Engine
 from tokenplan.servers.emulator.faults import Faults
-from tokenplan.servers.emulator.scheduler import Scheduler, Sequence
+from tokenplan.servers.emulator.scheduler import Scheduler
+from tokenplan.servers.emulator.sequence import Sequence
 
 
 @dataclass(eq=False)

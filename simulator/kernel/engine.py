@@ -5,6 +5,8 @@ a timing wheel at the position where it will end.
 
 The engine holds its requests in one linked list, oldest first: the running ones, then from `waiting` on the rest.
 Admission moves that boundary forward, and preempting the newest moves it back.
+
+`caches` is None in the plain kernel, and the compiler then leaves out every branch that uses it.
 """
 
 from typing import Any
@@ -12,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from tokenplan.scenarios.profile import NOISE_STEPS, NOISE_UNIT
+from tokenplan.simulator.kernel import cache
 from tokenplan.simulator.kernel.compiling import compiled, inlined
-from tokenplan.simulator.kernel.state import NEVER, NONE, OK, TIMED_OUT, WHEEL, Record, Records
+from tokenplan.simulator.kernel.state import NEVER, NONE, OK, TIMED_OUT, WHEEL, Caches, Record, Records
 
 _FLOAT32_OF_ONE = 127 << 23
 
@@ -118,20 +121,23 @@ def _remove(engine: Record, requests: Records, index: int) -> None:
         engine.running -= 1
     _link(engine, requests, requests[index].older, requests[index].newer)
     engine.held -= 1
+    engine.is_full = False
 
 
 @compiled
-def take_oldest(engine: Record, requests: Records) -> int:
+def take_oldest(setup: Record, engine: Record, requests: Records, caches: Caches | None) -> int:
     """Takes the oldest request out of the engine, whatever state it is in."""
     index: int = engine.oldest
     if engine.decoding:
         _stop_decoding(engine, requests, index)
+    if caches is not None and setup.block_tokens and engine.running:
+        cache.release(setup, engine, caches, requests[index], requests[index].generated)
     _remove(engine, requests, index)
     return index
 
 
 @inlined
-def _make_room(setup: Record, engine: Record, requests: Records) -> int:
+def _make_room(setup: Record, engine: Record, requests: Records, caches: Caches | None) -> int:
     """Preempts until every running sequence can grow. Returns the KV tokens then needed."""
     while True:
         newest = _newest_running(engine, requests)
@@ -139,21 +145,28 @@ def _make_room(setup: Record, engine: Record, requests: Records) -> int:
         needed: int = engine.kv_decoding + engine.running * setup.kv_reserve
         if prefilling:
             needed += _context(requests[newest])
+        if caches is not None:
+            needed -= engine.kv_saved
         if needed <= setup.kv_tokens:
             return needed
         if not prefilling:
             _stop_decoding(engine, requests, newest)
+        if caches is not None and setup.block_tokens:
+            cache.release(setup, engine, caches, requests[newest], requests[newest].generated)
         engine.running -= 1
         engine.waiting = newest
+        engine.is_full = False
 
 
 @inlined
-def _prefill(setup: Record, engine: Record, requests: Records) -> tuple[int, int, int, int]:
+def _prefill(setup: Record, engine: Record, requests: Records, caches: Caches | None) -> tuple[int, int, int, int, int]:
     """Spends the rest of the step's budget on prompts.
 
-    Returns the tokens, their cost, the first request whose prompt ended, and how many ended.
+    Returns the tokens, their cost, the first request whose prompt ended, how many ended, and the KV tokens needed.
     """
-    kv_needed = _make_room(setup, engine, requests)
+    kv_needed = _make_room(setup, engine, requests, caches)
+    if caches is not None and setup.block_tokens:
+        cache.make_room(setup, engine, caches, kv_needed)
     budget = setup.token_budget - engine.decoding
     tokens = cost_ps = ended = 0
     first = NONE
@@ -162,10 +175,21 @@ def _prefill(setup: Record, engine: Record, requests: Records) -> tuple[int, int
             if engine.waiting == NONE or engine.running >= setup.max_batch:
                 break
             head = requests[engine.waiting]
-            kv_needed += _context(head) + setup.kv_reserve
-            if head.sent_ns + setup.ingress_ns > engine.clock_ns or kv_needed > setup.kv_tokens:
+            if head.sent_ns + setup.ingress_ns > engine.clock_ns:
                 break
-            head.to_prefill = _context(head) - head.cached_tokens
+            kv_with_head = kv_needed + _context(head) + setup.kv_reserve
+            if caches is not None and setup.block_tokens:
+                if engine.is_full:
+                    break
+                kv_with_head, loaded = cache.admit(setup, engine, caches, head, kv_with_head)
+                if engine.is_full:
+                    break
+                cost_ps += setup.per_loaded_token_ps * loaded
+            elif kv_with_head > setup.kv_tokens:
+                break
+            else:
+                head.to_prefill = _context(head) - head.cached_tokens
+            kv_needed = kv_with_head
             engine.waiting = head.newer
             engine.running += 1
             engine.most_running = max(engine.most_running, engine.running)
@@ -180,7 +204,7 @@ def _prefill(setup: Record, engine: Record, requests: Records) -> tuple[int, int
             if ended == 0:
                 first = index
             ended += 1
-    return tokens, cost_ps, first, ended
+    return tokens, cost_ps, first, ended, kv_needed
 
 
 @inlined
@@ -193,7 +217,7 @@ def _run_steps(setup: Record, engine: Record, fixed_ps: int, until_ns: int) -> N
     position = engine.position
     kv = engine.kv_decoding
     decoding = engine.decoding
-    most_kv = setup.kv_tokens - decoding * setup.kv_reserve
+    most_kv = setup.kv_tokens + engine.kv_saved - decoding * setup.kv_reserve
     gain = 1  # tokens for each sequence
     while True:
         # Unsigned, so that a division need not correct for the sign.
@@ -216,6 +240,18 @@ def _run_steps(setup: Record, engine: Record, fixed_ps: int, until_ns: int) -> N
     engine.long_steps = long_steps
     engine.position = position
     engine.kv_decoding = kv
+
+
+@inlined
+def _update_cache(setup: Record, engine: Record, requests: Records, caches: Caches, kv_needed: int) -> None:
+    """Evicts for the last step that was run, and then keeps the blocks of the sequences that it ended, oldest first."""
+    cache.make_room(setup, engine, caches, kv_needed)
+    if engine.next_due_at <= engine.position:
+        index = engine.oldest
+        for _ in range(engine.decoding):
+            if requests[index].finish_at <= engine.position:
+                cache.release(setup, engine, caches, requests[index], requests[index].output_tokens)
+            index = requests[index].newer
 
 
 @inlined
@@ -245,24 +281,39 @@ def next_start_ns(setup: Record, engine: Record, requests: Records) -> int:
 
 
 @inlined
-def _step(setup: Record, engine: Record, requests: Records, done: Records, until_ns: int) -> None:
-    prefilled, fixed_ps, index, ended = _prefill(setup, engine, requests)
+def _step(
+    setup: Record, engine: Record, requests: Records, done: Records, caches: Caches | None, until_ns: int
+) -> None:
+    prefilled, fixed_ps, index, ended, kv_needed = _prefill(setup, engine, requests, caches)
     tokens = prefilled + engine.decoding
     fixed_ps += setup.base_ps + setup.per_decode_sequence_ps * engine.decoding
     if setup.saturating_ps:
         fixed_ps += setup.saturating_ps - setup.saturating_ps * setup.half_at_tokens // (tokens + setup.half_at_tokens)
     ready_ns = NEVER if engine.waiting == NONE else requests[engine.waiting].sent_ns + setup.ingress_ns
     alike_until_ns = min(until_ns, ready_ns if ready_ns > engine.clock_ns else NEVER)
-    _run_steps(setup, engine, fixed_ps, 0 if prefilled else alike_until_ns)
+    first_position = engine.position
+    _run_steps(setup, engine, fixed_ps, -NEVER if prefilled else alike_until_ns)
+    last_position = (engine.steps - 1) * setup.tokens_per_1000_steps // 1000  # at the start of the last of those steps
+    kv_needed += engine.decoding * (last_position - first_position)
     for _ in range(ended):
         _start_decoding(setup, engine, requests, index)
         index = requests[index].newer
+    if caches is not None and setup.block_tokens:
+        _update_cache(setup, engine, requests, caches, kv_needed)
     if engine.next_due_at <= engine.position:
         _retire(setup, engine, requests, done)
 
 
 @compiled
-def advance(setup: Record, engine: Record, requests: Records, done: Records, until_ns: int, most_done: int) -> None:
+def advance(
+    setup: Record,
+    engine: Record,
+    requests: Records,
+    done: Records,
+    caches: Caches | None,
+    until_ns: int,
+    most_done: int,
+) -> None:
     """Runs every step that starts before `until_ns`, or stops at `most_done`. The last may end after that time."""
     while setup.done < most_done:
         start_ns = next_start_ns(setup, engine, requests)
@@ -272,9 +323,9 @@ def advance(setup: Record, engine: Record, requests: Records, done: Records, unt
         engine.left_last_step = 0
         deadline_ns = requests[engine.oldest].sent_ns + setup.timeout_ns
         if deadline_ns <= start_ns:
-            finish(setup, requests, done, take_oldest(engine, requests), TIMED_OUT, start_ns)
+            finish(setup, requests, done, take_oldest(setup, engine, requests, caches), TIMED_OUT, start_ns)
         else:
-            _step(setup, engine, requests, done, min(until_ns, deadline_ns))
+            _step(setup, engine, requests, done, caches, min(until_ns, deadline_ns))
 
 
 @inlined
@@ -282,6 +333,15 @@ def outstanding(engine: Record, now_ns: int) -> int:
     """Counts the requests held, with those that leave in a step which has not ended yet."""
     count: int = engine.held + (engine.left_last_step if engine.clock_ns > now_ns else 0)
     return count
+
+
+@inlined
+def kv_used(engine: Record, requests: Records) -> int:
+    """Returns the tokens of memory that running sequences take. A shared block counts once."""
+    tokens: int = engine.kv_decoding - engine.kv_saved
+    if engine.running > engine.decoding:
+        tokens += _context(requests[_newest_running(engine, requests)])
+    return tokens
 
 
 @inlined
@@ -293,5 +353,6 @@ def next_change_ns(setup: Record, engine: Record, requests: Records, now_ns: int
     if engine.held == 0 or engine.held > engine.decoding:
         return next_start_ns(setup, engine, requests)
     change_ns += (engine.next_due_at - engine.position) * setup.least_token_ns
-    deadline_ns: int = requests[engine.oldest].sent_ns + setup.timeout_ns
+    # A request that is past its deadline leaves only when the next step starts.
+    deadline_ns: int = max(requests[engine.oldest].sent_ns + setup.timeout_ns, engine.clock_ns)
     return min(change_ns, deadline_ns)

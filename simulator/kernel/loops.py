@@ -1,17 +1,14 @@
-"""The kernel's entry points. Each takes the whole state, and can be called again to go on."""
+"""The plain kernel's entry point, for requests that stand alone. It can be called again to go on."""
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenplan.scenarios.profile import NOISE_STEPS, NOISE_UNIT
-from tokenplan.simulator.kernel.compiling import compiled, inlined, jit
-from tokenplan.simulator.kernel.engine import advance, finish, next_start_ns, take_oldest
-from tokenplan.simulator.kernel.router import admit, catch_up, route
-from tokenplan.simulator.kernel.state import CLOSED_LOOP, EVACUATE, LOST, NEVER, NONE, SETTLE, State
+from tokenplan.simulator.kernel.compiling import compiled, entry_point, inlined, sources_version
+from tokenplan.simulator.kernel.engine import advance, next_start_ns
+from tokenplan.simulator.kernel.router import admit, catch_up, next_to_retry, route
+from tokenplan.simulator.kernel.state import CLOSED_LOOP, EVACUATE, NEVER, NONE, SETTLE, State
 
 
 @compiled
@@ -30,21 +27,12 @@ def _admit_before(state: State, until_ns: int) -> None:
 
 @inlined
 def _evacuate(state: State, replicas: NDArray[np.int64], now_ns: int) -> None:
-    """Retries or loses what these replicas held."""
-    setup = state.setup[0]
     for replica in replicas:
-        for number in range(replica * setup.engines, (replica + 1) * setup.engines):
-            engine = state.engines[number]
-            while engine.held:
-                index = take_oldest(engine, state.requests)
-                request = state.requests[index]
-                if request.retries < setup.retries and now_ns < request.sent_ns + setup.timeout_ns:
-                    request.retries += 1
-                    _route(state, index, now_ns)
-                else:
-                    finish(setup, state.requests, state.done, index, LOST, now_ns)
-            engine.clock_ns = now_ns
-        state.loads[replica] = 0
+        while True:
+            index = next_to_retry(state, None, replica, now_ns)
+            if index == NONE:
+                break
+            _route(state, index, now_ns)
 
 
 @inlined
@@ -82,7 +70,8 @@ def _closed_loop(state: State, due_ns: NDArray[np.int64]) -> None:
             setup.users_due -= 1
             _route(state, admit(state, now_ns), now_ns)
         else:
-            advance(setup, state.engines[first], state.requests, state.done, min(now_ns, second_ns + 1), setup.done + 1)
+            until_ns = min(now_ns, second_ns + 1)
+            advance(setup, state.engines[first], state.requests, state.done, None, until_ns, setup.done + 1)
             state.stale_ns[first // setup.engines] = 0
         while seen < setup.done:
             # A nanosecond late, since a client cannot answer within the step boundary that ended its last.
@@ -91,9 +80,7 @@ def _closed_loop(state: State, due_ns: NDArray[np.int64]) -> None:
 
 
 def _entry_point() -> Callable[[State, int, int, NDArray[np.int64]], int]:
-    # Numba notices a change to this file alone, but keys its cache on a closure's values too.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    version = int(hashlib.sha256(sources + repr((NOISE_STEPS, NOISE_UNIT)).encode()).hexdigest()[:15], 16)
+    version = sources_version()
 
     def run(state: State, action: int, now_ns: int, values: NDArray[np.int64]) -> int:
         if action == EVACUATE:
@@ -104,13 +91,10 @@ def _entry_point() -> Callable[[State, int, int, NDArray[np.int64]], int]:
             _admit_before(state, now_ns)
             if action == SETTLE:
                 for replica in range(len(state.loads)):
-                    catch_up(state, replica, now_ns)
+                    catch_up(state, None, replica, now_ns)
         return version
 
-    try:
-        return jit(run, cache=True)
-    except RuntimeError:  # nowhere to keep a cache
-        return jit(run)
+    return entry_point(run)
 
 
 run = _entry_point()

@@ -5,9 +5,9 @@ from operator import attrgetter
 import numpy as np
 
 from tokenplan.scenarios.profile import COSTS, Engine
-from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.scenarios.traces.starts import Starts
 from tokenplan.simulator.kernel.arrays import Floats
-from tokenplan.simulator.kernel.cluster import Cluster, least_token_ns
+from tokenplan.simulator.kernel.cluster import Cluster, Requests, least_token_ns
 from tokenplan.simulator.kernel.state import SETUP, Records
 
 # The fields of an engine that the kernel's setup holds as they are. Any other change needs a new cluster.
@@ -18,6 +18,8 @@ _TUNABLE = (
     "max_batch",
     "token_budget",
     "kv_tokens",
+    "host_tokens",
+    "per_loaded_token_ps",
 )
 _tunables_of = attrgetter(*_TUNABLE)
 
@@ -34,19 +36,20 @@ _TUNABLE_PLACES = np.array([_place_in_setup(name) for name in _TUNABLE])
 class RewindingCluster(Cluster):
     """One replica with a whole load on offer, which can be put back to before it served any of it."""
 
-    def __init__(self, engine: Engine, starts_s: Floats, lengths: Lengths, is_closed_loop: bool) -> None:
+    def __init__(self, engine: Engine, starts_s: Floats, requests: Requests, is_closed_loop: bool) -> None:
         super().__init__(engine, 1)
-        self._lengths = lengths
+        self._lengths = requests.sessions.lengths if isinstance(requests, Starts) else requests
         self._is_closed_loop = is_closed_loop
         self._least_noise = int(self._setup["noise"].min())
-        self.offer(None if is_closed_loop else starts_s, lengths)
+        if is_closed_loop:
+            self.start_users(starts_s)
+        self.offer(None if is_closed_loop else starts_s, requests)
 
         state = self._state
         self._scalars = state.setup.view(np.int64)[: _place_in_setup("noise")]
         changing = [self._scalars, state.engines.view(np.int64), state.loads, state.stale_ns]
-        if is_closed_loop:
-            self.start_users(starts_s)
-            changing.append(self._due_ns)
+        if self._users_ns is not None:
+            changing.append(self._users_ns)
         self._at_start = [(buffer, buffer.copy()) for buffer in changing]
 
     def can_become(self, engine: Engine) -> bool:
@@ -55,6 +58,7 @@ class RewindingCluster(Cluster):
             and engine.tokens_per_1000_steps == self.engine.tokens_per_1000_steps
             and engine.step_noise == self.engine.step_noise
             and engine.prefix_hits == self.engine.prefix_hits
+            and engine.block_tokens == self.engine.block_tokens
         )
 
     def _rewind(self, engine: Engine) -> None:
@@ -65,6 +69,8 @@ class RewindingCluster(Cluster):
         self._scalars[_TUNABLE_PLACES] = _tunables_of(engine)
         self._setup["least_token_ns"] = least_token_ns(engine, self._least_noise)
         self._check(self._lengths)
+        if self._sharing:
+            self._sharing.begin(self._users_ns)
 
     def serve(self, engine: Engine) -> Records:
         """Returns the requests in the order in which they ended. The next run overwrites them."""

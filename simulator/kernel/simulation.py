@@ -4,18 +4,20 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
 
 from tokenplan.scenarios.profile import Engine
 from tokenplan.scenarios.sla import Metric, Rule
-from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.scenarios.traces.sessions import Sessions
+from tokenplan.scenarios.traces.starts import Starts
 from tokenplan.simulator.kernel.arrays import BATCH, Floats, Integers, Mask
-from tokenplan.simulator.kernel.cluster import DEFAULT_ROUTER, Cluster, Router
+from tokenplan.simulator.kernel.cluster import DEFAULT_ROUTER, Cluster, Requests, Router, nanoseconds
 from tokenplan.simulator.kernel.state import NEVER, OK, REQUEST, Records
 
-Arrivals = Iterable[tuple[Floats, Lengths]]  # batch after batch, in order of time
+Arrivals = Iterable[tuple[Floats, Requests]]  # batch after batch, in order of time
 
 # Records are moved as plain bytes, since NumPy would copy them field by field.
 _REQUEST_BYTES = np.dtype(f"V{REQUEST.itemsize}")
@@ -111,9 +113,11 @@ def stream(cluster: Cluster, arrivals: Arrivals, control: Control | None = None)
         cluster.run_until(control.next_ns)
         control.act(cluster)
 
-    for arrivals_s, lengths in arrivals:
-        if len(lengths):
-            cluster.offer(arrivals_s, lengths)
+    for arrivals_s, requests in arrivals:
+        if cluster.has_sent_all:
+            break
+        if len(requests):
+            cluster.offer(arrivals_s, requests)
             while control and control.next_ns <= arrivals_s[-1] * 1e9:
                 act()
             cluster.admit_all()
@@ -124,20 +128,53 @@ def stream(cluster: Cluster, arrivals: Arrivals, control: Control | None = None)
     yield Simulated(cluster.take())
 
 
-def stream_users(cluster: Cluster, starts_s: Floats, batches: Iterable[Lengths]) -> Iterator[Simulated]:
+def warm_up(cluster: Cluster, arrivals: Arrivals, length_s: float) -> Arrivals:
+    """Serves the arrivals from `length_s` before time zero until then, and returns the rest.
+
+    The requests that were in flight at zero still end with the others; `since_zero` leaves them out.
+    """
+    batches = iter(arrivals)
+    rest = []
+    for arrivals_s, requests in batches:
+        early = int(np.searchsorted(arrivals_s, -1e-9))
+        if early:
+            cluster.offer(arrivals_s[:early] + length_s, requests[:early])
+            cluster.admit_all()
+            cluster.take()
+        if early < len(requests):
+            rest.append((np.maximum(arrivals_s[early:], 0), requests[early:]))
+            break
+    cluster.restart_clock(nanoseconds(length_s))
+    return chain(rest, batches)
+
+
+def since_zero(batches: Iterable[Simulated]) -> Iterator[Simulated]:
+    for batch in batches:
+        yield batch[batch.column("arrival_ns") >= 0]
+
+
+def stream_users(cluster: Cluster, starts_s: Floats, batches: Iterable[Requests]) -> Iterator[Simulated]:
     """Yields the requests of a closed loop. It has a user for each start, who sends again when an answer has ended."""
     cluster.start_users(starts_s)
-    for lengths in batches:
-        cluster.offer(None, lengths)
+    for requests in batches:
+        if cluster.has_sent_all:
+            break
+        cluster.offer(None, requests)
         cluster.run_users()
         yield Simulated(cluster.take())
     cluster.drain()
     yield Simulated(cluster.take())
 
 
-def in_batches(arrivals_s: Floats, lengths: Lengths) -> Arrivals:
-    for first in range(0, len(lengths), BATCH):
-        yield arrivals_s[first : first + BATCH], lengths[first : first + BATCH]
+def starts_a_batch(sessions: Sessions) -> int:
+    """Returns how many sessions make a batch of requests."""
+    return math.ceil(BATCH / sessions.mean_turns)
+
+
+def in_batches(arrivals_s: Floats, requests: Requests) -> Arrivals:
+    size = starts_a_batch(requests.sessions) if isinstance(requests, Starts) else BATCH
+    for first in range(0, len(requests), size):
+        yield arrivals_s[first : first + size], requests[first : first + size]
 
 
 def joined(batches: Iterable[Simulated]) -> Simulated:
@@ -156,15 +193,15 @@ def collect(batches: Iterable[Simulated]) -> Simulated:
 def open_loop(
     engine: Engine,
     arrivals_s: Floats,
-    lengths: Lengths,
+    requests: Requests,
     *,
     replicas: int = 1,
     router: Router = DEFAULT_ROUTER,
     stall_s: float = math.inf,
 ) -> Simulated:
     """Simulates requests that arrive at the given sorted times, from zero on."""
-    return collect(stream(Cluster(engine, replicas, router, stall_s=stall_s), in_batches(arrivals_s, lengths)))
+    return collect(stream(Cluster(engine, replicas, router, stall_s=stall_s), in_batches(arrivals_s, requests)))
 
 
-def closed_loop(engine: Engine, starts_s: Floats, lengths: Lengths, *, stall_s: float = math.inf) -> Simulated:
-    return collect(stream_users(Cluster(engine, 1, stall_s=stall_s), starts_s, [lengths]))
+def closed_loop(engine: Engine, starts_s: Floats, requests: Requests, *, stall_s: float = math.inf) -> Simulated:
+    return collect(stream_users(Cluster(engine, 1, stall_s=stall_s), starts_s, [requests]))

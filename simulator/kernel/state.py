@@ -13,8 +13,9 @@ Record = Any
 NONE = -1
 NEVER = 2**62
 OK, REFUSED, TIMED_OUT, LOST = range(4)
-LEAST_OUTSTANDING, ROUND_ROBIN, RANDOM, POWER_OF_TWO = range(4)
-ADMIT, SETTLE, EVACUATE, CLOSED_LOOP = range(4)  # what the kernel can be called to do
+LEAST_OUTSTANDING, ROUND_ROBIN, RANDOM, POWER_OF_TWO, SESSION, CACHE_AWARE = range(6)
+ADMIT, SETTLE, EVACUATE, CLOSED_LOOP, EMPTY, REHASH = range(6)  # what the kernel can be called to do
+DEVICE, HOST = range(2)  # the tiers of a prefix cache
 UNROUTED = 2**61  # the place of a replica that the router does not use
 WHEEL = 512  # positions in one turn of an engine's timing wheel
 GAP_BUCKETS = 2**14
@@ -31,12 +32,14 @@ SETUP = _record(
     # The profile.
     "base_ps per_prefill_token_ps per_decode_sequence_ps per_kv_token_ps per_prompt_ps per_attention_pair_ps "
     "saturating_ps half_at_tokens ingress_ns max_batch token_budget kv_tokens tokens_per_1000_steps engines "
+    "block_tokens host_tokens per_loaded_token_ps saved_per_1000_hits "
     "kv_reserve "  # for each running sequence to grow into
     "is_noisy keeps_gaps "
     "least_token_ns "  # no sequence gains tokens faster than this
     "stall_ns "  # a gap between tokens longer than this is counted as a stall
     # The router.
     "routing max_queue timeout_ns retries "
+    "reads_metrics metrics_interval_ns prefix_weight queue_weight kv_weight "
     "routable routed_below "  # how many replicas it uses, and a number above all of theirs
     "turn dice "  # the place that is next in turn, and the state of its random numbers
     # Places in the buffers.
@@ -44,6 +47,14 @@ SETUP = _record(
     "numbered "  # requests admitted from all batches
     "free never_used "  # the first in a chain of freed request slots, and the first slot that is still untouched
     "done "
+    "free_entry never_used_entry "  # the same for the entries of the caches
+    "entries_per_request "  # the most that one can add, or zero if there is room for all that the pools can hold
+    # Sessions.
+    "has_users "  # whether arrivals wait for a free user, and not for their time
+    "least_wait_ns "  # from the end of an answer to a request that waits for it
+    "last_turn_ns most_requests "  # beyond which no more is sent
+    "reached_ns "  # no request can be sent before this any more
+    "pending "  # how many are in the heap
     "first_user users_due",  # in a closed loop's ring of the times at which users send
     "",
     ("noise", "i4", NOISE_STEPS),
@@ -55,8 +66,12 @@ REQUEST = _record(
     "sent_ns "  # when its latest attempt began
     "first_ns last_ns "  # when its first and last tokens came
     "finish_at "  # the engine's position at which it ends
-    "stalls gaps",
-    "input_tokens output_tokens cached_tokens kind outcome retries generated to_prefill "
+    "stalls gaps "
+    "copy",  # with `row`, which turn of which session it is
+    "row input_tokens output_tokens cached_tokens "
+    "loaded_tokens "  # those of the cached ones that came from host memory
+    "kind outcome retries generated "
+    "to_prefill "  # NONE until an engine first admits this attempt
     "older newer "  # its neighbours in the engine's list
     "next_due",  # the next in its slot of the timing wheel
 )
@@ -67,6 +82,10 @@ ENGINE = _record(
     "position "  # tokens that a sequence would have, had it decoded in every step
     "next_due_at "  # no sequence ends before this position
     "oldest newest waiting "  # the ends of the list, and the first in it that is not running
+    "number "
+    "kv_saved "  # tokens that running sequences share, counted for each holder but the first
+    "found_blocks "  # in the cache, for the sequence that was admitted last
+    "is_full "  # the first that waits does not fit, and nothing has left since
     "held left_last_step running decoding kv_decoding most_running",
     "",
     ("wheel", "i4", WHEEL),  # decoding requests, chained by the position at which they end
@@ -83,3 +102,36 @@ class State(NamedTuple):
     arrivals: Records
     requests: Records  # in flight, with free slots between them
     done: Records
+
+
+# What follows is for requests that share prefixes or come in sessions, and for routers that read metrics.
+
+RUN = _record("", "parent end_block is_common")  # of the tree of text that requests share
+TURN = _record("session think_ns gap_ns", "input_tokens output_tokens cached_tokens kind last_run goes_on")
+START = _record("row copy")
+PENDING = _record("due_ns row copy")  # a turn that will be sent, or with no row a user who will start a session
+POOL = _record("idle_blocks oldest newest")  # one tier of one engine's cache, with the ends of its list of idle entries
+ENTRY = _record(
+    "key",
+    "pool "
+    "blocks "  # from the start of its run; zero marks a free slot
+    "holders "
+    "older newer "  # its neighbours while it is idle
+    "chained",  # the next in its bucket of the hash table
+)
+VIEW = _record("next_read_ns load waiting kv_used")  # a replica as the router last saw it
+
+
+class Caches(NamedTuple):
+    runs: Records
+    turns: Records
+    path: NDArray[np.int32]  # room for the runs of one request
+    pools: Records  # the device tiers of all engines, and then their host tiers
+    entries: Records  # a run as it is in one pool
+    buckets: NDArray[np.int32]
+    views: Records
+
+
+class Agenda(NamedTuple):
+    starts: Records  # beside the arrivals
+    pending: Records  # a heap

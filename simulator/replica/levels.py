@@ -10,7 +10,18 @@ import numpy as np
 from tokenplan.loadgen.results.recorded import percentile
 from tokenplan.scenarios.records.projections import MissShare
 from tokenplan.scenarios.sla import Rule
-from tokenplan.simulator.kernel.simulation import Simulated, closed_loop, joined, open_loop
+from tokenplan.scenarios.traces.sessions import Sessions
+from tokenplan.scenarios.traces.starts import SessionStream
+from tokenplan.simulator.kernel.cluster import Cluster
+from tokenplan.simulator.kernel.simulation import (
+    Simulated,
+    closed_loop,
+    collect,
+    joined,
+    open_loop,
+    starts_a_batch,
+    stream_users,
+)
 from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Model
 
@@ -46,7 +57,18 @@ def _observed_ms(model: Model, rule: Rule, run: Simulated) -> float | None:
     return percentile(latencies_s, rule.percentile) * 1000 if len(latencies_s) else None
 
 
-def simulate_level(model: Model, concurrency: int) -> Level:
+def _steady_sessions(model: Model, sessions: Sessions, concurrency: int, stall_s: float) -> Simulated:
+    """Runs users who never pause. In the first half, which is left out, the cache fills and they drift apart."""
+    count = max(_level_requests(model), math.ceil(6 * concurrency * sessions.mean_turns))
+    stream = SessionStream(sessions.without_thinking(), None, np.random.default_rng(model.seed))
+    size = starts_a_batch(sessions)
+    cluster = Cluster(model.profile.engine, 1, stall_s=stall_s)
+    cluster.cut_sessions(most_requests=count)
+    batches = (stream.take(size) for _ in range(0, count, size))
+    return collect(stream_users(cluster, np.zeros(concurrency), batches))[count // 2 : -concurrency]
+
+
+def _steady_requests(model: Model, concurrency: int) -> Callable[[float], Simulated]:
     """Pools many runs as short as a load test's stage: in one long run, users with equal lengths fall into lockstep."""
     engine = model.profile.engine
     steady = slice(3 * concurrency, -concurrency)
@@ -58,10 +80,17 @@ def simulate_level(model: Model, concurrency: int) -> Level:
     round_s = closed_loop(engine, np.zeros(concurrency), lengths_by_run[0])[steady].latencies_s("e2e").mean()
     starts_s = np.arange(concurrency) * round_s / concurrency
 
-    @cache
     def pooled(stall_s: float) -> Simulated:
         return joined(closed_loop(engine, starts_s, lengths, stall_s=stall_s)[steady] for lengths in lengths_by_run)
 
+    return pooled
+
+
+def simulate_level(model: Model, concurrency: int) -> Level:
+    if model.sessions is None:
+        pooled = cache(_steady_requests(model, concurrency))
+    else:
+        pooled = cache(partial(_steady_sessions, model, model.sessions, concurrency))
     run = pooled(math.inf)
     return Level(
         concurrency,

@@ -122,7 +122,7 @@ class Summary:
             totals.add(batch.of_kind(kind))
         arrivals_s = batch.seconds("arrival_ns")
         if self._steady_s:
-            stretches = (arrivals_s * (_STRETCHES / self._steady_s)).astype(np.int64)
+            stretches = (arrivals_s * (_STRETCHES / self._steady_s)).astype(np.int64).clip(max=_STRETCHES)
             self._stays_s += np.bincount(stretches, batch.seconds("last_ns") - arrivals_s, _STRETCHES + 1)
             self._counts += np.bincount(stretches, minlength=_STRETCHES + 1)
         # The last batch holds all that were in flight at the last arrival.

@@ -9,6 +9,7 @@ import numpy as np
 from tokenplan.scenarios.profile import Profile, SpeedError
 from tokenplan.scenarios.records.projections import MissShare, Outcomes
 from tokenplan.scenarios.sla import Rule
+from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.simulator.kernel.arrays import Floats, Integers, Mask
 from tokenplan.simulator.kernel.simulation import Simulated
@@ -156,6 +157,7 @@ class Model:
     rules: Sequence[Rule]
     seed: int
     kinds: tuple[str, ...] = ()  # the classes of a mix
+    sessions: Sessions | None = None  # what the requests share; with none, any hits are assumed from the lengths
 
     @property
     def tolerances(self) -> Floats:

@@ -1,7 +1,8 @@
 """The fleet's control plane: it starts and drains replicas as a policy asks, and plays out their outages.
 
 Replicas are numbered, and a fleet of n holds the first n. A failed one takes no further step, but the router goes on
-using it until the failure is detected. Then its requests are retried or lost. After its repair it starts cold.
+using it until the failure is detected. Then its requests are retried or lost. After its repair it starts cold,
+and like a new one with an empty cache.
 """
 
 import heapq
@@ -54,6 +55,7 @@ class ControlPlane:
         self._mended_ns = np.zeros(self.size, np.int64)  # the same, after its last repair
         self._outages_under_way = np.zeros(self.size, np.int64)
         self._routed = np.zeros(self.size, bool)
+        self._up = np.ones(self.size, bool)  # started and healthy, when last looked at
         self._frozen = np.zeros(self.size, bool)  # failed, and not detected yet
 
         self._change_times_s = [0.0]
@@ -150,6 +152,9 @@ class ControlPlane:
         while serving > 1 and serving + self._spares(serving) > ready:
             serving -= 1
         healthy = (self._outages_under_way == 0) & (self._mended_ns <= now_ns)
+        up = started & healthy
+        cluster.empty_caches(np.flatnonzero(up & ~self._up).tolist())
+        self._up = up
         seems_healthy = np.where(self._frozen, self._routed, healthy)
         routes = np.flatnonzero(started & seems_healthy)[:serving]
         self._routed[:] = False

@@ -1,6 +1,7 @@
 """A fleet in operation: replicas behind a router, a policy and outages, under given traffic."""
 
 import copy
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokenplan.scenarios.records.projections import Recovery
-from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.study.fleet import Fleet, RoutingWeights
 from tokenplan.simulator.kernel.cluster import Cluster, Router
-from tokenplan.simulator.kernel.simulation import Arrivals, Simulated, stream, stream_users
+from tokenplan.simulator.kernel.simulation import Arrivals, Simulated, since_zero, stream, stream_users, warm_up
 from tokenplan.simulator.replica.tally import Model, Tally
 from tokenplan.simulator.runtime.control import ControlPlane
 from tokenplan.simulator.runtime.outages import Outage
@@ -24,7 +25,14 @@ BEFORE_S = 60.0  # requests that arrived so long before a failure may still be i
 
 
 def router_of(fleet: Fleet) -> Router:
-    return Router(fleet.routing, fleet.max_queue, fleet.timeout_s, fleet.failures.retries)
+    return Router(
+        routing=fleet.router,
+        max_queue=fleet.max_queue,
+        timeout_s=fleet.timeout_s,
+        retries=fleet.failures.retries,
+        weights=fleet.routing_weights or RoutingWeights(),
+        metrics_interval_s=fleet.metrics_interval_s,
+    )
 
 
 def no_spares(_: int) -> int:
@@ -70,17 +78,26 @@ class Operation:
     spares: Callable[[int], int] = no_spares
     users: int | None = None  # in a closed loop, which takes no policy or outage
     keeps_gaps: bool = False
+    most_requests: int | None = None  # of sessions, whose arrivals may then be endless
+    warm_up_s: float = 0  # the arrivals begin so long before zero, and those before it do not count
+    finishes_sessions: bool = False  # or else no turn is sent after `duration_s`
     cluster: Cluster = field(init=False)
     control: ControlPlane = field(init=False)
 
     def play(self, stall_s: float) -> Iterator[Simulated]:
         self.control = ControlPlane(self.fleet, copy.deepcopy(self.policy), self.spares, self.outages, self.duration_s)
         self.cluster = Cluster(self.model.profile.engine, self.control.size, router_of(self.fleet), self.seed, stall_s)
+        arrivals = self.arrivals()
+        if self.warm_up_s:
+            self.cluster.route_to(range(self.policy.first.serving))
+            arrivals = warm_up(self.cluster, arrivals, self.warm_up_s)
+        self.cluster.cut_sessions(math.inf if self.finishes_sessions else self.duration_s, self.most_requests)
         if self.keeps_gaps:
             self.cluster.keep_gaps()
         if self.users:
-            return stream_users(self.cluster, np.zeros(self.users), (lengths for _, lengths in self.arrivals()))
-        return stream(self.cluster, self.arrivals(), self.control)
+            return stream_users(self.cluster, np.zeros(self.users), (requests for _, requests in arrivals))
+        batches = stream(self.cluster, arrivals, self.control)
+        return since_zero(batches) if self.warm_up_s else batches
 
     def recoveries(self, tally: Tally, shift_s: float = 0) -> list[Recovery]:
         """Returns the recovery from each failure, watched until the next at most.

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.simulator.kernel.arrays import BATCH, Floats
 from tokenplan.simulator.kernel.simulation import Arrivals, in_batches
@@ -15,7 +16,7 @@ from tokenplan.simulator.traffic.curve import Curve, gamma_gaps
 
 @dataclass(frozen=True)
 class Offer:
-    """A load for a fleet that starts empty. Every request counts: there is no warm-up."""
+    """A load for a fleet that starts empty. Every request from time zero on counts."""
 
     lengths: Lengths  # that it draws from
     arrivals: Callable[[], Arrivals]  # a closed loop's have no times
@@ -24,6 +25,11 @@ class Offer:
     concurrency: int | None = None
     rate: float | None = None
     steady: bool = False  # whether it comes at one rate
+    # The rest is for requests that share prefixes or come in sessions, and means what it does in an `Operation`.
+    sessions: Sessions | None = None
+    warm_up_s: float = 0
+    most_requests: int | None = None
+    finishes_sessions: bool = False
 
 
 def _drawn_lengths(lengths: Lengths, count: int, seed: int) -> Iterator[Lengths]:

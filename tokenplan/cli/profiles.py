@@ -72,7 +72,17 @@ def simulate(
     workload: Annotated[Path | None, Option(metavar="FILE", help="A study's workload block.")] = None,
     sla: Sla = None,
     routing: Annotated[
-        str | None, Option(metavar="KIND", help="least-outstanding (the default), round-robin, random or power-of-two.")
+        str | None,
+        Option(
+            metavar="KIND",
+            help="least-outstanding (the default), round-robin, random, power-of-two, session or cache-aware.",
+        ),
+    ] = None,
+    routing_weights: Annotated[
+        str | None, Option(metavar="K=X,...", help="Of cache-aware. Default: prefix=2,queue=1,kv=1.")
+    ] = None,
+    metrics_interval: Annotated[
+        str | None, Option(metavar="TIME", help="Between the router's readings. Default: 50ms for cache-aware, else 0.")
     ] = None,
     max_queue: Annotated[int | None, Option(metavar="N", help="Waiting in one engine; more are refused.")] = None,
     timeout: Annotated[str | None, Option(metavar="TIME", help="A request is abandoned after this.")] = None,
@@ -113,6 +123,8 @@ def simulate(
         sla=sla,
         more_rules=more_rules,
         routing=routing,
+        routing_weights=routing_weights,
+        metrics_interval=metrics_interval,
         max_queue=max_queue,
         timeout=timeout,
         fleet=fleet,

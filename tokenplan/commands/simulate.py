@@ -1,10 +1,12 @@
 """`tokenplan simulate`: a fleet of one profile under one load after another."""
 
+import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenplan.commands.flags.hit_model import HitModel
 from tokenplan.commands.flags.offers import SimulatedLoadFlags
 from tokenplan.commands.flags.shared import rules_of, with_workload_rules, workload_of
 from tokenplan.commands.simulated_stage import Testbed, check_requests_file, predict_point, simulate_stage
@@ -12,9 +14,7 @@ from tokenplan.loadgen.results.verdict import overall
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import Document, parse_options
 from tokenplan.scenarios.profile import load_profile
-from tokenplan.scenarios.study.fleet import Fleet
-from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.scenarios.workload.workload import Workload
+from tokenplan.scenarios.study.fleet import Fleet, RoutingWeights
 from tokenplan.schema.documents import EXIT_OF, SimulatedStage, Simulation
 
 
@@ -30,6 +30,8 @@ class SimulateFlags:
     sla: Sequence[str] | None
     more_rules: Sequence[str] | None = None  # see rules_of
     routing: str | None
+    routing_weights: str | Mapping[str, float] | None
+    metrics_interval: str | None
     max_queue: int | None
     timeout: str | None
     fleet: Path | None
@@ -46,9 +48,27 @@ def _check_requests_out(path: Path, flags: SimulateFlags) -> None:
     check_requests_file(path)
 
 
+def _weights_of(given: str | Mapping[str, float] | None) -> Mapping[str, float] | None:
+    if not isinstance(given, str):
+        return given
+    weights = {}
+    for part in given.split(","):
+        name, _, number = part.partition("=")
+        if name.strip() not in RoutingWeights.model_fields or not re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*", number):
+            raise InputError(f'--routing-weights: cannot read "{part}"; write them like prefix=2,queue=1,kv=1')
+        weights[name.strip()] = float(number)
+    return weights
+
+
 def _fleet_of(flags: SimulateFlags) -> Fleet:
     """The flags that are keys of a fleet block override those in the --fleet file."""
-    overrides = {"routing": flags.routing, "max_queue": flags.max_queue, "timeout": flags.timeout}
+    overrides = {
+        "routing": flags.routing,
+        "routing_weights": _weights_of(flags.routing_weights),
+        "metrics_interval": flags.metrics_interval,
+        "max_queue": flags.max_queue,
+        "timeout": flags.timeout,
+    }
     if flags.fleet is None:
         return parse_options(Fleet, overrides)
     document = Document(flags.fleet)
@@ -59,12 +79,15 @@ def _fleet_of(flags: SimulateFlags) -> Fleet:
     return fleet
 
 
-def _lengths_of(workload: Workload, testbed: Testbed) -> Lengths:
-    """A conversation's history is cached only if each turn reaches the replica that served the last."""
-    has_several_replicas = testbed.replicas > 1 or testbed.fleet.scaling != "fixed"
-    if has_several_replicas and not testbed.fleet.session_affinity:
-        return workload.lengths.without_history([request_class.prefix_tokens for request_class in workload.classes])
-    return workload.lengths
+def _unused_routing_keys(fleet: Fleet) -> list[str]:
+    notes = []
+    if fleet.session_affinity and not fleet.keeps_sessions:
+        notes.append(f"The {fleet.router} router scatters a conversation's turns, whatever session_affinity says.")
+    if fleet.routing_weights and fleet.router != "cache-aware":
+        notes.append(f"The routing weights are not used: they are for the cache-aware router, not {fleet.router}.")
+    if fleet.metrics_interval_s and fleet.router in ("random", "round-robin"):
+        notes.append(f"The metrics interval is not used: the {fleet.router} router reads no metrics.")
+    return notes
 
 
 def _median_errors(stages: Sequence[SimulatedStage]) -> dict[str, float]:
@@ -94,12 +117,11 @@ def simulate_fleet(flags: SimulateFlags) -> Simulation:
         kinds=workload.population.names,
     )
 
-    lengths = _lengths_of(workload, testbed)
-    notes = list(workload.warnings)
+    notes = workload.warnings + _unused_routing_keys(fleet)
     if load.points:
         stages = [predict_point(testbed, point) for point in load.read_points()]
     else:
-        offers = load.offers(lengths, flags.seed, notes)
+        offers = load.offers(workload, HitModel(profile, fleet, flags.replicas), flags.seed, notes)
         stages = [simulate_stage(testbed, offer, flags.requests_out)[0] for offer in offers]
 
     verdict = overall([result for stage in stages for result in stage.rules])
@@ -108,6 +130,8 @@ def simulate_fleet(flags: SimulateFlags) -> Simulation:
         evidence=profile.fit.evidence if profile.fit else "assumed",
         held_out_error=profile.fit.held_out_error if profile.fit else {},
         replicas=flags.replicas,
+        routing=fleet.router,
+        metrics_interval_s=fleet.metrics_interval_s,
         workload=f"the rows of {load.file_with_lengths.name}" if load.file_with_lengths else str(workload),
         sla=[str(rule) for rule in rules],
         verdict=verdict,

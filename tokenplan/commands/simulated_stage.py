@@ -18,6 +18,7 @@ from tokenplan.scenarios.traces.timings import Point
 from tokenplan.schema.documents import SimulatedStage
 from tokenplan.simulator.fit.points import as_swept, offer_of
 from tokenplan.simulator.kernel.simulation import Simulated, collect
+from tokenplan.simulator.replica.cache_use import CacheCounts
 from tokenplan.simulator.replica.summary import Distribution, Summary, percentile_of
 from tokenplan.simulator.replica.tally import ALL_TIME, Model, Slots, Tally
 from tokenplan.simulator.runtime import outages
@@ -32,6 +33,7 @@ _MOST_SLOTS = 100_000
 _OVERLOADED_ABOVE = 0.05  # of the requests, still waiting at the last arrival
 _HARMLESS_QUEUE = 20  # requests for each replica
 _BEYOND_RANGE = 1.25  # times the largest batch that was measured
+_SHORT_BELOW = 0.9  # of the asked rate
 _NO_CLIENT = Client(
     workers=0,
     dispatch_lag_ms=Latency(),
@@ -86,8 +88,19 @@ class Testbed:
 
     def operation(self, offer: Offer) -> Operation:
         policy = self._policy()
-        model = Model(self.profile, offer.lengths, self.rules, self.seed, self.kinds)
-        operation = Operation(model, self.fleet, policy, offer.arrivals, offer.duration_s, self.seed, keeps_gaps=True)
+        model = Model(self.profile, offer.lengths, self.rules, self.seed, self.kinds, offer.sessions)
+        operation = Operation(
+            model,
+            self.fleet,
+            policy,
+            offer.arrivals,
+            offer.duration_s,
+            self.seed,
+            keeps_gaps=True,
+            most_requests=offer.most_requests,
+            warm_up_s=offer.warm_up_s,
+            finishes_sessions=offer.finishes_sessions,
+        )
         if offer.concurrency:
             self._check_closed_loop()
             return replace(operation, users=offer.concurrency)
@@ -104,6 +117,7 @@ class _PlayedLoad:
     operation: Operation
     summary: Summary
     tally: Tally
+    cache_counts: CacheCounts | None
 
     @property
     def is_overloaded(self) -> bool:
@@ -205,31 +219,50 @@ def _write_requests(path: Path, run: Simulated) -> None:
     write_file(path, "".join(lines))
 
 
-def _time_slots(operation: Operation) -> Slots:
+def _time_slots(operation: Operation, duration_s: float) -> Slots:
     """Only a recovery from an outage needs the requests counted by time."""
     if not operation.outages:
         return ALL_TIME
-    slot_s = math.ceil(operation.duration_s / _MOST_SLOTS + 1e-9)
-    return Slots(0, slot_s, int(operation.duration_s // slot_s) + 1)
+    slot_s = math.ceil(duration_s / _MOST_SLOTS + 1e-9)
+    return Slots(0, slot_s, int(duration_s // slot_s) + 1)
 
 
 def _play(testbed: Testbed, offer: Offer, requests_out: Path | None) -> _PlayedLoad:
     operation = testbed.operation(offer)
     summary = Summary(testbed.kinds, offer.duration_s if offer.steady else None)
+    cache_counts = CacheCounts(offer.sessions) if offer.sessions and testbed.profile.prefix_cache else None
 
     def play_and_summarize(stall_s: float) -> Iterator[Simulated]:
         is_first = not summary.whole.sent  # each further ITL limit plays the same run again
         for batch in operation.play(stall_s):
             if is_first:
                 summary.add(batch)
+                if cache_counts:
+                    cache_counts.add(batch)
             yield batch
 
-    tally = operation.model.tally(play_and_summarize, _time_slots(operation))
+    tally = operation.model.tally(play_and_summarize, _time_slots(operation, offer.duration_s))
+    if tally.outcomes.sent < summary.whole.sent:  # sessions went on past the last slot
+        tally = operation.model.tally(operation.play, _time_slots(operation, summary.last_arrival_s))
     if requests_out:
         if summary.whole.sent > MAX_WRITTEN:
             raise InputError(f"--requests-out: takes at most {MAX_WRITTEN:,} requests")
         _write_requests(requests_out, collect(operation.play(math.inf)))
-    return _PlayedLoad(testbed, operation, summary, tally)
+    return _PlayedLoad(testbed, operation, summary, tally, cache_counts)
+
+
+def _shortfall(offer: Offer, summary: Summary) -> list[str]:
+    """Returns a warning if sessions sent clearly less than the asked rate, as they do when answers are slow."""
+    if not (offer.warm_up_s and offer.steady and offer.rate and offer.sessions):
+        return []
+    expected = offer.rate * (summary.last_arrival_s if offer.most_requests else offer.duration_s)
+    by_chance = 3 * math.sqrt(expected * offer.sessions.mean_turns)
+    if summary.whole.sent >= min(_SHORT_BELOW * expected, expected - by_chance):
+        return []
+    return [
+        f"The sessions sent only {summary.whole.sent / expected:.0%} of the asked rate: "
+        "each turn waits for the last answer, and they had not settled."
+    ]
 
 
 def simulate_stage(testbed: Testbed, offer: Offer, requests_out: Path | None = None) -> tuple[SimulatedStage, Summary]:
@@ -271,10 +304,12 @@ def simulate_stage(testbed: Testbed, offer: Offer, requests_out: Path | None = N
         verdict=overall(results),
         rules=results,
         valid=True,
-        warnings=played.warnings(),
+        warnings=played.warnings() + _shortfall(offer, summary),
         outcomes=played.tally.outcomes,
         mean_replicas=tenure.mean + operation.policy.standbys,
         most_replicas=tenure.peak + operation.policy.standbys,
+        cache=played.cache_counts.use(testbed.profile, tenure.peak) if played.cache_counts else None,
+        warm_up_s=offer.warm_up_s,
         incidents=operation.recoveries(played.tally),
     )
     return stage, summary

@@ -74,7 +74,7 @@ class Requirements:
     def loses_cache_hits(self, profile: Profile, counted_lengths: Lengths | None = None) -> bool:
         """Returns whether a replica would have hits on history that the router denies it."""
         lengths = self.lengths if counted_lengths is None else counted_lengths
-        return bool(profile.prefix_hits) and not self.session_affinity and lengths.has_history(self.prefix_tokens)
+        return profile.has_hits and not self.session_affinity and lengths.has_history(self.prefix_tokens)
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
             has_tokenizer=bool(workload.tokenizer),
             rules=study.sla_of(scenario),
             seed=study.seed,
-            session_affinity=study.fleet_of(name, scenario).session_affinity,
+            session_affinity=study.fleet_of(name, scenario).keeps_sessions,
         ),
         deployment=Deployment(study.model_of(name), candidate.engine, candidate.devices_per_replica),
         demand=file.demands[scenario],

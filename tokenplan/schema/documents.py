@@ -31,6 +31,7 @@ from tokenplan.scenarios.records.audits import Audit
 from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.records.projections import (
     Availability,
+    CacheUse,
     Headroom,
     MissShare,
     Outcomes,
@@ -307,6 +308,8 @@ class SimulatedStage(StageSummary, frozen=True, kw_only=True):
     mean_replicas: float
     most_replicas: int
     incidents: list[Recovery]
+    cache: CacheUse | None = None  # where the profile has a prefix cache, and the requests share something
+    warm_up_s: float = 0  # for which sessions ran before any request counted
     lengths: tuple[int, int] | None = None  # of a point table's row
     measured_ms: dict[str, float] = msgspec.field(default_factory=dict)  # of that row, by names like ttft_mean
     errors: dict[str, float] = msgspec.field(default_factory=dict)  # predicted over measured, less one
@@ -317,6 +320,8 @@ class Simulation(Versioned, frozen=True, kw_only=True):
     evidence: EvidenceKind  # of the profile
     held_out_error: dict[str, float]
     replicas: int
+    routing: str
+    metrics_interval_s: float
     workload: str
     sla: list[str]
     verdict: Verdict | None

@@ -1,7 +1,8 @@
 import random
 
 from tokenplan.scenarios.profile import Profile
-from tokenplan.servers.emulator.scheduler import Scheduler, Sequence
+from tokenplan.servers.emulator.scheduler import Scheduler
+from tokenplan.servers.emulator.sequence import Sequence
 
 # Prompt tokens show in the thousands of a step's microseconds, and decoding sequences in the units.
 COUNTING = {"per_prefill_token": "1ms", "per_decode_sequence": "1us"}

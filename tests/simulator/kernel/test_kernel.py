@@ -1,64 +1,20 @@
 """The kernel against the emulator's plain scheduler, and against queueing theory."""
 
 import math
-from collections import deque
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.simulator.kernel.plain import SEEDED, STALL_NS, STEP, Plain, plain_result, results
 from tests.synthetic import lengths_of
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.profile import Profile
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.servers.emulator.scheduler import Scheduler, Sequence
+from tokenplan.servers.emulator.sequence import Sequence
 from tokenplan.simulator.kernel.cluster import Cluster, Router
 from tokenplan.simulator.kernel.simulation import closed_loop, collect, open_loop, stream, stream_users
-from tokenplan.simulator.kernel.state import OK, REFUSED, TIMED_OUT
-
-STEP = {
-    "base": "2ms",
-    "per_prefill_token": "50us",
-    "per_decode_sequence": "30us",
-    "per_kv_token": "25.5ns",
-    "per_prompt": "0.1ms",
-    "per_attention_pair": "70.1ns",
-    "saturating": "1ms",
-    "half_at_tokens": 7,
-}
-STALL_NS = 3_000_000
-
-
-class Plain:
-    """The emulator's scheduler, one step and one sequence at a time."""
-
-    def __init__(self, engine, timeout_ns):
-        self.scheduler, self.timeout_ns, self.coming, self.clock_ns = Scheduler(engine), timeout_ns, deque(), 0
-        self.given = []
-
-    def advance(self, until_ns):
-        scheduler, ingress_ns = self.scheduler, self.scheduler.engine.ingress_ns
-        while held := [*scheduler.running, *scheduler.waiting, *self.coming]:
-            start_ns = max(self.clock_ns, 0 if scheduler.running else held[0].sent_ns + ingress_ns)
-            if start_ns >= until_ns:
-                return
-            self.clock_ns = start_ns
-            while self.coming and self.coming[0].sent_ns + ingress_ns <= start_ns:
-                scheduler.waiting.append(self.coming.popleft())
-            if held[0].sent_ns + self.timeout_ns <= start_ns:
-                scheduler.cancel(held[0])
-                held[0].left_ns = start_ns
-                continue
-            length_ns, yielding = scheduler.schedule()
-            self.clock_ns += length_ns
-            scheduler.complete(yielding)
-            for sequence in yielding:
-                sequence.times.append(self.clock_ns)
-                sequence.left_ns = self.clock_ns if sequence.finished else math.inf
-
-    def outstanding(self, now_ns):
-        return sum(sequence.left_ns > now_ns for sequence in self.given)
 
 
 def plainly(engine, requests, replicas, router):
@@ -79,19 +35,7 @@ def plainly(engine, requests, replicas, router):
             plain.given.append(sequence)
     for plain in (plain for replica in fleet for plain in replica):
         plain.advance(math.inf)
-    return [
-        REFUSED
-        if s.refused
-        else TIMED_OUT
-        if not s.finished or s.times[-1] > s.sent_ns + timeout_ns
-        else (s.times[0], s.times[-1], len(s.times) - 1, (np.diff(s.times) > STALL_NS).sum())
-        for s in sequences
-    ]
-
-
-def results(run):
-    rows = run.requests[["outcome", "first_ns", "last_ns", "gaps", "stalls"]].tolist()
-    return [row[1:] if row[0] == OK else row[0] for row in rows]
+    return [plain_result(sequence, timeout_ns) for sequence in sequences]
 
 
 REQUESTS = st.lists(
@@ -104,7 +48,6 @@ LIMITS = {
     "tokens_per_step": st.sampled_from([1, 1, 2, 2.6]),
     "prefix_hits": st.sampled_from([0, 0.7, 1]),
 }
-SEEDED = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 
 
 def both_ways(requests, profile, replicas, router, batch):

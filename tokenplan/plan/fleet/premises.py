@@ -26,7 +26,7 @@ def premises(case: Case, replica: Replica) -> list[str]:
         )
     if requirements.loses_cache_hits(replica.profile, replica.counted_lengths):
         warnings.append(
-            "A later turn is taken to miss the prefix cache; set fleet.session_affinity if your router keeps it."
+            "A later turn is taken to miss the prefix cache; set fleet.routing to session if your router keeps it."
         )
     if price.spot:
         warnings.append(

@@ -3,9 +3,10 @@
 from rich.console import Console
 
 from tokenplan.report.sections import fleets, wording
-from tokenplan.report.sections.wording import UNKNOWN, count, counted, figure
+from tokenplan.report.sections.wording import UNKNOWN, count, counted, figure, percent
 from tokenplan.report.terminal.console import say, table, warn
 from tokenplan.report.terminal.stages import show_rule_verdicts, show_stages, stage_warnings
+from tokenplan.scenarios.records.projections import CacheUse
 from tokenplan.schema.documents import SimulatedStage, Simulation
 
 _MOST_INCIDENTS = 10
@@ -40,11 +41,23 @@ def _show_points(console: Console, result: Simulation) -> None:
         say(console, f"Median error: {wording.errors(result.median_error)}.", "bold")
 
 
+def _cache_use(cache: CacheUse) -> str:
+    hits = f"{percent(cache.hit_share)} of prompt tokens were found in the cache"
+    if cache.host_tokens:
+        hits += f" ({percent(cache.host_hit_share)} in host memory)"
+    memory = f"{count(cache.kv_tokens)} tokens of KV memory" if cache.kv_tokens else "no limit on its KV memory"
+    if cache.host_tokens:
+        memory += f", and {count(cache.host_tokens)} of host memory"
+    return f"{hits}. The working set is {count(cache.working_set_tokens)} tokens; the fleet has {memory}"
+
+
 def _show_fleet(console: Console, stage: SimulatedStage, replicas: int, *, is_point: bool) -> None:
     """Prints what became of a stage's requests and replicas, where there is something to tell."""
     at_load = f"At {wording.level(stage)}"
     if stage.requests.failed or stage.incidents or (stage.rules and not is_point):
         say(console, f"{at_load}, {fleets.outcomes(stage.outcomes)}.")
+    if stage.cache and stage.requests.ok:
+        say(console, f"{at_load}, {_cache_use(stage.cache)}.")
     if stage.mean_replicas != replicas:
         size = f"{figure(stage.mean_replicas)} replicas on average, and up to {stage.most_replicas:,}"
         say(console, f"{at_load}, the fleet holds {size}.")
@@ -56,7 +69,8 @@ def _show_fleet(console: Console, stage: SimulatedStage, replicas: int, *, is_po
 
 def show_simulation(console: Console, result: Simulation) -> None:
     replicas = counted(result.replicas, "replica")
-    say(console, f"{replicas} of {result.profile} (simulated; the profile is {result.evidence})", "bold")
+    router = f" behind the {result.routing} router" if result.replicas > 1 else ""
+    say(console, f"{replicas} of {result.profile}{router} (simulated; the profile is {result.evidence})", "bold")
     workload = wording.sentence(result.workload)
     is_point_table = result.stages[0].lengths is not None
     if is_point_table:
