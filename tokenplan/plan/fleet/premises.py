@@ -28,7 +28,7 @@ def premises(case: Case, replica: Replica) -> list[str]:
     if requirements.loses_cache_hits(replica.profile, replica.counted_lengths):
         warnings.append(
             "A conversation's later turns are assumed to miss the prefix cache; "
-            "set fleet.session_affinity if your router keeps a conversation on one replica."
+            "set fleet.routing to session if your router keeps a conversation on one replica."
         )
     if price.spot:
         warnings.append(
