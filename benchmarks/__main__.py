@@ -15,6 +15,7 @@ NAMES = (
     "planning",
     "tables",
     "real_engine",
+    "real_caches",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

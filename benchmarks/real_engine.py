@@ -25,7 +25,7 @@ from tokenplan.servers.launch.recipe import Slot
 from tokenplan.servers.launch.settings import Launch
 from tokenplan.servers.launch.vendors import vllm
 
-_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _WORKLOAD = {"input_tokens": {"median": 40, "p99": 160}, "output_tokens": {"median": 10, "p99": 30}}
 _BATCH = 16
 _REPEATS = 3
@@ -40,21 +40,21 @@ def _answers(url: str) -> bool:
         return False
 
 
-def _start(stack: ExitStack, command: list[str], env: dict[str, str], port: int, folder: Path) -> str:
+def start(stack: ExitStack, command: list[str], env: dict[str, str], port: int, folder: Path) -> str:
     process = stack.enter_context(EngineProcess(command[0], command, env, folder / f"{port}.log"))
     url = f"http://127.0.0.1:{port}"
     process.wait_until(lambda: _answers(url), 600)
     return url
 
 
-def _start_replica(stack: ExitStack, executable: str, core: int, folder: Path) -> str:
-    settings = {"platform": "cpu", "executable": executable, "max_num_seqs": _BATCH, "max_model_len": 2048}
+def start_replica(stack: ExitStack, executable: str, core: int, folder: Path, *flags: str, context: int = 2048) -> str:
+    settings = {"platform": "cpu", "executable": executable, "max_num_seqs": _BATCH, "max_model_len": context}
     env = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
-    launch = Launch(engine="vllm", args=("--dtype", "bfloat16", "--enforce-eager"), env=env, **settings)
-    weights = fetch_model(_MODEL, print)
+    launch = Launch(engine="vllm", args=("--dtype", "bfloat16", "--enforce-eager", *flags), env=env, **settings)
+    weights = fetch_model(MODEL, print)
     port = free_port()
     recipe = vllm.recipe(launch, Slot("small", str(weights), port))
-    return _start(stack, ["taskset", "-c", str(core), *recipe.command], recipe.env, port, folder)
+    return start(stack, ["taskset", "-c", str(core), *recipe.command], recipe.env, port, folder)
 
 
 def _write_trace(path: Path, rate: float) -> None:
@@ -92,9 +92,9 @@ def _bench(url: str, folder: Path, *flags: object) -> None:
 
 def measure(executable: str, folder: Path) -> None:
     with ExitStack() as stack:
-        urls = [_start_replica(stack, executable, core, folder) for core in sorted(os.sched_getaffinity(0))[:2]]
+        urls = [start_replica(stack, executable, core, folder) for core in sorted(os.sched_getaffinity(0))[:2]]
         port = free_port()
-        router = _start(stack, [sys.executable, "-m", "benchmarks.router", str(port), *urls], {}, port, folder)
+        router = start(stack, [sys.executable, "-m", "benchmarks.router", str(port), *urls], {}, port, folder)
         rate = _search(urls[0], folder)
         # The search has warmed up only the first replica.
         _bench(urls[1], folder, "--concurrency", 8, "--requests", 40, "--output-tokens", 8)

@@ -240,6 +240,7 @@ class Holding:
             engine_batch=observed.peak_running,
             server_totals=observed.totals,
             server_cache_share=observed.cache_share,
+            kv_cache=observed.kv_cache,
             telemetry=observed.telemetry,
         )
         self.log.describe(stage, self._ended)

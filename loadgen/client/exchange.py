@@ -123,6 +123,7 @@ class Exchange:
             asked_input_tokens=ask.input_tokens,
             asked_output_tokens=ask.output_tokens,
             shared_tokens=ask.shared_tokens,
+            pieces=ask.pieces,
             input_tokens=billed.input,
             cached_tokens=usage.cached,
             cache_write_tokens=usage.cache_writes or None,

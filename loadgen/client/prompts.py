@@ -33,6 +33,7 @@ WORDS = _VOCABULARY.split()
 _ENDING = ("Tell", "a", "very", "long", "story")
 _FRESH_WORDS = 8
 _SPARE_WORDS = 4096
+_KEY_BYTES = 6  # which any reader of JSON holds exactly
 _TURN_TOKENS = 10  # what a usual chat template puts around one more question and its answer
 _CLOSING_TOKENS = 6  # the most that a usual chat template puts after the question; the rest comes before it
 
@@ -87,9 +88,16 @@ class PromptWriter:
     def _cut(self, first: int, words: int) -> str:
         return self._text[self._offsets[first] : self._offsets[first + words]]
 
+    def _digest(self, name: str) -> bytes:
+        return hashlib.blake2b(f"{self._seed} {name}".encode(), digest_size=_FRESH_WORDS + 2).digest()
+
+    def key(self, name: str | None = None) -> int:
+        """Returns the number by which records know the text of this name, or with none a fresh text."""
+        return int.from_bytes(self._digest(name)[:_KEY_BYTES] if name else self._random.randbytes(_KEY_BYTES))
+
     def shared(self, name: str, words: int) -> str:
         """Returns the first words of the text that has this name. Texts of other names differ from their start."""
-        *picks, high, low = hashlib.blake2b(f"{self._seed} {name}".encode(), digest_size=_FRESH_WORDS + 2).digest()
+        *picks, high, low = self._digest(name)
         opening = [self._vocabulary[pick % len(self._vocabulary)] for pick in picks[:words]]
         return " ".join(opening) + self._cut((256 * high + low) % _SPARE_WORDS, words - len(opening))
 
@@ -109,6 +117,7 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
     kind: int = 0
     shared_tokens: int = 0
     own_prompt: bool = False
+    pieces: tuple[tuple[int, int], ...] = ()
 
 
 class Conversation:
@@ -134,6 +143,8 @@ class Conversation:
         self._playing = playing
         self._tokens = 0  # so far
         self._answer_tokens = 0  # of those, the last answer's
+        self._pieces: list[tuple[int, int]] = []  # of the first question, as its record names them
+        self._history_key = 0
 
     def _with_fresh_opening(self, messages: Sequence[Message]) -> list[Message]:
         """A fresh opening keeps a repeated prompt out of the cache. A system message ahead of it still gets in."""
@@ -147,17 +158,18 @@ class Conversation:
         scale = self._scale
         all_words = scale.words_for(tokens)
         opening_tokens = max(scale.overhead - _CLOSING_TOKENS, 0)
-        pieces = []
+        parts = []
         written = 0
         for run in self._kind.path_to(last_run):
             end = min(round((self._kind.run_ends[run] - opening_tokens) / scale.per_word), all_words)
+            name = f"{self._playing} {self._script.kind} {self._script.copy} {run}"
+            self._pieces.append((self._writer.key(name), self._kind.run_ends[run]))
             if end > written:
-                name = f"{self._playing} {self._script.kind} {self._script.copy} {run}"
-                pieces.append(self._writer.shared(name, end - written))
+                parts.append(self._writer.shared(name, end - written))
                 written = end
         if all_words > written:
-            pieces.append(self._writer.write(all_words - written))
-        return " ".join(pieces)
+            parts.append(self._writer.write(all_words - written))
+        return " ".join(parts)
 
     def _prompt_of_group(self, tokens: int) -> str:
         """Returns the prefix of the script's group, which is the same for every worker and stage, and fresh words."""
@@ -166,10 +178,14 @@ class Conversation:
         if not script.prefix_tokens:
             return self._writer.write(words)
         prefix_words = max(round(script.prefix_tokens / self._scale.per_word), 1)
-        prefix = self._writer.shared(f"prefix {script.kind} {script.group}", prefix_words)
+        name = f"prefix {script.kind} {script.group}"
+        self._pieces.append((self._writer.key(name), script.prefix_tokens))
+        prefix = self._writer.shared(name, prefix_words)
         return f"{prefix} {self._writer.write(max(words, _FRESH_WORDS // 2))}"
 
     def _add_first_question(self, turn: Turn) -> None:
+        self._pieces = []
+        self._history_key = self._writer.key()
         if turn.text is not None:
             self._tokens += round(self._scale.overhead + _FRESH_WORDS)
             messages = self._texts[turn.text]
@@ -216,7 +232,10 @@ class Conversation:
         self.turn = turn
         self.turns_left -= 1
         self._tokens += turn.input_tokens
-        return Ask(self._tokens, turn.output_tokens, self._script.kind, shared_tokens, turn.text is not None)
+        pieces = tuple(self._pieces)
+        if len(self._script.turns) > 1 and not self._kind.run_ends:
+            pieces += ((self._history_key, self._tokens + turn.output_tokens),)
+        return Ask(self._tokens, turn.output_tokens, self._script.kind, shared_tokens, turn.text is not None, pieces)
 
     def hear(self, answer: str, tokens: int) -> None:
         self.messages.append(("assistant", answer or "."))

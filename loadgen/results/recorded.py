@@ -6,6 +6,7 @@ about 160 bytes a request, however long the answers are.
 
 import itertools
 import math
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,6 +53,8 @@ _COLUMNS = [
     ("reasoning", "i4"),
     ("hidden", "i4"),
     ("timed", "i4"),  # the tokens that TPOT is taken over
+    ("first_piece", "i8"),  # a place in `Recorded.pieces`
+    ("pieces", "i4"),
     ("gaps", "i4"),
     ("in_bursts", "i4"),  # gaps between events that were let out together; counted only for a rule on ITL
     ("merged", "i4"),  # gaps that were not seen, because two events came in one read
@@ -117,6 +120,7 @@ class RowCollector:
         self._count = 0
         self._causes: dict[str | None, int] = {None: 0}
         self._gaps: dict[int, Gaps] = {}
+        self._pieces = array("q")
 
     def _inside(self, record: RequestRecord, e2e_s: float) -> tuple[float, bool]:
         """Returns the share of the record's output events inside the window, and whether the first was."""
@@ -151,6 +155,14 @@ class RowCollector:
             error = "other causes"
         return self._causes.setdefault(error, len(self._causes))
 
+    def _keep_pieces(self, record: RequestRecord) -> tuple[int, int]:
+        """Returns where the record's pieces start, and how many they are."""
+        if self._stage is None:
+            return 0, 0
+        first = len(self._pieces) // 2
+        self._pieces.extend(itertools.chain.from_iterable(record.pieces))
+        return first, len(record.pieces)
+
     def _row(self, record: RequestRecord) -> tuple[Any, ...]:
         """Returns the record's values, in the order of the columns."""
         e2e_s = _or_nan(record.e2e_s)
@@ -178,6 +190,7 @@ class RowCollector:
             -1 if record.reasoning_tokens is None else record.reasoning_tokens,
             record.hidden_tokens,
             record.tokens_in_tpot,
+            *self._keep_pieces(record),
             len(record.gaps_us),
             self._gaps_in_bursts(record),
             record.gaps_us.count(0),
@@ -213,7 +226,9 @@ class RowCollector:
     def recorded(self, stage: Stage) -> "Recorded":
         rows = self._rows[: self._count]
         causes = [cause or "" for cause in self._causes]
-        return Recorded(stage, rows[np.argsort(rows["start_s"], kind="stable")], causes, self._limits_s, self._gaps)
+        in_order = rows[np.argsort(rows["start_s"], kind="stable")]
+        pieces = np.array(self._pieces, np.int64).reshape(-1, 2)
+        return Recorded(stage, in_order, causes, self._limits_s, self._gaps, pieces)
 
 
 def _or_nan(time_s: float | None) -> float:
@@ -239,6 +254,7 @@ class Recorded:
     causes: Sequence[str]
     stall_limits_s: Sequence[float]  # what the rows' `stalls` were counted against
     gaps_by_kind: dict[int, Gaps]  # of the successful requests in the window
+    pieces: NDArray[np.int64]  # of shared text, as in the records: a key and an end for each
 
     @classmethod
     def from_records(
@@ -258,6 +274,10 @@ class Recorded:
     @property
     def successful(self) -> Rows:
         return np.asarray(self.judged[self.judged["outcome"] == OK])
+
+    def pieces_of(self, row: np.void) -> list[tuple[int, int]]:
+        first = int(row["first_piece"])
+        return [(key, end) for key, end in self.pieces[first : first + int(row["pieces"])].tolist()]
 
     def kind_of(self, scope: str | None) -> int | None:
         return None if scope is None else self.stage.kinds.index(scope)

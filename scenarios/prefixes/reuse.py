@@ -74,7 +74,11 @@ class Reuse:
         sessions = log.sessions()
         last_runs = np.empty(len(log), np.int64)
         last_runs[log.rows_by_session] = sessions.last_runs
-        return cls(log.lengths, log.starts_s, *_stretches(sessions.runs, last_runs).T)
+        return cls.of_paths(log.lengths, log.starts_s, sessions.runs, last_runs)
+
+    @classmethod
+    def of_paths(cls, lengths: Lengths, starts_s: Floats | None, runs: Runs, last_runs: Integers) -> "Reuse":
+        return cls(lengths, starts_s, *_stretches(runs, last_runs).T)
 
     @property
     def prompt_tokens(self) -> int:
@@ -115,10 +119,13 @@ class Reuse:
             all_held += size
         return np.array(used_since, np.int64)
 
-    def share_in_cache_of(self, cache_tokens: int) -> float:
-        """Returns the share of the prompts' tokens that a cache of this size finds, if requests come one at a time."""
+    def tokens_in_cache_of(self, cache_tokens: int) -> Floats:
+        """Returns the tokens of each prompt that a cache of this size finds, if requests come one at a time."""
         found = np.clip(cache_tokens - self._used_since, 0, self.ends - self.starts)
-        return float(found.sum() / max(self.prompt_tokens, 1))
+        return np.bincount(self.rows, found, len(self.lengths)).astype(float)
+
+    def share_in_cache_of(self, cache_tokens: int) -> float:
+        return float(self.tokens_in_cache_of(cache_tokens).sum() / max(self.prompt_tokens, 1))
 
     def cache_tokens_for(self, share_of_reuse: float) -> int:
         """Returns the least size of a cache that finds this share of what one of any size would."""

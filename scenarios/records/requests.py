@@ -34,6 +34,8 @@ class RequestRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, k
     asked_input_tokens: int
     asked_output_tokens: int
     shared_tokens: int = 0  # of the prompt, those meant to have been seen before
+    # The text that it starts with and others may have too: a key for each piece, and the token that it holds it up to.
+    pieces: tuple[tuple[int, int], ...] = ()
     input_tokens: int | None = None  # the server's count
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None

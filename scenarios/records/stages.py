@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from tokenplan.scenarios.records.telemetry import Telemetry
+from tokenplan.scenarios.records.telemetry import KvCache, Telemetry
 from tokenplan.scenarios.sla import Verdict
 
 EvidenceKind = Literal["measured", "emulated", "imported", "assumed", "simulated"]
@@ -51,6 +51,7 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
     engine_batch: int | None = None  # the most sequences that the engine reported running
     server_totals: TokenTotals | None = None  # the rise in the engine's own counters
     server_cache_share: float | None = None
+    kv_cache: KvCache | None = None
     telemetry: Telemetry | None = None
 
 

@@ -23,6 +23,14 @@ class EngineFigures(msgspec.Struct, frozen=True, kw_only=True):
     busy_before: int | None = None  # requests running or waiting before our first
 
 
+class KvCache(msgspec.Struct, frozen=True):
+    """What an engine's metrics page states of its KV cache."""
+
+    tokens: int | None  # of one engine
+    block_tokens: int | None = None
+    keeps_prefixes: bool | None = None
+
+
 class Counted(msgspec.Struct, frozen=True, kw_only=True):
     """One side's account of the whole stage, warm-up and drain included."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from tokenplan.scenarios.records.telemetry import Counted, EngineFigures, Gauge
+from tokenplan.scenarios.records.telemetry import Counted, EngineFigures, Gauge, KvCache
 from tokenplan.servers.telemetry.prometheus import LINGERING, SHARES, EngineState
 from tokenplan.servers.telemetry.sampling import Reading, Span
 
@@ -98,6 +98,12 @@ class EngineHistory:
         series = self._series("running")
         running = [reading.value for reading in series if span.began_s <= reading.asked_s < span.ended_s]
         return round(max(running, default=0)) or None
+
+    @property
+    def kv_cache(self) -> KvCache | None:
+        """What every page states of its cache, unless they differ."""
+        stated = {page[-1].value.kv_cache for page in self.pages}
+        return stated.pop() if len(stated) == 1 else None
 
     def _busy_before(self) -> int | None:
         """Returns the requests that the fleet held before our first, or None if a page cannot tell."""

@@ -12,6 +12,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from tokenplan.scenarios.records.telemetry import KvCache
 from tokenplan.servers.control import get_page, http_client
 from tokenplan.servers.telemetry.sampling import Opened, SourceUnreadable
 from tokenplan.servers.telemetry.settings import Page
@@ -41,6 +42,7 @@ class EngineState:
     ttft_count: float | None = None
     e2e_sum_s: float | None = None
     e2e_count: float | None = None
+    kv_cache: KvCache | None = None
 
 
 def _histogram(figure: str, series: str) -> dict[str, str]:
@@ -139,6 +141,8 @@ _WANTED = {
     for names in series.values()
     for name in re.split(r"[|+]", names)
 }
+_VLLM_CACHE = "vllm:cache_config_info"
+_SGLANG_CACHE = "sglang:max_total_num_tokens"
 # These set their gauges at an engine step, so an idle server may still show its last batch.
 LINGERING = ("SGLang", "trtllm-serve", "Triton")
 
@@ -189,16 +193,33 @@ def _read_figure(samples: dict[str, list[Sample]], prefix: str, figure: str, alt
     return None
 
 
+def _whole(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"[1-9][0-9]{0,8}", text) else None
+
+
+def _kv_cache(samples: dict[str, list[Sample]]) -> KvCache | None:
+    """vLLM's count of blocks is of all the engines behind a page, and newer releases also give the tokens of one."""
+    if sizes := [sample.value for sample in samples.get(_SGLANG_CACHE, ())]:
+        return KvCache(_whole(f"{min(sizes):.0f}"))
+    if _VLLM_CACHE not in samples:
+        return None
+    labels = samples[_VLLM_CACHE][0].labels
+    block_tokens = _whole(labels.get("block_size"))
+    blocks = (_whole(labels.get("num_gpu_blocks")) or 0) // len(samples[_VLLM_CACHE])
+    tokens = _whole(labels.get("kv_cache_size_tokens")) or _whole(str(blocks * (block_tokens or 0)))
+    return KvCache(tokens, block_tokens, labels.get("enable_prefix_caching") == "True")
+
+
 def parse_page(page: str) -> EngineState:
     """Reads a page as that of the server whose series give the most figures."""
-    samples = samples_of(page, _WANTED)
+    samples = samples_of(page, _WANTED | {_VLLM_CACHE, _SGLANG_CACHE})
     best = EngineState()
     most_known = 0
     for server, (prefix, series) in _SERVERS.items():
         figures = {figure: _read_figure(samples, prefix, figure, names) for figure, names in series.items()}
         known = [value for value in figures.values() if value is not None]
         if len(known) > most_known:
-            best = EngineState(server=server, **figures)
+            best = EngineState(server=server, kv_cache=_kv_cache(samples), **figures)
             most_known = len(known)
     return best
 

@@ -6,7 +6,7 @@ from threading import Event
 from typing import Any
 
 from tokenplan.scenarios.records.stages import TokenTotals
-from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, Telemetry
+from tokenplan.scenarios.records.telemetry import Counted, DeviceFigures, KvCache, Telemetry
 from tokenplan.servers.telemetry.devices import device_figures
 from tokenplan.servers.telemetry.engine import EngineHistory
 from tokenplan.servers.telemetry.hardware import device_source
@@ -28,6 +28,7 @@ class WatchedStage:
     peak_running: int | None = None
     totals: TokenTotals | None = None
     cache_share: float | None = None
+    kv_cache: KvCache | None = None
 
 
 def _no_telemetry_note(sampler: Sampler[Any], problem: str | None = None) -> str:
@@ -137,4 +138,4 @@ class Watch:
         )
         if engine is None:
             return WatchedStage(None if telemetry == Telemetry() else telemetry)
-        return WatchedStage(telemetry, engine.peak_running, _token_totals(counted), engine.hit_share())
+        return WatchedStage(telemetry, engine.peak_running, _token_totals(counted), engine.hit_share(), engine.kv_cache)

@@ -16,6 +16,7 @@ from tokenplan.simulator.fit.structure import Known, best_solution
 _FOLDS = 5
 _LEAST_POINTS = 3
 _LEAST_HELD_OUT = 5  # requests
+_LEAST_SAVED = 0.001  # since beside prefix_cache, prefix_hits of zero is not stated, and so is one
 _LIMITS = ("max_batch", "kv_tokens", "token_budget")
 
 Errors = dict[str, WeightedError]  # of one observation, by names like ttft_p50
@@ -100,6 +101,8 @@ def _inferred(profile: Profile, known: Known) -> tuple[str, ...]:
     names = [name for name in (*_LIMITS, "prefix_hits") if getattr(profile, name) and not getattr(known, name)]
     if profile.engines > (known.engines or 1):
         names.append("engines")
+    if known.cache and known.cache.is_inferred:
+        names.append("kv_tokens")
     return tuple(names)
 
 
@@ -108,6 +111,14 @@ def _never_seen(profile: Profile, known: Known) -> list[str]:
     if known.step_noise is None:
         names.append("step_noise")
     return names
+
+
+def _with_missed_hits(profile: Profile, known: Known) -> Profile:
+    """Where the server found less than its cache's size explains, a simulated hit saves that much less."""
+    if known.cache is None or not known.cache.misses_more:
+        return profile
+    saved = profile.engine.prefix_hits * known.cache.found_share
+    return profile.model_copy(update={"prefix_hits": max(round(saved, 3), _LEAST_SAVED)})
 
 
 def fit_profile(
@@ -132,4 +143,4 @@ def fit_profile(
         undetermined=(*_never_seen(profile, known), *solution.open_terms),
         sweep=solution.guess.sweep if points else None,
     )
-    return profile.model_copy(update={"fit": fit})
+    return _with_missed_hits(profile, known).model_copy(update={"fit": fit})

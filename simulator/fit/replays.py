@@ -9,11 +9,12 @@ import numpy as np
 
 from tokenplan.loadgen.importers.checks import MOST_FAILED
 from tokenplan.loadgen.results.recorded import FAILED, OK, Recorded, Rows, defined, percentile
-from tokenplan.scenarios.profile import Profile
+from tokenplan.scenarios.profile import UNLIMITED, Engine, Profile
 from tokenplan.scenarios.records.stages import GRID, STEADY
 from tokenplan.scenarios.sla import Metric
 from tokenplan.scenarios.traces.timings import TIMED, RequestTable
 from tokenplan.scenarios.traces.trace import Lengths
+from tokenplan.simulator.fit.caches import found_tokens, kv_overlap
 from tokenplan.simulator.fit.closed_loops import closed_loop_users
 from tokenplan.simulator.fit.observation import SCATTER, Guess, Typical, WeightedError
 from tokenplan.simulator.fit.reruns import Rerun
@@ -71,6 +72,8 @@ class Replay:
     judged: Integers  # the rows that are compared
     users: int | None = None  # of a closed loop, where only the first starts are kept to
     aside: bool = False  # at lengths of its own, so it informs the fit and is no part of its error
+    found_tokens: Integers | None = None  # of each prompt, in the server's prefix cache
+    kv_overlap: float = 1  # the memory that its running requests would take if they shared none, over what they took
 
     @classmethod
     def of_stage(cls, recorded: Recorded) -> "Replay | None":
@@ -103,6 +106,8 @@ class Replay:
             judged=judged,
             users=users,
             aside=stage.purpose in GRID,
+            found_tokens=found_tokens(recorded, rows),
+            kv_overlap=kv_overlap(recorded),
         )
 
     @classmethod
@@ -135,16 +140,36 @@ class Replay:
         tpot_s = np.where((later_tokens > 0) & (decoding_s > 0), decoding_s / np.maximum(later_tokens, 1), np.nan)
         return {"ttft": self.ttft_s[self.judged], "tpot": tpot_s[self.judged], "e2e": self.e2e_s[self.judged]}
 
+    @cached_property
+    def _lengths_as_found(self) -> Lengths:
+        return self.lengths if self.found_tokens is None else replace(self.lengths, shared_tokens=self.found_tokens)
+
+    def _without_its_cache(self, engine: Engine) -> Engine:
+        """A replay has the very hits that the server had, so that no cost rests on how well they can be simulated."""
+        if not engine.block_tokens:
+            return engine
+        kv_tokens = min(round(engine.kv_tokens * self.kv_overlap), UNLIMITED)
+        return replace(engine, block_tokens=0, host_tokens=0, kv_tokens=kv_tokens)
+
     def run(self, profile: Profile, stall_s: float = math.inf) -> Simulated:
+        engine = self._without_its_cache(profile.engine)
+        lengths = self._lengths_as_found if profile.prefix_cache else self.lengths
         if self.users:
-            return closed_loop(profile.engine, self.starts_s[: self.users], self.lengths, stall_s=stall_s)
-        return open_loop(profile.engine, self.starts_s, self.lengths, stall_s=stall_s)
+            return closed_loop(engine, self.starts_s[: self.users], lengths, stall_s=stall_s)
+        return open_loop(engine, self.starts_s, lengths, stall_s=stall_s)
+
+    def _rerun_of(self, lengths: Lengths) -> Rerun:
+        if self.users:
+            return Rerun(self.starts_s[: self.users], lengths, is_closed_loop=True, rows=self.judged)
+        return Rerun(self.starts_s, lengths, is_closed_loop=False, rows=self.judged)
 
     @cached_property
     def _rerun(self) -> Rerun:
-        if self.users:
-            return Rerun(self.starts_s[: self.users], self.lengths, is_closed_loop=True, rows=self.judged)
-        return Rerun(self.starts_s, self.lengths, is_closed_loop=False, rows=self.judged)
+        return self._rerun_of(self.lengths)
+
+    @cached_property
+    def _rerun_as_found(self) -> Rerun:
+        return self._rerun_of(self._lengths_as_found)
 
     def _averager(self, timed: Integers) -> Floats:
         """Returns a matrix that averages these of the judged rows by prompt length, and in an open loop by time too."""
@@ -174,7 +199,8 @@ class Replay:
         return _GroupMeans(averagers, np.concatenate(means_s), np.concatenate(weights))
 
     def residuals(self, guess: Guess) -> Floats:
-        times = self._rerun.on(guess.engine)
+        rerun = self._rerun_as_found if guess.profile.prefix_cache else self._rerun
+        times = rerun.on(self._without_its_cache(guess.engine))
         averagers, measured_s, weights = self._groups
         simulated_s = np.concatenate([averager @ times.latencies_s(metric) for metric, averager in averagers.items()])
         return np.asarray(np.log(np.maximum(simulated_s, 1e-9) / measured_s) * weights)

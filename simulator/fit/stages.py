@@ -7,6 +7,7 @@ import numpy as np
 
 from tokenplan.loadgen.results.folder import Facts
 from tokenplan.loadgen.results.recorded import Gaps, Recorded
+from tokenplan.simulator.fit.caches import learn_cache
 from tokenplan.simulator.fit.replays import Replay
 from tokenplan.simulator.fit.structure import Known
 
@@ -71,12 +72,16 @@ def origin_of(facts: Facts) -> dict[str, str | None]:
 
 def known_from(stages: Sequence[Recorded], facts: Facts, given: Known) -> Known:
     valid = [recorded for recorded in stages if not recorded.stage.invalid] or stages
+    engines = (given.engines or 1) * facts.replicas
+    cache = learn_cache(stages, given.kv_tokens, engines)
     return replace(
         given,
-        engines=(given.engines or 1) * facts.replicas if facts.replicas > 1 else given.engines,
+        engines=engines if facts.replicas > 1 or (cache and cache.is_inferred) else given.engines,
+        kv_tokens=cache.kv_tokens if cache else given.kv_tokens,
+        cache=cache,
         max_batch=given.max_batch or facts.max_batch,
         token_budget=given.token_budget or facts.token_budget,
-        prefix_hits=_prefix_hits(valid),
+        prefix_hits=None if cache else _prefix_hits(valid),
         tokens_per_step=_tokens_per_step(valid),
         step_noise=_step_noise(valid),
         engine_batch=max(recorded.stage.engine_batch or 0 for recorded in valid) or None,

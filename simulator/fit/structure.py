@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenplan.scenarios.profile import Profile, Sweep
+from tokenplan.simulator.fit.caches import LearntCache
 from tokenplan.simulator.fit.costs import FREE_STEP, CostSolver, Solution
 from tokenplan.simulator.fit.observation import Guess, Observation, Typical
 from tokenplan.simulator.fit.points import PointLoad
@@ -18,6 +19,9 @@ _CLEARLY_BETTER = 0.7  # times the misfit
 _CHANCE = 1.0  # of misfit
 _BUDGETS = (512, 2048, 8192)
 _LIMITS = ("max_batch", "kv_tokens")
+_HINTS = ("engine_batch", "cache")  # of what is known, the fields that a profile does not have
+_SAVED_SHARES = (0.25, 0.5, 0.7, 0.85)  # of its prefill, by a hit
+_SAVED_MOVES = (-0.1, -0.05, 0.05, 0.1)
 _MOST_ENGINES = 8
 _KV_MOVES = (0.92, 0.96, 0.98, 0.99, 1.01, 1.02, 1.04, 1.08, 1.16)
 
@@ -36,10 +40,14 @@ class Known:
     tokens_per_step: float | None = None
     step_noise: float | None = None
     engine_batch: int | None = None  # the most that the engine reported running: a hint at max_batch
+    cache: LearntCache | None = None
 
     @property
     def settings(self) -> Change:
-        return {name: value for name, value in vars(self).items() if value is not None and name != "engine_batch"}
+        settings = {name: value for name, value in vars(self).items() if value is not None and name not in _HINTS}
+        if self.cache:
+            settings |= {"prefix_cache": True, "block_tokens": self.cache.block_tokens}
+        return settings
 
 
 def _changed(guess: Guess, change: Change) -> Guess:
@@ -162,6 +170,12 @@ class _StructureSearch:
             nearby += self._kv_limits(kv_tokens, _KV_MOVES)
         self.choose_any_better(nearby)
 
+    def find_cost_of_a_hit(self) -> None:
+        """A hit costs no prefill, unless the latencies clearly say that it saves only a part."""
+        if self.choose([{"prefix_hits": share} for share in _SAVED_SHARES]):
+            saved = self._profile.prefix_hits
+            self.choose_any_better([{"prefix_hits": round(saved + move, 2)} for move in _SAVED_MOVES])
+
     def find_limits(self) -> None:
         if not self.choose(self.limits(), afresh=True):
             return
@@ -179,7 +193,8 @@ def best_solution(observations: Sequence[Observation], known: Known) -> Solution
     points = [observation.point for observation in observations if isinstance(observation, PointLoad)]
     has_replays = len(points) < len(observations)
 
-    if known.prefix_hits is None and any(observation.typical.shares_prefixes for observation in observations):
+    shares_prefixes = any(observation.typical.shares_prefixes for observation in observations)
+    if shares_prefixes and known.prefix_hits is None and not known.cache:
         search.choose([{"prefix_hits": 1.0}], margin=1)
     if any(point.concurrency for point in points):
         search.choose_any_better(search.sweeps(), afresh=True)
@@ -192,6 +207,8 @@ def best_solution(observations: Sequence[Observation], known: Known) -> Solution
         search.refine_limits()
     if search.choose_any_better(search.batch_instead(), afresh=True):
         search.refine_limits()
+    if known.cache:
+        search.find_cost_of_a_hit()
 
     # With the choices made, the costs alone get two more tries: from the prior, and from where they are.
     no_change: Change = {}

@@ -148,6 +148,21 @@ def _with_searched_tail(profile: Profile, stages: Sequence[Recorded]) -> Profile
     return with_tail_gap(profile, longest, [parse_rule(text) for text in longest.stage.sla])
 
 
+def _cache_warnings(inputs: _FitInputs, profile: Profile) -> list[str]:
+    cache = inputs.known.cache
+    if cache and cache.misses_more:
+        return [
+            f"The server found {cache.found_share:.0%} of what a cache of {cache.kv_tokens:,} tokens would, "
+            "so prefix_hits lowers what a hit saves. Was it serving other traffic, or behind a balancer?"
+        ]
+    if cache is None and profile.prefix_hits and any(len(recorded.pieces) for recorded in inputs.stages):
+        return [
+            "The server does not state the size of its prefix cache and the hits do not show it, so the profile "
+            "evicts nothing. Give --kv-tokens, or test with more sessions than the cache holds."
+        ]
+    return []
+
+
 def _warnings(inputs: _FitInputs, profile: Profile) -> list[str]:
     warnings = list(profile.warnings)
     if profile.fit and not profile.fit.flaw:
@@ -159,7 +174,7 @@ def _warnings(inputs: _FitInputs, profile: Profile) -> list[str]:
             f"{streams:,} answers streamed at once, more than the batch limit allows. If several engines served them, "
             "give --engines."
         )
-    return warnings + inputs.warnings
+    return warnings + _cache_warnings(inputs, profile) + inputs.warnings
 
 
 def _check_output(out: Path) -> None:

@@ -16,7 +16,7 @@ from tokenplan.scenarios.traces.trace import Lengths
 
 
 @dataclass(frozen=True, eq=False)
-class Replay:
+class PlayedTrace:
     arrivals_s: Floats  # of every request, as logged
     lengths: Lengths  # a length of 0 has become 1
     shared: SharedLog | None  # the same requests, if the trace has block ids or sessions
@@ -37,7 +37,7 @@ def _table_file(trace: Path) -> TableFile:
 
 def trace_part(
     trace: Path, speed: float | None, requests: int | None, duration: str | None, notes: list[str]
-) -> Replay:
+) -> PlayedTrace:
     """Returns the first `requests`, or those within the first `duration`.
 
     What the user should know of the file is added to `notes`.
@@ -57,4 +57,4 @@ def trace_part(
     played = traced.lengths[:count]
     lengths = Lengths(np.maximum(played.input_tokens, 1), np.maximum(played.output_tokens, 1))
     shared = traced.shared[:count].faster(speed).scaled(1) if traced.shared else None
-    return Replay(starts_s[:count], lengths, shared)
+    return PlayedTrace(starts_s[:count], lengths, shared)

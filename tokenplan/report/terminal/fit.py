@@ -47,6 +47,6 @@ def show_fit(console: Console, fit: Fitted) -> None:
         say(console, line, indent=2)
     say(console, fit_error(fit.held_out_error))
     if fit.inferred:
-        say(console, f"Inferred from the timings: {', '.join(fit.inferred)}.")
+        say(console, f"Inferred from the data: {', '.join(fit.inferred)}.")
     _show_undetermined(console, fit.undetermined)
     warn(console, fit.warnings)
