@@ -120,9 +120,7 @@ def measure(urls: list[str], router: str, tokenizer: str, folder: Path) -> None:
 def judge(folder: Path) -> None:
     profile = tokenplan_json(folder, "fit", "run", "-o", "profile.yaml")["profile"]
     print({key: profile.get(key) for key in ("prefix_cache", "kv_tokens", "block_tokens", "prefix_hits")})
-    print(
-        f"{'Hit share':18}{'requests':>10}{'sent before':>13}{'measured':>10}{'simulated':>11}{'points':>8}{'target':>8}"
-    )
+    print(f"{'':18}{'requests':>10}{'sent before':>13}{'hits':>10}{'simulated':>11}{'points':>8}{'target':>8}")
     measured = json.loads((folder / "measured.json").read_text())
     for trial in _TRIALS:
         load = ("--replicas", trial.replicas, "--routing", trial.routing, "--trace", f"trace-{trial.replicas}.jsonl")
