@@ -1,7 +1,9 @@
 """Finding the stored stages that a candidate is planned on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from tokenplan.inputs.imports import Imports, read_imports
 from tokenplan.inputs.study_file import StudyFile
@@ -48,10 +50,14 @@ def _measurement_in(file: StudyFile, name: str, path: Path) -> Stored:
             found[measurement] = facts
     found = {measurement: facts for measurement, facts in found.items() if facts.candidate == name} or found
     model = study.model_of(name)
+    held_signatures = {facts.workload_signature for facts in found.values() if facts.model == model}
+    signature = study.workload.signature
+    if signature not in held_signatures:
+        signature = study.workload.unshared_signature
     matching = [
         measurement
         for measurement, facts in found.items()
-        if facts.model == model and facts.workload_signature == study.workload.signature
+        if facts.model == model and facts.workload_signature == signature
     ]
     if not matching:
         held = "; ".join(sorted({f"{facts.model} with {facts.workload}" for facts in found.values()})) or "nothing"
@@ -108,6 +114,21 @@ def rehearsals_of(file: StudyFile, name: str, folder: RunFolder) -> list[Rehears
 
 
 def stored_for(file: StudyFile, name: str, folder: RunFolder) -> Stored | None:
+    stored = _stored_for(file, name, folder)
+    workload = file.study.workload
+    if stored is None or workload.signature == workload.unshared_signature:
+        return stored
+    if stored.facts.workload_signature != workload.unshared_signature:
+        return stored
+    warning = (
+        "The load test sent the trace's lengths without the prefixes that they share, so the plan has no cache hits. "
+        "Measure again with `tokenplan run` to count them."
+    )
+    facts = msgspec.structs.replace(stored.facts, warnings=(*stored.facts.warnings, warning))
+    return replace(stored, facts=facts)
+
+
+def _stored_for(file: StudyFile, name: str, folder: RunFolder) -> Stored | None:
     candidate = file.study.candidates[name]
     if candidate.profile:
         return None

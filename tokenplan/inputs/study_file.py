@@ -73,6 +73,15 @@ class StudyFile:
         return [name for name in names if name in wanted]
 
     def measurement(self, folder: RunFolder, name: str) -> Measurement:
+        """Finds the stages to plan on. Until a trace's shared prefixes are measured, a test without them will do."""
+        workload = self.study.workload
+        wanted = self.measurement_of(workload.signature, folder, name)
+        if workload.unshared_signature == workload.signature or wanted.facts():
+            return wanted
+        unshared = self.measurement_of(workload.unshared_signature, folder, name)
+        return unshared if unshared.facts() else wanted
+
+    def measurement_of(self, signature: str, folder: RunFolder, name: str) -> Measurement:
         """Finds a candidate's stages by what decides a replica's speed, and by nothing else.
 
         Stored runs are found through this, so it holds the user's own words, not defaults that a release may add.
@@ -82,7 +91,7 @@ class StudyFile:
         launch = candidate.launch or {}
         identity: dict[str, Any] = {
             "model": self.study.model_of(name),
-            "workload": self.study.workload.signature,
+            "workload": signature,
             "url": " ".join(public_url(url).rstrip("/") for url in candidate.urls[: candidate.under_test]) or None,
             "launch": {key: value for key, value in launch.items() if key not in ("start_timeout", "profile")},
             "emulated": emulated.model_dump(exclude_defaults=True, exclude={"fit"}) if emulated else None,

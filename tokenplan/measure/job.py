@@ -82,7 +82,7 @@ class Job:
         self.name = name
         self._file = file
         self._progress = progress
-        self._measurement: Measurement = file.measurement(folder, name)
+        self._measurement: Measurement = file.measurement_of(file.study.workload.signature, folder, name)
         self._stages = self._measurement.stages(file.study.sla)
         self._earlier = self._measurement.facts() if self._stages else None
         self._served: Served | None = None

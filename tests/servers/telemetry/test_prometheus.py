@@ -1,6 +1,6 @@
 import pytest
 
-from tokenplan.scenarios.records.telemetry import Counted, Gauge
+from tokenplan.scenarios.records.telemetry import Counted, Gauge, KvCache
 from tokenplan.servers.telemetry.engine import EngineHistory
 from tokenplan.servers.telemetry.prometheus import EngineState, parse_page
 from tokenplan.servers.telemetry.sampling import Reading, Span
@@ -128,6 +128,21 @@ def test_counters_give_their_rise_and_a_fleet_weighs_its_means_by_requests():
     history = EngineHistory([one, other], SPAN)
     assert history.counted() == Counted(requests=4, mean_e2e_ms=1500)
     assert history.figures().preemptions == 4
+
+
+@pytest.mark.parametrize(
+    ("labels", "engines", "tokens"),
+    [
+        ('num_gpu_blocks="2452"', 1, 2452 * 16),
+        ('num_gpu_blocks="2452"', 2, 1226 * 16),
+        ('num_gpu_blocks="2452",kv_cache_size_tokens="9000"', 2, 9000),
+        ('num_gpu_blocks="None"', 1, None),
+    ],
+)
+def test_the_cache_is_of_one_engine(labels, engines, tokens):
+    info = 'vllm:cache_config_info{{block_size="16",enable_prefix_caching="True",engine="{}",{}}} 1.0\n'
+    page = "vllm:num_requests_running 0\n" + "".join(info.format(engine, labels) for engine in range(engines))
+    assert parse_page(page).kv_cache == KvCache(tokens, 16, True)
 
 
 def test_prefix_hits_are_of_the_stage_and_not_of_the_servers_life():

@@ -6,8 +6,8 @@ from itertools import cycle
 import numpy as np
 import pytest
 
+from tests.synthetic import FACTS
 from tokenplan.loadgen.client.prompts import Conversation, Kind, PromptWriter, TokenScale
-from tokenplan.loadgen.results.folder import Facts
 from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.records.stages import Stage
@@ -25,14 +25,6 @@ WORKLOAD = {
     "shared_prefix": {"tokens": "50%", "groups": 6},
     "turns": {"median": 3, "p99": 6},
 }
-FACTS = Facts(
-    **dict.fromkeys(("candidate", "model", "protocol", "tokenplan", "workload", "workload_signature"), "x"),
-    url=None,
-    engine=None,
-    evidence="emulated",
-    started="2026-01-01",
-    request_fields=(),
-)
 
 
 def found_words(cache, words, answer, size):

@@ -5,9 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.mock_server import MockServer
 from tests.scenarios.prefixes.logs import BLOCK, branching_rows, in_common, saved
+from tests.synthetic import FACTS
+from tokenplan.inputs.stored import stored_for
+from tokenplan.inputs.study_file import load_study
+from tokenplan.loadgen.results.folder import open_run
 
 
 def test_a_replay_hits_the_servers_cache_as_its_ids_say(cli):
@@ -37,3 +42,16 @@ def test_a_replayed_turn_waits_for_its_answer_and_its_time(cli):
     assert starts_s[3] > 0.3
     assert starts_s[4] - starts_s[3] == pytest.approx(1, abs=0.2)
     assert max(len(request.body["messages"]) for request in server.load) == 5
+
+
+def test_a_run_that_sent_no_shared_text_is_found_until_the_trace_is_measured_again(study):
+    saved(branching_rows(30), ".")
+    candidates = {"a": {"url": "http://127.0.0.1:9/v1", "price": {"rent": "1/h"}}}
+    file = load_study(study(candidates, workload={"trace": "t.jsonl"}))
+    workload = file.study.workload
+    with open_run(Path("out")) as folder:
+        for signature in (workload.unshared_signature, workload.signature):
+            file.measurement_of(signature, folder, "a").save_facts(replace(FACTS, workload_signature=signature))
+            stored = stored_for(file, "a", folder)
+            assert stored.facts.workload_signature == signature
+            assert any("no cache hits" in text for text in stored.warnings) == (signature != workload.signature)

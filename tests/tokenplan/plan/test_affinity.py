@@ -37,9 +37,9 @@ def test_history_counts_in_a_replicas_limit_only_with_affinity(cli, conversation
     rates = [plans[name]["requests_per_s"] for name in ("plain", "spilling", "sticky")]
     assert rates == pytest.approx([COLD_RATE, COLD_RATE, WARM_RATE], rel=0.02)
     assert plans["plain"]["bridge_replicas"]["held to the SLA"] == pytest.approx(25 / COLD_RATE, rel=0.02)
-    for name in ("api", "spilling"):
-        usage = plans[name]["months"][0]["usage"]
-        assert usage["cached_tokens"] / usage["requests"] == pytest.approx(50.5, rel=0.02)
+    usage = plans["api"]["months"][0]["usage"]
+    assert usage["cached_tokens"] / usage["requests"] == pytest.approx(50.5, rel=0.02)
+    assert "cached_tokens" not in plans["spilling"]["months"][0]["usage"]  # its API has not seen the earlier turn
 
 
 def test_a_measured_limit_is_cut_for_the_hits_that_a_fleet_would_not_get(conversations):
