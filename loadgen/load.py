@@ -19,6 +19,7 @@ from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import Measurement
 from tokenplan.loadgen.results.recorded import Floats, Recorded
 from tokenplan.loadgen.swarm import Swarm
+from tokenplan.loadgen.under_way import UnderWay
 from tokenplan.scenarios.prefixes.shared_log import SharedLog
 from tokenplan.scenarios.records.stages import WATCHED, Purpose
 from tokenplan.scenarios.sla import Rule
@@ -77,6 +78,7 @@ class Load:
     max_in_flight: int | None = None
     ramp_from: float | None = None  # with it, the load rises from here over the whole duration
     settle_s: float = 0  # users start evenly over this time, so that they do not move in lockstep
+    expected_e2e_s: float = 0
     arrivals_s: Floats | None = None  # of a replay
     lengths: Lengths | None = None  # instead of the workload's, in this order
     shared: SharedLog | None = None  # what the requests of a replay share
@@ -159,6 +161,16 @@ def _from_replay(log: SharedLog) -> _Repertoire:
     return _Repertoire(Population([traced], [1]), traced.scripts(Starts.as_logged(traced.sessions), 0), [_kind(traced)])
 
 
+def _under_way(rig: Rig, load: Load, scripts: list[Script], rng: np.random.Generator) -> list[tuple[float, Script]]:
+    """A load that has no warm-up starts with no sessions."""
+    if load.requests or load.director or load.ramp_from is not None or load.arrivals_s is not None:
+        return []
+    under_way = UnderWay(scripts, max(load.expected_e2e_s, rig.target.e2e_s), thinks=load.thinks)
+    if not under_way.is_needed:
+        return []
+    return under_way.at_rate(load.rate, rng) if load.rate else under_way.of_users(load.concurrency or 1, rng)
+
+
 def _dealt(total: int, to: int, among: int) -> int:
     """Returns how many of `total` things, dealt out in turn among several, go to the one with this number."""
     return len(range(to, total, among))
@@ -201,6 +213,8 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
         population, scripts, kinds = _from_lengths(load.lengths, workers)
     shape = _shape(load, population.mean_turns, int(rng.integers(2**62)))
 
+    under_way = _under_way(rig, load, scripts, rng)
+
     target = rig.target
     attempt = secrets.token_hex(8)
     opening_rate = load.ramp_from or load.rate or 0
@@ -217,6 +231,7 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
             shape=shape,
             every=(worker, workers),
             scripts=scripts[worker::workers],
+            under_way=under_way[worker::workers],
             kinds=kinds,
             text_seed=rig.text_seed,
             attempt=attempt,

@@ -23,6 +23,7 @@ class Order(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     shape: Shape
     every: tuple[int, int] = (0, 1)  # of the shape's times, this worker's first and its stride
     scripts: list[Script]  # used in turn, and again from the start
+    under_way: list[tuple[float, Script]] = []  # each played once: at its time, or in a closed loop as a user's first
     kinds: list[Kind]
     text_seed: int = 0  # the same for every worker and stage of a command, so that they agree on shared text
     attempt: str = ""  # the same for every worker of one attempt at a stage, whose traces share no text with another's

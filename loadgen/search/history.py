@@ -268,7 +268,8 @@ def settled(rig: Rig, history: History, load: Load) -> Load:
         return load
     level = load.concurrency or history.limit.max_observed_concurrency or 1
     e2e_s = expected_e2e_s(history.trials, level, rig.target.e2e_s)
-    return dataclasses.replace(load, settle_s=rig.workload.settling_s(e2e_s, thinks=load.thinks))
+    settle_s = rig.workload.settling_s(e2e_s, thinks=load.thinks)
+    return dataclasses.replace(load, settle_s=settle_s, expected_e2e_s=e2e_s)
 
 
 def run_load(rig: Rig, history: History, load: Load) -> None:

@@ -3,11 +3,13 @@
 Locust's own pacing is closed-loop, even its `poisson` wait, so arrivals have a dispatcher here.
 """
 
+import heapq
 import itertools
 import math
 import os
 from collections import deque
 from collections.abc import Iterator
+from operator import itemgetter
 from time import perf_counter
 from typing import NamedTuple
 
@@ -48,22 +50,30 @@ class _Assignment(NamedTuple):
     queued_s: float  # its wait under the cap on requests in flight
 
 
+class _Playing(NamedTuple):
+    name: str  # scripts that are played under different names share no text of a trace
+    script: Script
+
+
 def _or_unlimited(most: int | None) -> float:
     return math.inf if most is None else most
 
 
 def _writer_for(order: Order) -> PromptWriter:
-    longest = max(
-        (turn.input_tokens for script in order.scripts for turn in script.turns if turn.text is None), default=0
-    )
+    scripts = [*order.scripts, *(script for _, script in order.under_way)]
+    longest = max((turn.input_tokens for script in scripts for turn in script.turns if turn.text is None), default=0)
     return PromptWriter(math.ceil(longest / order.scale.per_word) + 8, order.scale.words, order.text_seed)
 
 
-def _endless(scripts: list[Script]) -> Iterator[tuple[int, Script]]:
-    """Yields the scripts again and again, each with the number of times that it has come before."""
+def _endless(scripts: list[Script]) -> Iterator[_Playing]:
     for lap in itertools.count():
         for script in scripts:
-            yield lap, script
+            yield _Playing(f"lap {lap}", script)
+
+
+def _under_way(order: Order) -> Iterator[tuple[float, _Playing]]:
+    for number, (time_s, script) in enumerate(order.under_way):
+        yield time_s, _Playing(f"under way {order.worker} {number}", script)
 
 
 class Shift:
@@ -84,6 +94,8 @@ class Shift:
         self._open_loop = not isinstance(order.shape, Users)
         self._writer = _writer_for(order)
         self._scripts = _endless(order.scripts)
+        if not self._open_loop:
+            self._scripts = itertools.chain((playing for _, playing in _under_way(order)), self._scripts)
         self._requests_left = _or_unlimited(order.requests)
         self._allowed_requests = _or_unlimited(order.allowed_requests)
         self._allowed_tokens = _or_unlimited(order.allowed_tokens)
@@ -95,7 +107,7 @@ class Shift:
         self._in_flight: set[Exchange] = set()
         self._records: list[RequestRecord] = []
         self._answers: list[str] = []
-        self._backlog: deque[tuple[float, int, Script]] = deque()  # arrivals that no user has taken yet
+        self._backlog: deque[tuple[float, _Playing]] = deque()  # arrivals that no user has taken yet
         self._idle: list[Event] = []
         self._next_due = math.inf
         self._dispatching = self._open_loop
@@ -145,14 +157,15 @@ class Shift:
             self._go.set()
 
     def _dispatch(self, times_s: Iterator[float]) -> None:
-        for time_s in times_s:
+        starting = zip(times_s, self._scripts, strict=False)
+        for time_s, playing in heapq.merge(_under_way(self.order), starting, key=itemgetter(0)):
             self._next_due = self._epoch + time_s
             if self._wait_until(self._next_due - _TIMER_SLACK_S):
                 break
             left_s = self._next_due - perf_counter()
             if left_s > 0:
                 _block(left_s)
-            self._backlog.append((self._next_due, *next(self._scripts)))
+            self._backlog.append((self._next_due, playing))
             if self._idle:
                 self._idle.pop().set()  # the latest, whose connection is still warm
             elif self._runner.user_count < self.order.max_users:
@@ -179,7 +192,7 @@ class Shift:
         self._wake_all()
         if abandon:
             self._runner.user_greenlets.kill()
-            for due, _, script in self._backlog:
+            for due, (_, script) in self._backlog:
                 turn = script.turns[0]
                 ask = Ask(turn.input_tokens, turn.output_tokens, script.kind)
                 record = self._keep(Exchange(self.order.endpoint, due, ask), abandoned=True)
@@ -226,13 +239,13 @@ class Shift:
             self._wait_for_an_arrival()
             if not self._backlog:
                 return None
-            due, lap, script = self._backlog.popleft()
+            due, (name, script) = self._backlog.popleft()
             queued_s = max(free_at - due, 0) if is_full else 0
         else:
-            lap, script = next(self._scripts)
+            name, script = next(self._scripts)
         if self._closing.is_set():
             return None
-        playing = f"{order.attempt} {lap}"
+        playing = f"{order.attempt} {name}"
         conversation = Conversation(script, order.kinds[script.kind], order.scale, self._writer, order.texts, playing)
         return _Assignment(conversation, due, queued_s)
 
@@ -304,7 +317,7 @@ class Shift:
         """Returns the moment before which every request that was due has ended."""
         moments = [now, self._next_due, self._refused_at]
         if self._backlog:
-            oldest_due, _, _ = self._backlog[0]
+            oldest_due, _ = self._backlog[0]
             moments.append(oldest_due)
         moments += (exchange.due for exchange in self._in_flight)
         return min(moments)

@@ -26,6 +26,7 @@ def test_a_recorded_page_of_vllm_under_load(shared):
             "ttft_count": 133,
             "e2e_sum_s": 937.951651,
             "e2e_count": 116,
+            "kv_cache": KvCache(46_592, 128, True),
         }
     )
 

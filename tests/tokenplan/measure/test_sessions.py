@@ -55,3 +55,11 @@ def test_a_run_that_sent_no_shared_text_is_found_until_the_trace_is_measured_aga
             stored = stored_for(file, "a", folder)
             assert stored.facts.workload_signature == signature
             assert any("no cache hits" in text for text in stored.warnings) == (signature != workload.signature)
+
+
+def test_a_timed_stage_starts_with_sessions_under_way(cli):
+    Path("w.yaml").write_text("{input_tokens: 40, output_tokens: 2, turns: {median: 20, p99: 40}, think_time: 50ms}")
+    with MockServer() as server:
+        cli("bench", "--url", server.url, "--workload", "w.yaml", "--rate", "100/s", "--limit-requests", 40)
+    opening = [request.tokens for request in server.load if len(request.body["messages"]) == 1]
+    assert max(opening) > 100
