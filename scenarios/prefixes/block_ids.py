@@ -72,8 +72,8 @@ def implied_block_tokens(input_tokens: Integers, counts: Integers) -> int:
     below_one_block_less = np.where(counts > 1, (tokens - 1) // np.maximum(counts - 1, 1), size)
     with_partial = _votes(-(-tokens // counts), below_one_block_less, size)
     full_only = _votes(tokens // (counts + 1) + 1, tokens // counts, size)
-    votes = with_partial if with_partial.max() >= full_only.max() else full_only
-    return _likeliest(np.flatnonzero(votes == votes.max()))
+    votes = np.concatenate([with_partial, full_only])
+    return _likeliest(np.flatnonzero(votes == votes.max()) % size)
 
 
 def checked_block_tokens(

@@ -50,6 +50,10 @@ def test_a_csv_may_write_its_lists_in_several_ways(tmp_path, cell):
     assert read(path).sessions().lengths.shared_tokens.tolist() == [0, 16, 16]
 
 
+def test_of_the_sizes_that_fit_a_few_prompts_a_power_of_two_is_taken():
+    assert implied_block_tokens(np.array([2053, 3077, 4101]), np.array([2, 3, 4])) == 1024
+
+
 def session_rows(*sessions):
     return [
         {"start_s": 10 * turn + name, "input_tokens": tokens, "output_tokens": 20, "session_id": f"s{name}"}
