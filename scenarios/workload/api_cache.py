@@ -26,26 +26,27 @@ class CacheRules:
 
 
 @dataclass(frozen=True)
-class CacheUse:
+class ApiCacheUse:
     """The tokens of a mean prompt."""
 
     read_tokens: float = 0
     stored_tokens: float = 0  # that are to be in the cache afterwards: those read, and those written
     traced_tokens: float = 0  # of those read, the ones of traces
+    bills_writes: bool = False
 
 
 def _if_long_enough(tokens: Floats | Integers, rules: CacheRules) -> Floats:
     return np.where(tokens >= rules.least_tokens, tokens, 0.0)
 
 
-def of_log(log: SharedLog, rules: CacheRules) -> CacheUse:
+def of_log(log: SharedLog, rules: CacheRules) -> ApiCacheUse:
     """A client cannot know which prompts will be repeated, so it has them all stored."""
     stored = float(_if_long_enough(log.lengths.input_tokens, rules).mean())
     if not rules.sees_every_turn:
-        return CacheUse(0, stored)
+        return ApiCacheUse(0, stored)
     found = Reuse.of_log(log).tokens_within(rules.lifetime_s, with_answers=not rules.bills_writes)
     read = float(_if_long_enough(found, rules).mean())
-    return CacheUse(read, stored, read)
+    return ApiCacheUse(read, stored, read)
 
 
 def _found_of_prefixes(prefixes: Integers, kept_s: Floats, rate: float, rules: CacheRules) -> Floats:
@@ -61,7 +62,7 @@ def _found_of_prefixes(prefixes: Integers, kept_s: Floats, rate: float, rules: C
 
 def of_conversations(
     lengths: Lengths, prefixes: Integers, goes_on: NDArray[np.bool_], think_s: Floats, rules: CacheRules, rate: float
-) -> CacheUse:
+) -> ApiCacheUse:
     """Takes a row for each request, conversation by conversation. `rate` is of one prefix group's requests.
 
     Conversations have their whole prompts stored, and single turns only their prefixes.
@@ -72,4 +73,4 @@ def of_conversations(
     finds_history &= rules.sees_every_turn
     found = np.where(finds_history, np.roll(history, 1), _found_of_prefixes(prefixes, kept_s, rate, rules))
     stored = _if_long_enough(lengths.input_tokens if goes_on.any() else prefixes, rules)
-    return CacheUse(float(found.mean()), float(stored.mean()))
+    return ApiCacheUse(float(found.mean()), float(stored.mean()))

@@ -10,7 +10,7 @@ from tokenplan.scenarios.tables.cells import Floats
 from tokenplan.scenarios.traces.runs import NO_RUN, Integers, Runs, with_histories
 from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths, shuffled_rows
-from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse, of_conversations
+from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules, of_conversations
 from tokenplan.scenarios.workload.lengths import QUANTILES
 from tokenplan.scenarios.workload.scripts import Message, Script, Turn
 from tokenplan.scenarios.workload.sharing import NO_PAUSE, SharedPrefix, ThinkTime, Turns
@@ -69,7 +69,7 @@ class Conversations:
     def written_runs(self) -> Runs:
         return Runs.none()
 
-    def api_cache_use(self, rules: CacheRules, rate: float) -> CacheUse:
+    def api_cache_use(self, rules: CacheRules, rate: float) -> ApiCacheUse:
         prefixes = np.repeat(self._prefixes, self._turn_counts)
         goes_on = np.ones(len(prefixes), bool)
         goes_on[np.cumsum(self._turn_counts) - 1] = False

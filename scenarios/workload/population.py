@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tokenplan.scenarios.traces.runs import Runs
 from tokenplan.scenarios.traces.sessions import Sessions, mixed
 from tokenplan.scenarios.traces.trace import Lengths, joined_lengths
-from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse
+from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules
 from tokenplan.scenarios.workload.scripts import Message, Script
 
 _MIX_POINTS = 10_000
@@ -41,7 +41,7 @@ class ClassOfRequests(Protocol):
     def written_runs(self) -> Runs:
         """The runs of shared text that its scripts name."""
 
-    def api_cache_use(self, rules: CacheRules, rate: float) -> CacheUse:
+    def api_cache_use(self, rules: CacheRules, rate: float) -> ApiCacheUse:
         """Returns what an API's cache makes of its prompts, at `rate` of its requests a second."""
 
     def pause_s(self, e2e_s: float) -> float:

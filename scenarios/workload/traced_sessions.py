@@ -10,7 +10,7 @@ from tokenplan.scenarios.traces.runs import NO_RUN, Integers, Runs
 from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.starts import SessionStream, Starts
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse, of_log
+from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules, of_log
 from tokenplan.scenarios.workload.scripts import Carries, Message, Script, Turn
 from tokenplan.scenarios.workload.sharing import NO_PAUSE, ThinkTime
 
@@ -50,7 +50,7 @@ class TracedSessions:
         """With no ids there is no text to write ahead: a turn repeats what was really said."""
         return self.sessions.runs if self.log.blocks else Runs.none()
 
-    def api_cache_use(self, rules: CacheRules, rate: float) -> CacheUse:
+    def api_cache_use(self, rules: CacheRules, rate: float) -> ApiCacheUse:
         """More traffic is more sessions at the same pace, so the rate counts only for ids with no times or sessions."""
         sessions = self.sessions
         if self.log.starts_s is not None and not (self.think_time and sessions.goes_on.any()):
@@ -62,7 +62,7 @@ class TracedSessions:
         else:
             use = of_log(replace(self.log, starts_s=np.arange(len(self.log)) / rate), rules)
         to_the_whole = float(self.lengths.input_tokens.mean() / self.log.lengths.input_tokens.mean())
-        return CacheUse(
+        return ApiCacheUse(
             use.read_tokens * to_the_whole, use.stored_tokens * to_the_whole, use.traced_tokens * to_the_whole
         )
 

@@ -24,7 +24,7 @@ from tokenplan.scenarios.sla import CLASS_NAME, Rule
 from tokenplan.scenarios.tables.table_file import TableFile
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.workload import signature
-from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse
+from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules
 from tokenplan.scenarios.workload.conversations import Conversations, made_up
 from tokenplan.scenarios.workload.lengths import Integers, Length, paired
 from tokenplan.scenarios.workload.population import ClassOfRequests, Population
@@ -283,7 +283,7 @@ class Workload(RequestClass):
     def lengths(self) -> Lengths:
         return self.population.lengths
 
-    def api_cache_use(self, rules: CacheRules, rate: float) -> CacheUse:
+    def api_cache_use(self, rules: CacheRules, rate: float) -> ApiCacheUse:
         """Returns what an API's cache makes of the prompts, at `rate` requests a second."""
         lengths = self.lengths
         sums = np.zeros(3)
@@ -296,7 +296,8 @@ class Workload(RequestClass):
             by_shared = lengths.shared_tokens[is_own].sum() / part.lengths.shared_tokens.mean()
             by_prompts = lengths.input_tokens[is_own].sum() / part.lengths.input_tokens.mean()
             sums += [use.read_tokens * by_shared, use.stored_tokens * by_prompts, use.traced_tokens * by_shared]
-        return CacheUse(*(sums / len(lengths)).tolist())
+        read_tokens, stored_tokens, traced_tokens = (sums / len(lengths)).tolist()
+        return ApiCacheUse(read_tokens, stored_tokens, traced_tokens, rules.bills_writes)
 
     @property
     def thinks(self) -> bool:

@@ -48,7 +48,7 @@ def found_tokens(recorded: Recorded, rows: Rows) -> Integers:
 
     Where it counts only a stage's total, each row has its part of that. Where it counts nothing, all were found.
     """
-    shared = np.maximum(rows["shared"], 0).astype(np.int64)
+    shared: Integers = np.maximum(rows["shared"], 0).astype(np.int64)
     every_row = recorded.rows
     if (every_row["cached"] >= 0).any():
         return np.asarray(np.clip(rows["cached"], 0, shared))  # vLLM leaves the count out of a reply that had no hit

@@ -172,9 +172,9 @@ class _StructureSearch:
 
     def find_cost_of_a_hit(self) -> None:
         """A hit costs no prefill, unless the latencies clearly say that it saves only a part."""
-        if self.choose([{"prefix_hits": share} for share in _SAVED_SHARES]):
+        if self.choose([{"prefix_hits": share} for share in _SAVED_SHARES], afresh=True):
             saved = self._profile.prefix_hits
-            self.choose_any_better([{"prefix_hits": round(saved + move, 2)} for move in _SAVED_MOVES])
+            self.choose_any_better([{"prefix_hits": round(saved + move, 2)} for move in _SAVED_MOVES], afresh=True)
 
     def find_limits(self) -> None:
         if not self.choose(self.limits(), afresh=True):

@@ -19,7 +19,7 @@ from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.failures import Loss
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.scenarios.workload.api_cache import CacheRules, CacheUse
+from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules
 from tokenplan.simulator.cost.accounting import PriceTerms
 from tokenplan.simulator.replica.tally import Model
 from tokenplan.simulator.runtime.layout import Siting
@@ -125,7 +125,7 @@ class Case:
     demand: Demand
     placement: Placement
     terms: PriceTerms
-    api_cache: CacheUse | None  # at the API that it is or overflows to, if that has a price for cached tokens
+    api_cache: ApiCacheUse | None  # at the API that it is or overflows to, if that has a price for cached tokens
 
     @property
     def peak_rate(self) -> float:
@@ -144,7 +144,7 @@ def _fleet(file: StudyFile, name: str, scenario: str | None) -> Fleet:
     return fleet
 
 
-def _api_cache(file: StudyFile, name: str, scenario: str | None) -> CacheUse | None:
+def _api_cache(file: StudyFile, name: str, scenario: str | None) -> ApiCacheUse | None:
     overflow = file.study.candidates[name].overflow
     price = file.study.candidates[overflow or name].price
     if price.per_million is None or not price.has_cached_price:
@@ -156,8 +156,7 @@ def _api_cache(file: StudyFile, name: str, scenario: str | None) -> CacheUse | N
         sees_every_turn=not overflow,
     )
     rate = file.demands[scenario].mean_rate * (_OVERFLOW_SHARE if overflow else 1)
-    use = file.study.workload.api_cache_use(rules, rate)
-    return use if rules.bills_writes else replace(use, stored_tokens=0)
+    return file.study.workload.api_cache_use(rules, rate)
 
 
 def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:

@@ -249,9 +249,12 @@ def _api_tokens(case: Case, tokens: MeanTokens) -> MeanTokens:
     """
     use = case.api_cache
     if use is None:
-        return tokens
+        return replace(tokens, written=0)
     cached = min(min(tokens.cached, use.read_tokens - use.traced_tokens) + use.traced_tokens, tokens.input)
-    return replace(tokens, cached=cached, written=max(min(use.stored_tokens, tokens.input) - cached, 0))
+    if not use.bills_writes:
+        return replace(tokens, cached=cached, written=0)
+    stored = use.stored_tokens or tokens.written  # an API may write prompts that share nothing
+    return replace(tokens, cached=cached, written=max(min(stored, tokens.input) - cached, 0))
 
 
 def _overflow_above(case: Case, capacity: Capacity) -> int | None:

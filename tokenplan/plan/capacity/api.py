@@ -21,14 +21,8 @@ def _billed_over_asked(answers: Rows) -> float:
     return int(answers["output"].sum()) / max(int(answers["asked_output"].sum()), 1)
 
 
-def _cache_write_warnings(answers: Rows) -> list[str]:
-    share = int(answers["cache_writes"].sum()) / max(int(answers["input"].sum()), 1)
-    if share < _ROUNDING:
-        return []
-    return [
-        f"The API wrote {share:.0%} of the prompt tokens to its cache. They are priced as input; "
-        "if it charges more for them, raise per_million.input by that share of the difference."
-    ]
+def _written_share(answers: Rows) -> float:
+    return int(answers["cache_writes"].sum()) / max(int(answers["input"].sum()), 1)
 
 
 def capacity_of_untested_api(requirements: Requirements) -> Capacity:
@@ -52,7 +46,13 @@ def capacity_of_tested_api(stored: Stored, requirements: Requirements, search: S
             f"The API bills {beyond:.3g} times the output tokens that were asked for, as when reasoning does not "
             f"count against the cap. Its price is for {tokens.output:,.0f} a request."
         )
-    warnings += _cache_write_warnings(answers)
+    written = _written_share(answers)
+    if written >= _ROUNDING:
+        tokens = replace(tokens, written=written * tokens.input)
+        warnings.append(
+            f"The API wrote {written:.0%} of the prompt tokens to its cache. Writes are priced at "
+            "per_million.cache_write, or as input if that is not stated."
+        )
     return Capacity(
         [Concluded(*history.conclusion), *caveats(warnings)], tokens=tokens, observed=Observed(stages=history.summaries)
     )

@@ -111,13 +111,14 @@ def _of_cached_prompts(projection: Projection) -> list[Assumption]:
     usage = account.months[0].usage
     use = projection.case.api_cache
     lengths = projection.case.requirements.lengths
-    if use is None or lengths.shared_tokens is None:
+    shared_tokens = 0 if lengths.shared_tokens is None else lengths.shared_tokens.mean()
+    if use is None or not (shared_tokens or "written_tokens" in usage):
         return []
     stages = projection.capacity.observed.stages
     was_reported = projection.evidence.is_api and stages and stages[-1].prefix_hit_share is not None
     kind = projection.evidence.provenance.kind if was_reported else None
     share = f"{usage.get('cached_tokens', 0) / usage['input_tokens']:.0%}"
-    some_expire = use.read_tokens < _NEARLY_ALL * lengths.shared_tokens.mean()
+    some_expire = use.read_tokens < _NEARLY_ALL * shared_tokens
     if projection.evidence.is_api and (use.traced_tokens or some_expire):
         lifetime = write_duration(projection.case.terms.price.cache_lifetime_s)
         share += f", if the API keeps a prompt for {lifetime} after its last use"
