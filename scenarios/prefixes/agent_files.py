@@ -17,7 +17,7 @@ import numpy as np
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.text import joined, line_blocks, read_pieces
 from tokenplan.scenarios.prefixes.block_ids import BlockIds, checked_block_tokens, runs_of_blocks
-from tokenplan.scenarios.prefixes.shared_log import Blocks, SharedLog
+from tokenplan.scenarios.prefixes.shared_log import SharedBlocks, SharedLog
 from tokenplan.scenarios.tables.builder import listed, shown
 from tokenplan.scenarios.tables.cells import MAX_TOKENS, Floats
 from tokenplan.scenarios.tables.json_lines import as_object
@@ -163,7 +163,7 @@ def _files_in(folder: Path, notes: list[str]) -> list[Path]:
     return [path for path, is_session in zip(files, are_sessions, strict=True) if is_session]
 
 
-def _blocks_of(sessions: list[_ReadSession], path: Path) -> tuple[Blocks, int]:
+def _blocks_of(sessions: list[_ReadSession], path: Path) -> tuple[SharedBlocks, int]:
     """Returns what sessions with the same ids share, and how many ids they have."""
     if len({session.block_tokens for session in sessions}) > 1:
         raise InputError(
@@ -175,7 +175,7 @@ def _blocks_of(sessions: list[_ReadSession], path: Path) -> tuple[Blocks, int]:
     )
     inputs = np.concatenate([session.lengths.input_tokens for session in sessions])
     block_tokens = sessions[0].block_tokens
-    return Blocks(*runs_of_blocks(ids, inputs, block_tokens), block_tokens, ids.seen_share), len(ids.ids)
+    return SharedBlocks(*runs_of_blocks(ids, inputs, block_tokens), block_tokens, ids.seen_share), len(ids.ids)
 
 
 class _Gathered:
@@ -186,7 +186,7 @@ class _Gathered:
         self._starts_s: list[Floats] = []
         self._lengths: list[Lengths] = []
         self._think_s: list[Floats] = []
-        self._blocks: list[tuple[Blocks, int]] = []
+        self._blocks: list[tuple[SharedBlocks, int]] = []
         self._with_global_ids: list[_ReadSession] = []
         self._global_ids = 0
 
@@ -208,7 +208,7 @@ class _Gathered:
         else:
             self._keep([session])
 
-    def _all_blocks(self) -> Blocks | None:
+    def _all_blocks(self) -> SharedBlocks | None:
         parts = [blocks for blocks, _ in self._blocks]
         id_counts = [count for _, count in self._blocks]
         if not any(id_counts):
@@ -216,7 +216,7 @@ class _Gathered:
         runs, last_runs = side_by_side([part.runs for part in parts], [part.last_runs for part in parts])
         seen_share = float(np.average([part.seen_share for part in parts], weights=id_counts))
         block_tokens = parts[int(np.argmax(id_counts))].block_tokens
-        return Blocks(runs, last_runs, block_tokens, seen_share, across_sessions=bool(self._with_global_ids))
+        return SharedBlocks(runs, last_runs, block_tokens, seen_share, across_sessions=bool(self._with_global_ids))
 
     def log(self) -> SharedLog:
         if self._with_global_ids:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tokenplan.scenarios.prefixes.agent_files import holds_agent_sessions, read_agent_sessions
 from tokenplan.scenarios.prefixes.block_ids import BlockIds, checked_block_tokens, runs_of_blocks
-from tokenplan.scenarios.prefixes.shared_log import Blocks, SharedLog, carried_tokens
+from tokenplan.scenarios.prefixes.shared_log import SharedBlocks, SharedLog, carried_tokens
 from tokenplan.scenarios.tables.builder import place, shown
 from tokenplan.scenarios.tables.cells import Floats, is_blank
 from tokenplan.scenarios.tables.reader import Table
@@ -33,7 +33,7 @@ def sharing_columns(source: TableFile) -> tuple[str, ...]:
     return () if source.prefixes == "ignore" else SHARING
 
 
-def _blocks(table: Table, source: TableFile, rows: Integers, input_tokens: Integers) -> Blocks | None:
+def _blocks(table: Table, source: TableFile, rows: Integers, input_tokens: Integers) -> SharedBlocks | None:
     if "hash_ids" not in table.cells:
         return None
     cells = table.cells["hash_ids"]
@@ -53,7 +53,7 @@ def _blocks(table: Table, source: TableFile, rows: Integers, input_tokens: Integ
         table.doubts.append(
             f"{lacking:,} requests of {table.path.name} have no block ids, and are taken to share nothing."
         )
-    return Blocks(*runs_of_blocks(ids, input_tokens, block_tokens), block_tokens, ids.seen_share)
+    return SharedBlocks(*runs_of_blocks(ids, input_tokens, block_tokens), block_tokens, ids.seen_share)
 
 
 def _session_numbers(table: Table, rows: Integers) -> Integers | None:

@@ -12,7 +12,7 @@ from tokenplan.scenarios.traces.trace import Lengths
 
 
 @dataclass(frozen=True, eq=False)
-class Blocks:
+class SharedBlocks:
     """What the ids of the prompts' blocks say."""
 
     runs: Runs
@@ -33,7 +33,7 @@ def carried_tokens(lengths: Lengths, goes_on: NDArray[np.bool_]) -> Integers:
     return np.asarray(carried * np.append(False, goes_on[:-1]))
 
 
-def _implied_conversations(blocks: Blocks, input_tokens: Integers) -> Integers:
+def _implied_conversations(blocks: SharedBlocks, input_tokens: Integers) -> Integers:
     """Numbers the conversations of a log that has ids alone.
 
     A request continues the conversation that first sent the last text that it repeats, if it is longer than that
@@ -70,7 +70,7 @@ class SharedLog:
 
     lengths: Lengths
     starts_s: Floats | None
-    blocks: Blocks | None = None
+    blocks: SharedBlocks | None = None
     numbers: Integers | None = None  # of each request's session
     think_s: Floats | None = None  # after each answer, where the log knows when that ended and else NaN
     has_own_clocks: bool = False  # whether each session's times count from its own start
