@@ -4,18 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokenplan.scenarios.prefixes.agent_files import holds_agent_sessions, read_agent_sessions
 from tokenplan.scenarios.prefixes.block_ids import BlockIds, checked_block_tokens, runs_of_blocks
 from tokenplan.scenarios.prefixes.shared_log import SharedBlocks, SharedLog, carried_tokens
 from tokenplan.scenarios.tables.builder import place, shown
-from tokenplan.scenarios.tables.cells import Floats, is_blank
+from tokenplan.scenarios.tables.cells import BLANKS, Floats
 from tokenplan.scenarios.tables.reader import Table
 from tokenplan.scenarios.tables.table_file import TableFile, setting
 from tokenplan.scenarios.traces.buckets import holds_buckets
 from tokenplan.scenarios.traces.runs import NO_RUN, Integers
 from tokenplan.scenarios.traces.trace import LENGTHS, SHARING, Lengths, Log, lengths_and_rows, log_in, open_traffic
 
+_MOST_SAMPLED = 300_000  # requests
 _LEAST_TO_TELL = 20  # later turns
 _LEAST_GROWING = 2 / 3  # of later turns; half of them are longer than the last if the requests are unrelated
 
@@ -33,26 +35,27 @@ def sharing_columns(source: TableFile) -> tuple[str, ...]:
     return () if source.prefixes == "ignore" else SHARING
 
 
+def _rows_read(table: Table) -> int:
+    """Of a large file, the reader keeps the ids and the sessions of the first rows alone."""
+    return min(len(table.cells[column]) for column in SHARING if column in table.cells)
+
+
+def _cells_at(table: Table, column: str, rows: Integers) -> pa.ChunkedArray:
+    return table.cells[column].take(pa.array(rows, mask=rows >= _rows_read(table))).fill_null("")
+
+
 def _blocks(table: Table, source: TableFile, rows: Integers, input_tokens: Integers) -> SharedBlocks | None:
     if "hash_ids" not in table.cells:
         return None
-    cells = table.cells["hash_ids"]
-    was_read = rows < len(cells)  # of a large file, the reader keeps the ids of the first rows alone
-    ids = BlockIds.in_cells(cells.take(pa.array(rows, mask=~was_read)).fill_null(""))
+    ids = BlockIds.in_cells(_cells_at(table, "hash_ids", rows))
     if not len(ids.ids):
         return None
     block_tokens = checked_block_tokens(
         input_tokens, ids.counts, source.block_tokens, lambda at: place(table.path, table.unit, table.lines[rows[at]])
     )
-    if not was_read.all():
-        table.doubts.append(
-            f"Only the first {len(cells):,} rows of {table.path.name} have their block ids read. They stand for the "
-            "rest in a workload, and in a replay the rest share nothing."
-        )
-    if lacking := int((was_read & (ids.counts == 0) & (input_tokens >= block_tokens)).sum()):
-        table.doubts.append(
-            f"{lacking:,} requests of {table.path.name} have no block ids, and are taken to share nothing."
-        )
+    lacking = np.count_nonzero((rows < _rows_read(table)) & (ids.counts == 0) & (input_tokens >= block_tokens))
+    if lacking:
+        table.doubts.append(f"{lacking:,} requests of {table.path.name} have no block ids, and so share nothing.")
     return SharedBlocks(*runs_of_blocks(ids, input_tokens, block_tokens), block_tokens, ids.seen_share)
 
 
@@ -60,9 +63,10 @@ def _session_numbers(table: Table, rows: Integers) -> Integers | None:
     """Returns None if no session has two requests. A request with no session is one by itself."""
     if "session" not in table.cells:
         return None
-    encoded = table.cells["session"].dictionary_encode().combine_chunks()
-    alone = len(encoded.dictionary) + np.arange(len(encoded))
-    numbers = np.where(is_blank(table, "session"), alone, encoded.indices.to_numpy())[rows]
+    encoded = _cells_at(table, "session", rows).dictionary_encode().combine_chunks()
+    numbers = encoded.indices.to_numpy()
+    is_blank = np.asarray(pc.is_in(pc.utf8_lower(encoded.dictionary), pa.array(BLANKS)))[numbers]
+    numbers = np.where(is_blank, len(encoded.dictionary) + np.arange(len(rows)), numbers)
     return numbers if np.bincount(numbers).max() > 1 else None
 
 
@@ -88,21 +92,27 @@ def _are_conversations(table: Table, log: SharedLog) -> bool:
 
 
 def _shared_in(
-    table: Table, source: TableFile, rows: Integers | None, lengths: Lengths, starts_s: Floats | None
+    table: Table, source: TableFile, rows: Integers, lengths: Lengths, starts_s: Floats | None
 ) -> SharedLog | None:
     """Returns what the requests in these rows of the table share. It is None if the table does not say."""
-    if rows is None:
-        return None
     blocks = _blocks(table, source, rows, lengths.input_tokens)
     log = SharedLog(lengths, starts_s, blocks, _session_numbers(table, rows))
     return log if blocks or (log.numbers is not None and _are_conversations(table, log)) else None
 
 
-def _with_ids_read(table: Table, log: SharedLog | None, rows: Integers | None) -> SharedLog | None:
-    """Leaves out the requests of a large file whose ids were not read."""
-    if log is None or log.blocks is None or rows is None:
-        return log
-    return log[np.flatnonzero(rows < len(table.cells["hash_ids"]))]
+def _sample(
+    table: Table, source: TableFile, rows: Integers | None, lengths: Lengths, starts_s: Floats | None
+) -> SharedLog | None:
+    """Returns what the requests share, or in a large file the first of them."""
+    if rows is None:
+        return None
+    first = np.flatnonzero(rows < _rows_read(table))[:_MOST_SAMPLED]
+    if not len(first):
+        return None
+    log = _shared_in(table, source, rows[first], lengths[first], None if starts_s is None else starts_s[first])
+    if log and len(first) < len(rows):
+        table.doubts.append(f"What the prompts of {table.path.name} share is read from {len(first):,} of its requests.")
+    return log
 
 
 def _if_any_is_shared(log: SharedLog | None) -> SharedLog | None:
@@ -120,7 +130,7 @@ def sample_in(table: Table, source: TableFile, log: Log) -> SharedLog | None:
     """Returns the requests of a log of which it says what they share."""
     if log.lengths is None:
         return None
-    return _with_ids_read(table, _shared_in(table, source, log.rows, log.lengths, log.starts_s), log.rows)
+    return _sample(table, source, log.rows, log.lengths, log.starts_s)
 
 
 def read_timed(source: TableFile, notes: list[str]) -> Traced:
@@ -130,7 +140,12 @@ def read_timed(source: TableFile, notes: list[str]) -> Traced:
     table = open_traffic(source, ["start_s", *LENGTHS], ["date", "count", *sharing_columns(source)])
     log = log_in(table, source)
     assert log.lengths is not None
-    shared = _shared_in(table, source, log.rows, log.lengths, log.starts_s)
+    shared = None if log.rows is None else _shared_in(table, source, log.rows, log.lengths, log.starts_s)
+    if shared and _rows_read(table) < len(table.lines):
+        table.doubts.append(
+            f"Block ids and sessions are read from the first {_rows_read(table):,} rows of {table.path.name}, "
+            "so later requests share nothing."
+        )
     notes += table.warnings
     return Traced(log.lengths, log.starts_s, _if_any_is_shared(shared))
 
@@ -150,6 +165,6 @@ def read_workload(source: TableFile, notes: list[str]) -> Traced:
         shared = sample_in(table, source, log)
     else:
         lengths, rows = lengths_and_rows(table, source)
-        shared = _with_ids_read(table, _shared_in(table, source, rows, lengths, None), rows)
+        shared = _sample(table, source, rows, lengths, None)
     notes += table.warnings
     return Traced(lengths, None, _if_any_is_shared(shared))

@@ -110,7 +110,7 @@ def open_traffic(source: TableFile, needs: Sequence[str], may_have: Sequence[str
     if source.values != "rows":
         finders.append(id_column)
     return read_table(
-        source.file, needed, columns, sheet=source.sheet, lenient=True, sampled=["hash_ids"], hint=hint, finders=finders
+        source.file, needed, columns, sheet=source.sheet, lenient=True, sampled=SHARING, hint=hint, finders=finders
     )
 
 

@@ -147,7 +147,7 @@ def test_the_ids_of_a_large_file_stand_for_its_later_rows(tmp_path, monkeypatch)
     monkeypatch.setattr("tokenplan.scenarios.files.text._PIECE_BYTES", 2**13)
     workload = Workload(trace=saved(branching_rows(), tmp_path))
     assert len(workload.population.sessions) < len(workload.lengths) == 300
-    assert "have their block ids read" in workload.warnings[0]
+    assert "share is read from" in workload.warnings[0]
 
 
 @pytest.mark.parametrize("times_the_trace", [0.3, 1, 7.5])
