@@ -24,6 +24,7 @@ from tokenplan.servers.telemetry.watch import Watch
 _SILENCE_S = 15.0
 _ARMING_S = 60.0
 _ABANDON_S = 5.0
+_AWAY_S = 3.0
 _LOOK_AGAIN_AFTER = 1.02  # judging costs CPU, which the workers need
 
 
@@ -116,6 +117,7 @@ class Holding:
         rig = self._rig
         healths = [report.health for report in self._latest.values() if report.health]
         wait_shares = [health.wait_share for health in healths if health.wait_share is not None]
+        most_paused = max(healths, key=lambda health: health.paused_share, default=None)
         grid_lengths = load.lengths.pair(0) if load.lengths is not None and load.purpose in GRID else None
         return Stage(
             purpose=load.purpose,
@@ -132,12 +134,15 @@ class Holding:
             opens_s=closes_s if self._opens_s is None else min(self._opens_s, closes_s),
             closes_s=closes_s,
             duration_s=time.monotonic() - self._began,
+            rested_s=load.rest_s,
             cut_short=self._cut_short,
             sla=tuple(map(str, rig.rules)),
             workers=len(self._workers),
             client_cpu_share=max((health.cpu_share for health in healths), default=None),
             client_wait_share=max(wait_shares, default=None),
             client_stalled_s=max((health.stalled_s for health in healths), default=None),
+            client_paused_share=most_paused.paused_share if most_paused else None,
+            client_pauses=most_paused.pauses if most_paused else None,
             kernel_timestamps=all(health.kernel_timestamps for health in healths) if healths else None,
         )
 
@@ -226,7 +231,17 @@ class Holding:
         if "HTTP 401" in self._causes:
             raise ServerError(f"{self._rig.target.endpoint!r} refused a worker's key (HTTP 401)")
         if self._causes:
-            self._rig.check_server()
+            self._wait_for_the_server()
+
+    def _wait_for_the_server(self) -> None:
+        """Raises if the server has gone. One that is back within moments had a blip, which the search can outlast."""
+        deadline = time.monotonic() + _AWAY_S
+        while time.monotonic() < deadline:
+            with contextlib.suppress(ServerError):
+                self._rig.check_server()
+                return
+            time.sleep(_AWAY_S / 10)
+        self._rig.check_server()
 
     def _final(self, watch: Watch, invalid: str | None) -> Recorded:
         stage = self._stage(self._now_s if self._closes_s is None else self._closes_s)

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tokenplan.inputs.case import Requirements, case_of
+from tokenplan.inputs.stored import current_stages
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.load import Rig
@@ -15,7 +16,7 @@ from tokenplan.loadgen.probe.questions import ask_all
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import Facts, Measurement, RunFolder
 from tokenplan.loadgen.results.rate_limit import STEPS
-from tokenplan.loadgen.search.history import History, search
+from tokenplan.loadgen.search.history import History, search, without_blips
 from tokenplan.loadgen.search.peak import PeakHistory
 from tokenplan.loadgen.swarm import Swarm
 from tokenplan.measure.estimates import describe_estimate, peak_estimate, search_estimate
@@ -41,7 +42,7 @@ def estimate_for(file: StudyFile, name: str, alone_s: float | None) -> Estimate:
 
 def guess_rate_step(requirements: Requirements, history: History, facts: Facts) -> int:
     """Fits a profile to the stages so far, and simulates it to choose the first arrival rate to try."""
-    replays = replays_of(history.stages)
+    replays = replays_of(without_blips(history.stages))
     if not (replays and history.operating and history.closed_rate):
         return STEPS // 2
     profile = fit_profile(replays, [], known_from(history.stages, facts, Known()), origin_of(facts), checked=False)
@@ -83,8 +84,10 @@ class Job:
         self._file = file
         self._progress = progress
         self._measurement: Measurement = file.measurement_of(file.study.workload.signature, folder, name)
-        self._stages = self._measurement.stages(file.study.sla)
-        self._earlier = self._measurement.facts() if self._stages else None
+        stored = self._measurement.stages(file.study.sla)
+        self._stages = current_stages(file, stored)
+        self._outdated = len(stored) - len(self._stages)
+        self._earlier = self._measurement.facts() if stored else None
         self._served: Served | None = None
         self.allowance = Allowance(file.study.candidates[name].limits)
 
@@ -110,6 +113,8 @@ class Job:
 
     def prepare(self) -> bool:
         """Find in seconds whatever can be found without launching. Returns whether there is anything to measure."""
+        if self._outdated:
+            self._progress.say(f"leaving out {self._outdated} stages that another request_timeout decided")
         if self._earlier:
             self._progress.say(f"reusing {len(self._stages)} stages measured from {self._earlier.started}")
             if self._history(self._earlier).is_over and not any(map(self._unanswered, self._asked)):
