@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.trial import tokenplan_json
 
-_DATA = Path(__file__).resolve().parents[2] / "shared/data"
+DATA = Path(__file__).resolve().parents[2] / "shared/data"
 _FITTED = 100  # requests
 _THIRDS = range(3)
 
@@ -74,7 +74,7 @@ def _medians(errors: list[Errors]) -> str:
 def _print_request_tables(folder: Path) -> None:
     print(f"{'P99 of the last 200 requests':32}{'TTFT':>7}{'TPOT':>7}{'E2E':>7}{'target':>8}")
     for name, run in _RUNS.items():
-        ttft, tpot, e2e = request_errors(_DATA / "requests" / f"{name}.csv", folder)
+        ttft, tpot, e2e = request_errors(DATA / "requests" / f"{name}.csv", folder)
         print(f"{name:32}{ttft:+7.1%}{tpot:+7.1%}{e2e:+7.1%}{run.target:8.0%}", flush=True)
 
 
@@ -82,7 +82,7 @@ def _print_point_tables(folder: Path) -> None:
     print("\nMedian error of TPOT (target 7%) and TTFT (20%), fitted on every third point, from each offset")
     unflagged = " " * len(" flagged")
     pooled: list[list[Errors]] = [[] for _ in _THIRDS]
-    for path in sorted(_DATA.glob("points/*.csv")):
+    for path in sorted(DATA.glob("points/*.csv")):
         line = f"{path.stem:32}"
         for first in _THIRDS:
             errors, usable = point_errors(path, folder, first)
@@ -93,7 +93,7 @@ def _print_point_tables(folder: Path) -> None:
 
 
 def main() -> None:
-    if not _DATA.is_dir():
+    if not DATA.is_dir():
         print("not measured: the public data are not beside the checkout, in shared/data")
         return
     with tempfile.TemporaryDirectory() as scratch:

@@ -345,6 +345,17 @@ def kv_used(engine: Record, requests: Records) -> int:
 
 
 @inlined
+def only_grows_until_ns(setup: Record, engine: Record, requests: Records) -> int:
+    """Returns a time before which no step starts that admits, preempts or ends a sequence."""
+    if engine.held == 0 or engine.held > engine.decoding:
+        return next_start_ns(setup, engine, requests)
+    room = (setup.kv_tokens - kv_used(engine, requests)) // engine.decoding
+    tokens = min(engine.next_due_at - engine.position, room) - setup.kv_reserve
+    until_ns: int = engine.clock_ns + max(tokens, 0) * setup.least_token_ns
+    return until_ns
+
+
+@inlined
 def next_change_ns(setup: Record, engine: Record, requests: Records, now_ns: int) -> int:
     """Returns a time before which no request leaves, so the router need not look again until then."""
     change_ns: int = engine.clock_ns

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tokenplan.simulator.kernel import cache, scores
 from tokenplan.simulator.kernel.compiling import as_variable, compiled, entry_point, inlined, sources_version
-from tokenplan.simulator.kernel.engine import kv_used
+from tokenplan.simulator.kernel.engine import kv_used, only_grows_until_ns
 from tokenplan.simulator.kernel.router import admit, catch_up, hand_over, new_request, next_to_retry
 from tokenplan.simulator.kernel.state import (
     ADMIT,
@@ -86,14 +86,23 @@ def _follow_up(state: State, caches: Caches, heap: Records, seen: int) -> int:
 
 
 @inlined
-def _read_metrics(state: State, view: Record, replica: int) -> None:
-    engines = state.setup[0].engines
-    view.load = state.loads[replica]
-    view.waiting = view.kv_used = 0
-    for number in range(replica * engines, (replica + 1) * engines):
+def _look_at(state: State, view: Record, replica: int, reads: bool) -> None:
+    """Reads a replica's metrics if that is due. Marks it stale from when it could look better, or have a queue."""
+    setup = state.setup[0]
+    waiting = used = 0
+    stale_ns = state.stale_ns[replica]
+    for number in range(replica * setup.engines, (replica + 1) * setup.engines):
         engine = state.engines[number]
-        view.waiting += engine.held - engine.running
-        view.kv_used += kv_used(engine, state.requests)
+        waiting += engine.held - engine.running
+        used += kv_used(engine, state.requests)
+        stale_ns = min(stale_ns, only_grows_until_ns(setup, engine, state.requests))
+    if reads:
+        view.load = state.loads[replica]
+        view.waiting = waiting
+        view.kv_used = used
+    elif view.load != state.loads[replica] or view.waiting != waiting or view.kv_used > used:
+        stale_ns = min(stale_ns, view.next_read_ns)
+    state.stale_ns[replica] = stale_ns
 
 
 @compiled
@@ -105,14 +114,15 @@ def _catch_up(state: State, caches: Caches, first: int, end: int, now_ns: int, s
     interval_ns = state.setup[0].metrics_interval_ns
     engine_number = NONE
     for replica in range(first, end):
-        view = caches.views[replica]
         is_behind = state.stale_ns[replica] < stale_before_ns
         while is_behind:
+            view = caches.views[replica]
             reads = view.next_read_ns <= now_ns
             at_ns = now_ns - (now_ns - view.next_read_ns) % interval_ns if reads and interval_ns else now_ns
             engine_number = catch_up(state, caches, replica, at_ns)
+            if state.setup[0].reads_metrics:
+                _look_at(state, view, replica, reads)
             if reads:
-                _read_metrics(state, view, replica)
                 view.next_read_ns = at_ns + interval_ns
             is_behind = at_ns < now_ns
     return engine_number
@@ -121,13 +131,17 @@ def _catch_up(state: State, caches: Caches, first: int, end: int, now_ns: int, s
 @compiled
 def _route(state: State, caches: Caches, index: int, now_ns: int) -> None:
     setup = state.setup[0]
+    request = state.requests[index]
     replica = engine_number = NONE
     if setup.routable:
-        if scores.goes_by_load(setup, caches, state.requests[index]):
-            stale_before_ns = _ANY_TIME if setup.reads_metrics else now_ns + 1
-            _catch_up(state, caches, as_variable(0), setup.routed_below, now_ns, stale_before_ns)
-        replica = state.routes[scores.pick(state, caches, state.requests[index])]
-        engine_number = _catch_up(state, caches, replica, replica + 1, now_ns, as_variable(_ANY_TIME))
+        if scores.goes_by_load(setup, caches, request):
+            _catch_up(state, caches, as_variable(0), setup.routed_below, now_ns, now_ns + 1)
+        place = scores.pick(state, caches, request)
+        while state.routes[place] != replica:
+            replica = state.routes[place]
+            engine_number = _catch_up(state, caches, replica, replica + 1, now_ns, as_variable(_ANY_TIME))
+            place = scores.pick_again(state, caches, request, place)
+        state.stale_ns[replica] = min(state.stale_ns[replica], caches.views[replica].next_read_ns)
     hand_over(state, index, engine_number, replica, now_ns)
 
 
@@ -208,6 +222,7 @@ def _entry_point() -> Callable[[State, Caches, Agenda, int, int, NDArray[np.int6
         seen = setup.done
         if action == EVACUATE:
             for replica in values:
+                state.stale_ns[replica] = now_ns
                 while True:
                     index = next_to_retry(state, caches, replica, now_ns)
                     if index == NONE:

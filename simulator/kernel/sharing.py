@@ -116,7 +116,7 @@ class Sharing:
         setup["never_used_entry"] = 0
 
         replicas = len(caches.views)
-        caches.views[:] = 0
+        caches.views[:] = np.zeros(1, VIEW)
         first_reads_ns = setup["metrics_interval_ns"] * np.arange(replicas) // replicas
         caches.views["next_read_ns"] = first_reads_ns if setup["reads_metrics"] else NEVER
 

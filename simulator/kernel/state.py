@@ -40,6 +40,7 @@ SETUP = _record(
     # The router.
     "routing max_queue timeout_ns retries "
     "reads_metrics metrics_interval_ns prefix_weight queue_weight kv_weight "
+    "queue_range "  # from the shortest queue that it has read to the longest
     "routable routed_below "  # how many replicas it uses, and a number above all of theirs
     "turn dice "  # the place that is next in turn, and the state of its random numbers
     # Places in the buffers.
@@ -119,7 +120,7 @@ ENTRY = _record(
     "older newer "  # its neighbours while it is idle
     "chained",  # the next in its bucket of the hash table
 )
-VIEW = _record("next_read_ns load waiting kv_used")  # a replica as the router last saw it
+VIEW = _record("next_read_ns load waiting kv_used", "", ("score", "f8", ()))  # a replica as the router last saw it
 
 
 class Caches(NamedTuple):
