@@ -34,21 +34,20 @@ class Scheduler:
         if self.cache:
             self.cache.release(sequence)
 
-    def _make_room(self) -> None:
-        while self._kv_needed() > self.engine.kv_tokens:
+    def _make_room(self) -> int:
+        """Preempts until every running sequence can grow. Returns the KV tokens then needed."""
+        while (kv_needed := self._kv_needed()) > self.engine.kv_tokens:
             self.waiting.appendleft(self.running[-1])
             self._stop(self.running[-1])
         if self.cache:
-            self.cache.evict(self._kv_needed())
+            self.cache.evict(kv_needed)
+        return kv_needed
 
-    def _can_admit(self) -> bool:
-        if not self.waiting or len(self.running) >= self.engine.max_batch:
-            return False
-        head = self.waiting[0]
-        new_tokens = head.context - (self.cache.held_tokens(head) if self.cache else 0)
-        return self._kv_needed() + new_tokens + self.engine.most_tokens_a_step <= self.engine.kv_tokens
+    def _kv_to_admit(self, sequence: Sequence) -> int:
+        shared = self.cache.held_tokens(sequence) if self.cache else 0
+        return sequence.context - shared + self.engine.most_tokens_a_step
 
-    def _admit(self) -> int:
+    def _admit(self, kv_needed: int) -> int:
         """Starts the first waiting sequence. Returns the tokens that are loaded for it from host memory."""
         sequence = self.waiting.popleft()
         self.running.append(sequence)
@@ -56,7 +55,7 @@ class Scheduler:
             sequence.to_prefill = sequence.context - sequence.cached_tokens
             return 0
         found, loaded = self.cache.admit(sequence)
-        self.cache.evict(self._kv_needed())
+        self.cache.evict(kv_needed)
         sequence.to_prefill = sequence.context - found * self.engine.saved_per_1000_hits // 1000
         return loaded
 
@@ -69,7 +68,7 @@ class Scheduler:
     def schedule(self) -> tuple[int, dict[Sequence, int]]:
         """Plan a step. Returns its length in nanoseconds, and the tokens that sequences get at its end."""
         engine = self.engine
-        self._make_room()
+        kv_needed = self._make_room()
         decoding = [sequence for sequence in self.running if not sequence.to_prefill]
         before, after = (steps * engine.tokens_per_1000_steps // 1000 for steps in (self.steps, self.steps + 1))
         yielding = dict.fromkeys(decoding, after - before)
@@ -78,9 +77,12 @@ class Scheduler:
         length_ps += engine.per_kv_token_ps * sum(sequence.context for sequence in decoding)
         while tokens < engine.token_budget:
             if not (self.running and self.running[-1].to_prefill):
-                if not self._can_admit():
+                if not self.waiting or len(self.running) >= engine.max_batch:
                     break
-                length_ps += engine.per_loaded_token_ps * self._admit()
+                kv_needed += self._kv_to_admit(self.waiting[0])
+                if kv_needed > engine.kv_tokens:
+                    break
+                length_ps += engine.per_loaded_token_ps * self._admit(kv_needed)
             sequence = self.running[-1]
             chunk = min(sequence.to_prefill, engine.token_budget - tokens)
             pairs = chunk * (sequence.context - sequence.to_prefill) + chunk**2 // 2

@@ -56,6 +56,8 @@ def _show_fleet(console: Console, stage: SimulatedStage, replicas: int, *, is_po
     at_load = f"At load {wording.level(stage)}"
     if stage.requests.failed or stage.incidents or (stage.rules and not is_point):
         say(console, f"{at_load}, {fleets.outcomes(stage.outcomes)}.")
+    if stage.warm_up_s:
+        say(console, f"{at_load}, sessions ran for {figure(stage.warm_up_s / 60)} min before any request counted.")
     if stage.cache and stage.requests.ok:
         say(console, f"{at_load}, {_cache_use(stage.cache)}.")
     if stage.mean_replicas != replicas:
