@@ -118,14 +118,18 @@ def main() -> None:
     if not FILE.exists():
         print(f"not measured: {FILE} is absent")
         return
-    profile = fitted(range(4))
-    print("fitted:", profile.stated["step"])
     print("median error (and signed) of throughput, mean TTFT and P90 TTFT; targets 10% and 15% for the first two")
     seeds = range(10, 20)
-    for router in FLEETS:
-        _print_row(router, errors(profile, router, seeds))
+    # The random rows do not pin all four costs down, so the fit is made on several sets of seeds.
+    profiles = [fitted(range(first, first + 4)) for first in (0, 20, 30, 40, 50)]
+    for profile in profiles:
+        print("fitted:", profile.stated["step"])
+        for router in FLEETS:
+            _print_row(router, errors(profile, router, seeds))
+    print("the first fit, with the router's metrics more or less old")
+    profile = profiles[0]
     for router in ("load", "precise"):
-        for interval in ("0s", "1s", "5s"):
+        for interval in ("0s", "50ms", "1s", "5s"):
             _print_row(f"{router}, metrics every {interval}", errors(profile, router, seeds, metrics_interval=interval))
 
 

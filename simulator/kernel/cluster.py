@@ -248,6 +248,8 @@ class Cluster:
         """Has sessions send no later turn after this time, and nothing at all beyond so many requests."""
         self._setup["last_turn_ns"] = nanoseconds(last_turn_s)
         self._setup["most_requests"] = self._before_zero + most_requests if most_requests else NEVER
+        if self._sharing:
+            self._sharing.drop_late_turns()
 
     @property
     def has_sent_all(self) -> bool:

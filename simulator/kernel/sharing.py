@@ -138,6 +138,12 @@ class Sharing:
         self._agenda.pending["due_ns"][: self._setup["pending"]] -= by_ns
         self._caches.views["next_read_ns"] -= by_ns
 
+    def drop_late_turns(self) -> None:
+        pending = self._agenda.pending[: self._setup["pending"]]
+        in_time = np.sort(pending[pending["due_ns"] <= self._setup["last_turn_ns"]])  # a sorted array is a heap
+        pending[: len(in_time)] = in_time
+        self._setup["pending"] = len(in_time)
+
     def offer(self, requests: Lengths | Starts) -> None:
         starts = np.full(len(requests), NONE, START)
         if isinstance(requests, Starts):

@@ -114,6 +114,7 @@ class _PlayedLoad:
     """What came of one load on a testbed."""
 
     testbed: Testbed
+    offer: Offer
     operation: Operation
     summary: Summary
     tally: Tally
@@ -125,6 +126,17 @@ class _PlayedLoad:
             return False  # a closed loop waits for its answers
         most_waiting = max(_OVERLOADED_ABOVE * self.summary.whole.sent, _HARMLESS_QUEUE * self.testbed.replicas)
         return self.summary.left_waiting > most_waiting or self.summary.keeps_rising
+
+    @property
+    def short_share(self) -> float | None:
+        """The share of a steady rate that sessions sent, if slow answers held them clearly below it."""
+        offer = self.offer
+        if not (offer.warm_up_s and offer.steady and offer.rate and offer.sessions):
+            return None
+        sent = self.summary.whole.sent
+        expected = offer.rate * (self.summary.last_arrival_s if offer.most_requests else offer.duration_s)
+        by_chance = 3 * math.sqrt(expected * offer.sessions.mean_turns)
+        return sent / expected if sent < min(_SHORT_BELOW * expected, expected - by_chance) else None
 
     def _observed_ms(self, rule: Rule) -> float | None:
         if rule.metric == "itl":
@@ -145,6 +157,8 @@ class _PlayedLoad:
             return "but that is too few to tell"
         if holds and self.is_overloaded:
             return "but only because the load ends before the queue has grown"
+        if holds and self.short_share is not None:
+            return "but under less than the asked rate"
         return None
 
     def _rule_result(self, rule: Rule, misses: int, samples: int) -> RuleResult:
@@ -179,6 +193,11 @@ class _PlayedLoad:
             warnings.append(
                 "Overloaded: latency was still rising at the last arrival. "
                 "While this load lasts, the queue grows without bound."
+            )
+        if self.short_share is not None:
+            warnings.append(
+                f"The sessions sent only {self.short_share:.0%} of the asked rate, since each turn waits for the last "
+                "answer. Either the fleet cannot keep up, or the sessions need a longer run to settle."
             )
         if profile.fit and whole.ok:
             warnings += profile.fit.outside(whole.input_tokens / whole.ok, whole.output_tokens / whole.ok)
@@ -250,21 +269,7 @@ def _play(testbed: Testbed, offer: Offer, requests_out: Path | None) -> _PlayedL
         if summary.whole.sent > MAX_WRITTEN:
             raise InputError(f"--requests-out: takes at most {MAX_WRITTEN:,} requests; simulate fewer")
         _write_requests(requests_out, collect(operation.play(math.inf)))
-    return _PlayedLoad(testbed, operation, summary, tally, cache_counts)
-
-
-def _shortfall(offer: Offer, summary: Summary) -> list[str]:
-    """Returns a warning if sessions sent clearly less than the asked rate, as they do when answers are slow."""
-    if not (offer.warm_up_s and offer.steady and offer.rate and offer.sessions):
-        return []
-    expected = offer.rate * (summary.last_arrival_s if offer.most_requests else offer.duration_s)
-    by_chance = 3 * math.sqrt(expected * offer.sessions.mean_turns)
-    if summary.whole.sent >= min(_SHORT_BELOW * expected, expected - by_chance):
-        return []
-    return [
-        f"The sessions sent only {summary.whole.sent / expected:.0%} of the asked rate: "
-        "each turn waits for the last answer, and they had not settled."
-    ]
+    return _PlayedLoad(testbed, offer, operation, summary, tally, cache_counts)
 
 
 def simulate_stage(testbed: Testbed, offer: Offer, requests_out: Path | None = None) -> tuple[SimulatedStage, Summary]:
@@ -306,7 +311,7 @@ def simulate_stage(testbed: Testbed, offer: Offer, requests_out: Path | None = N
         verdict=overall(results),
         rules=results,
         valid=True,
-        warnings=played.warnings() + _shortfall(offer, summary),
+        warnings=played.warnings(),
         outcomes=played.tally.outcomes,
         mean_replicas=tenure.mean + operation.policy.standbys,
         most_replicas=tenure.peak + operation.policy.standbys,
