@@ -24,7 +24,7 @@ _AGENTS = {
 }
 _AGENTS_RATE = 10
 _SHORT_RUN = 1_000_000  # requests
-_LONG_RUN = 3_000_000
+_LONG_RUN = 2_000_000
 
 
 def _simulate(folder: Path, rate: float, routing: str, requests: int) -> Cost:

@@ -99,7 +99,7 @@ def fitted(seeds: range) -> Profile:
         return np.append(np.log(figures / measured.figures), 0.05 * (shifted - 1))
 
     # The unknowns are shifted to start at one, since the steps of the differences are relative to them.
-    result = least_squares(residuals, np.ones(4), diff_step=0.05, loss="soft_l1", f_scale=0.05, max_nfev=30)
+    result = least_squares(residuals, np.ones(4), diff_step=0.1, loss="soft_l1", f_scale=0.05, max_nfev=30)
     return _profile(result.x - 1)
 
 
@@ -121,13 +121,15 @@ def main() -> None:
     print("median error (and signed) of throughput, mean TTFT and P90 TTFT; targets 10% and 15% for the first two")
     seeds = range(10, 20)
     # The random rows do not pin all four costs down, so the fit is made on several sets of seeds.
-    profiles = [fitted(range(first, first + 4)) for first in (0, 20, 30, 40, 50)]
+    profiles = [fitted(range(first, first + 16)) for first in range(100, 200, 20)]
     for profile in profiles:
         print("fitted:", profile.stated["step"])
         for router in FLEETS:
             _print_row(router, errors(profile, router, seeds))
-    print("the first fit, with the router's metrics more or less old")
     profile = profiles[0]
+    gaps_s = -errors(profile, "precise", seeds)[:, 1] * read("precise").figures[:, 1]
+    print("the first fit: precise's mean TTFT, measured less simulated, by stage:", gaps_s.round(2).tolist())
+    print("the first fit, with the router's metrics more or less old")
     for router in ("load", "precise"):
         for interval in ("0s", "50ms", "1s", "5s"):
             _print_row(f"{router}, metrics every {interval}", errors(profile, router, seeds, metrics_interval=interval))

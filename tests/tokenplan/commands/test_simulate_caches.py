@@ -41,7 +41,8 @@ def simulate(cli):
     ],
 )
 def test_the_router_decides_the_hit_share(simulate, fleet, found):
-    [stage] = simulate("--replicas", 4, "--rate", "20/s", "--json", fleet=fleet).json["stages"]
+    workload = TWO_TURNS | {"think_time": {"median": "20s", "p99": "40s"}}
+    [stage] = simulate("--replicas", 4, "--rate", "20/s", "--json", workload=workload, fleet=fleet).json["stages"]
     assert stage["requests"]["sent"] == 10_000
     assert stage["achieved_rate"] == pytest.approx(20, rel=0.04)
     assert stage["cache"]["hit_share"] == stage["prefix_hit_share"] == pytest.approx(found * HISTORY_SHARE, abs=0.02)
