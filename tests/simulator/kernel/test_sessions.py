@@ -14,6 +14,8 @@ from tokenplan.scenarios.traces.starts import Starts
 from tokenplan.simulator.kernel.cluster import Cluster, Router
 from tokenplan.simulator.kernel.simulation import closed_loop, collect, in_batches, open_loop, stream, stream_users
 from tokenplan.simulator.kernel.state import LOST, OK
+from tokenplan.simulator.replica.levels import simulate_level
+from tokenplan.simulator.replica.tally import Model
 
 CACHED = Profile(step={"base": "10ms", "per_prefill_token": "10us"}, prefix_cache=True, kv_tokens=10**6).engine
 
@@ -57,6 +59,14 @@ def test_users_who_think_send_as_the_response_time_law_says():
     run = closed_loop(CACHED, np.zeros(10), starts_of(conversations(5, 16, 50, think_s=2), 2000))
     rate = len(run) / run.seconds("last_ns").max()
     assert rate == pytest.approx(10 / (run.latencies_s("e2e").mean() + 2), rel=0.01)
+
+
+def test_a_replicas_level_is_judged_on_a_warm_cache_with_no_pauses():
+    # Each request takes 100 steps, and prefills its 160 new tokens whatever its history.
+    sessions = conversations(10, 160, 100, think_s=60)
+    profile = Profile(step={"base": "1ms", "per_prefill_token": "1ms"}, prefix_cache=True, block_tokens=4)
+    level = simulate_level(Model(profile, sessions.lengths, [], 0, sessions=sessions), 1)
+    assert level.requests_per_s == pytest.approx(1 / 0.26)
 
 
 def test_sessions_can_be_cut_at_a_time_or_a_count():
