@@ -371,6 +371,12 @@ class Profile(Settings):
         """Whether a prefix that was seen before can save any prefill."""
         return self.prefix_cache or self.prefix_hits > 0
 
+    def share_held(self, prefix_tokens: int) -> float:
+        """Returns the most of these prefixes that one engine can hold. Hits that were fitted allow for that already."""
+        if self.fit or self.kv_tokens is None:
+            return 1
+        return self.kv_tokens / max(prefix_tokens, self.kv_tokens)
+
     @property
     def engine(self) -> Engine:
         costs_ps = {name.removesuffix("_s") + "_ps": round(getattr(self.step, name) * 1e12) for name in COSTS}

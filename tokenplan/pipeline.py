@@ -1,6 +1,7 @@
 """The whole job: measure, plan and report. The steps of planning never call each other; they are called from here."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tokenplan.inputs.case import Case, case_of
@@ -10,14 +11,17 @@ from tokenplan.inputs.study_file import StudyFile, StudySource, load_study
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import RunFolder, as_json, open_run, write_json
 from tokenplan.plan.capacity.step import capacity_step
+from tokenplan.plan.capacity.value import Capacity
 from tokenplan.plan.costs import costs_step
 from tokenplan.plan.decision.delivery import deliveries
 from tokenplan.plan.decision.step import decide
 from tokenplan.plan.document.plan import Decisions, plan_document
 from tokenplan.plan.effort import USUAL, Effort
-from tokenplan.plan.evidence import gather_evidence
-from tokenplan.plan.fleet.sizing import sizing_step
+from tokenplan.plan.evidence import Evidence, gather_evidence
+from tokenplan.plan.fleet.routers import as_planned, beside_others, other_routers, router_step
+from tokenplan.plan.fleet.sizing import PeakSizing, sizing_step
 from tokenplan.plan.fleet.step import fleet_step
+from tokenplan.plan.fleet.value import FleetPlan
 from tokenplan.plan.metered import with_measurements
 from tokenplan.plan.projection import Projection
 from tokenplan.plan.review.gates import ruled_out
@@ -28,33 +32,63 @@ from tokenplan.plan.what_ifs import Choices, what_ifs_step
 from tokenplan.report.files import report_files
 from tokenplan.scenarios.errors import TokenplanError
 from tokenplan.scenarios.files.outputs import write_together
+from tokenplan.scenarios.study.study import Study
 from tokenplan.schema.documents import Plan
 
 Failures = Mapping[str, TokenplanError]  # of the servers that could not be measured, by candidate
 
 
+def _fleets(
+    study: Study, evidence: Mapping[str, Evidence], capacities: Mapping[Case, Capacity], steps: Steps, *, replay: bool
+) -> tuple[dict[Case, PeakSizing], dict[Case, FleetPlan]]:
+    """Sizes and simulates each case that has a replica, behind its own router and those that it is compared with."""
+    others = {case: other_routers(case, capacity) for case, capacity in capacities.items()}
+    rerouted = [other for cases in others.values() for other in cases]
+    all_capacities = {**capacities} | steps.run(
+        "finding each replica's limit",
+        {case: capacity_step(case, evidence[case.name], study.search) for case in rerouted},
+    )
+    sizings = steps.run(
+        "sizing fleets",
+        {
+            case: sizing_step(case, capacity.replica, first_month_only=case not in capacities)
+            for case, capacity in all_capacities.items()
+            if capacity.replica
+        },
+    )
+    fleets = steps.run(
+        "simulating fleets",
+        {case: fleet_step(case, sizings[case], replay=replay) for case in capacities if case in sizings},
+    )
+    routers = steps.run("comparing routers", {case: router_step(case, sizings.get(case)) for case in rerouted})
+    return sizings, {
+        case: beside_others(fleet, case, [routers[other] for other in others[case]]) for case, fleet in fleets.items()
+    }
+
+
 def project(file: StudyFile, folder: RunFolder, steps: Steps, *, replay: bool) -> list[Projection]:
     """Takes every candidate, in every scenario, through Evidence, Capacity, FleetPlan and Costs."""
     study = file.study
-    cases = [case_of(file, name, scenario) for scenario in (None, *study.scenarios) for name in study.candidates]
+    stated = [case_of(file, name, scenario) for scenario in (None, *study.scenarios) for name in study.candidates]
 
     evidence = gather_evidence(file, folder, steps)
-    capacities = steps.run(
-        "finding each replica's limit", {case: capacity_step(case, evidence[case.name], study.search) for case in cases}
+    alone = steps.run(
+        "finding each replica's limit",
+        {case: capacity_step(case, evidence[case.name], study.search) for case in stated},
     )
-    metered = {case: with_measurements(case, evidence[case.name], capacities[case]) for case in cases}
-    replicas = {case: capacity.replica for case, capacity in capacities.items() if capacity.replica}
-    sizings = steps.run("sizing fleets", {case: sizing_step(case, replica) for case, replica in replicas.items()})
-    fleets = steps.run(
-        "simulating fleets",
-        {case: fleet_step(metered[case].case, replicas[case], sizings[case], replay=replay) for case in sizings},
-    )
-    costs = steps.run(
-        "pricing", {case: costs_step(metered[case].case, capacities[case], fleets.get(case)) for case in cases}
-    )
+    metered = {
+        case: with_measurements(as_planned(case, alone[case]), evidence[case.name], alone[case]) for case in stated
+    }
+    capacities = {metered[case].case: alone[case] for case in stated}
+    sizings, fleets = _fleets(study, evidence, capacities, steps, replay=replay)
+    capacities = {
+        case: replace(capacity, replica=sizings[case].replica) if case in sizings else capacity
+        for case, capacity in capacities.items()
+    }
+    costs = steps.run("pricing", {case: costs_step(case, capacities[case], fleets.get(case)) for case in capacities})
     return [
-        Projection(metered[case], evidence[case.name], capacities[case], fleets.get(case), costs[case])
-        for case in cases
+        Projection(one, evidence[one.case.name], capacities[one.case], fleets.get(one.case), costs[one.case])
+        for one in metered.values()
     ]
 
 

@@ -124,6 +124,20 @@ class ScalingOption(msgspec.Struct, frozen=True, kw_only=True):
     target: AutoscalerTarget | None = None
 
 
+class RouterOption(msgspec.Struct, frozen=True, kw_only=True):
+    """The fleet behind one router, with the study's scaling and the spares for its loss."""
+
+    routing: str
+    problem: str | None = None  # why it does not meet the SLA
+    replicas: int | None = None  # at the peak
+    spares: int | None = None
+    mean_paid_replicas: float | None = None
+    requests_per_s: float | None = None  # the limit of one replica in that fleet
+    hit_share: float | None = None  # None where the cache is not simulated
+    cost_per_month: float | None = None
+    cost_per_m_output_tokens: float | None = None
+
+
 class PeriodReplay(msgspec.Struct, frozen=True, kw_only=True):
     """The planned fleet through every request of the traffic's period, once, with its failures."""
 

@@ -89,7 +89,7 @@ class Fleet(Settings):
     timeout_s: Annotated[Timeout, Positive] | None = Field(None, alias="timeout")
     window_s: Annotated[Duration, Field(ge=60, le=DAY_S)] = Field(HOUR_S, alias="window")
     scaling: Scaling = "fixed"
-    compare: Annotated[tuple[Scaling, ...], OneOrMore] = ()
+    compare: Annotated[tuple[Literal[Scaling, Routing], ...], OneOrMore] = ()
     cold_start_s: Annotated[Duration, Field(le=6 * HOUR_S)] = Field(300, alias="cold_start")
     provisioning_s: Annotated[Duration, Field(le=6 * HOUR_S)] | None = Field(None, alias="provisioning")
     # The default stays out of study.json, or `compare` would take a run that was stored without it for another fleet.
@@ -122,6 +122,19 @@ class Fleet(Settings):
     def router(self) -> Routing:
         """The router in force. `session_affinity` turns the default one into `session`, and changes no other."""
         return "session" if self.session_affinity and self.routing == "least-outstanding" else self.routing
+
+    @property
+    def scalings(self) -> list[Scaling]:
+        """The ways of scaling to price, the chosen one first."""
+        compared = [scaling for name in self.compare for scaling in SCALINGS if scaling == name]
+        return list(dict.fromkeys([self.scaling, *compared]))
+
+    @property
+    def compared_routers(self) -> list[Routing]:
+        return [router for name in self.compare for router in ROUTINGS if router == name]
+
+    def behind(self, router: Routing) -> "Fleet":
+        return self.model_copy(update={"routing": router, "session_affinity": False})
 
     @property
     def keeps_sessions(self) -> bool:

@@ -51,6 +51,11 @@ class Runs:
     def tokens(self) -> Integers:
         return self.ends - self.ends_of(self.parents)
 
+    @property
+    def common_tokens(self) -> int:
+        """The text of all prefix groups together."""
+        return int(self.tokens[self.common].sum())
+
     @cached_property
     def roots(self) -> Integers:
         return _followed(np.where(self.parents == NO_RUN, np.arange(len(self)), self.parents))

@@ -61,6 +61,11 @@ class Sessions:
     def mean_turns(self) -> float:
         return sum(one.share * float(self.turns_left[one.first_rows].mean()) for one in self.classes)
 
+    @cached_property
+    def has_conversations(self) -> bool:
+        """Whether any session has several requests."""
+        return len(np.unique(self.numbers)) < len(self)
+
     def waits_s(self, e2e_s: float) -> Floats:
         """Returns the time from each request to the next of its session, if an answer takes `e2e_s`."""
         return np.maximum(e2e_s + self.think_s, self.gap_s)

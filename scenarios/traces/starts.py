@@ -100,7 +100,7 @@ class SessionStream:
     """The sessions of a load of `rate` requests a second. A closed loop has no rate."""
 
     def __init__(self, sessions: Sessions, rate: float | None, rng: np.random.Generator) -> None:
-        self._sessions = sessions
+        self.sessions = sessions
         self._start_rate = rate / sessions.mean_turns if rate else None
         self._rng = rng
         self._sources: list[_AtRandom | _InOrder] = []
@@ -112,14 +112,14 @@ class SessionStream:
                 self._sources.append(_AtRandom(one.first_rows, own_rng))
 
     def take(self, count: int) -> Starts:
-        edges = np.cumsum([one.share for one in self._sessions.classes])[:-1]
+        edges = np.cumsum([one.share for one in self.sessions.classes])[:-1]
         kinds = np.searchsorted(edges, self._rng.random(count), "right")
         rows = np.empty(count, np.int64)
         copies = np.empty(count, np.int64)
         for kind, source in enumerate(self._sources):
             places = np.flatnonzero(kinds == kind)
             rows[places], copies[places] = source.take(len(places))
-        return Starts(self._sessions, rows, copies)
+        return Starts(self.sessions, rows, copies)
 
     def under_way(self, e2e_s: float) -> tuple[Floats, Starts]:
         """Returns the next turn of each session that this load would have open at time zero, in order of time.
@@ -128,7 +128,7 @@ class SessionStream:
         is taken to last `e2e_s`.
         """
         assert self._start_rate
-        sessions = self._sessions
+        sessions = self.sessions
         waits_s = sessions.waits_s(e2e_s) * sessions.goes_on
         clock_s = np.cumsum(waits_s) - waits_s  # of each row, were all sessions played one after another
         last_rows = np.arange(len(sessions)) + sessions.turns_left - 1

@@ -68,6 +68,13 @@ class Lengths:
         prefixes = np.array(prefix_tokens)[0 if self.kinds is None else self.kinds]
         return replace(self, shared_tokens=np.minimum(self.shared_tokens, prefixes))
 
+    def found_in(self, share: float) -> "Lengths":
+        """Returns the lengths with the shared tokens of only this share of the requests, evenly spread."""
+        if self.shared_tokens is None or share >= 1:
+            return self
+        is_found = np.diff(np.floor(np.arange(len(self) + 1) * share)) > 0
+        return replace(self, shared_tokens=self.shared_tokens * is_found)
+
     def has_history(self, prefix_tokens: Sequence[int]) -> bool:
         return bool(np.any(self.shared_tokens != self.without_history(prefix_tokens).shared_tokens))
 

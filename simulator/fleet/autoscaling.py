@@ -27,7 +27,6 @@ from tokenplan.simulator.traffic.curve import Curve
 
 _STEP = 0.95  # between the loads that are aimed at
 _MOST_STEPS = 100
-_PRICED_REQUESTS = 8_000_000
 _PRICING_SEEDS = 2 * 10**6
 _MOST_ROUNDS = 4
 # Above either of these, a part of the fleet is simulated.
@@ -179,7 +178,7 @@ class _TargetSearch:
         curve = curve.times(share)
         first_replicas = math.ceil(curve.part(0, self.reaction_s).mean_rate / aim.rate_each)
         policy = HorizontalScaler(settings.model_copy(update=bounds), first_replicas, share)
-        return self.service.operation(curve, policy, replication)
+        return self.service.part(share).operation(curve, policy, replication)
 
     def strains(self) -> list[_Strain]:
         """Returns the steepest rise, the quietest window and the busiest, each with a burst at its worst moment."""
@@ -254,7 +253,8 @@ class _TargetSearch:
         most = aim.settings.max or 0
         ideal_replicas = Curve(period.edges_s, np.clip(period.rates / aim.rate_each, least, most))
         simulated_rates = Curve(period.edges_s, np.minimum(period.rates, _MOST_RATE))
-        stretches = representatives(ideal_replicas, simulated_rates, HOUR_S, self.lead_in_s, _PRICED_REQUESTS)
+        budget = self.service.priced_requests
+        stretches = representatives(ideal_replicas, simulated_rates, HOUR_S, self.lead_in_s, budget)
         total = _TenureSum(least, most)
         most_surprise = 0.0
         worst_miss = None

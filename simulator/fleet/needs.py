@@ -21,16 +21,14 @@ from tokenplan.simulator.replica.bisection import smallest
 
 Needs = dict[float, float]  # by the factor on the demand
 
-_LARGE = 16  # replicas, above which a fleet grows in proportion to its demand
 _SMALL = 10  # replicas, up to which each size's reach is found
 _REACH_WITHIN = 1.04  # times
-_FAR_FACTORS = (0.3, 0.1, 3.0, 10.0, 30.0, 100.0)
 _NEAR_TIMES = 1.3
 
 
 def _need(service: Service, replicas: int) -> float:
     """A simulation tells only the whole number, so the need is taken to lie halfway to the one below."""
-    return max(replicas - 0.5, service.mean_load)
+    return max(replicas - 0.5, service.least_need)
 
 
 def _nearest_factor(needs: Needs, factor: float) -> float:
@@ -45,16 +43,17 @@ def _add_sized(needs: Needs, service: Service, factor: float, *, rough: bool) ->
         needs[factor] = _need(scaled, replicas)
 
 
-def _is_worth_sizing(needs: Needs, factor: float, last_factor: float) -> bool:
+def _is_worth_sizing(needs: Needs, service: Service, factor: float, last_factor: float) -> bool:
     if min(1, last_factor) / _NEAR_TIMES < factor < max(1, last_factor) * _NEAR_TIMES:
         return False
     nearest_need = needs[_nearest_factor(needs, factor)]
-    return nearest_need > 1 if factor < 1 else nearest_need < _LARGE
+    return nearest_need > 1 if factor < 1 else nearest_need < service.proportional_above
 
 
 def _holds(service: Service, replicas: int, factor: float, *, rough: bool) -> bool:
     scaled = replace(service, demand=service.demand.times(factor), rough=rough)
-    return all(holds(scaled.attainment(window, replicas)) for window in scaled.windows)
+    within_sla = all(holds(scaled.attainment(window, replicas)) for window in scaled.windows)
+    return within_sla and scaled.bears_mean_load(replicas)
 
 
 def _narrowed(factors: list[float], guess: float, works: Callable[[float], bool]) -> tuple[float, float]:
@@ -75,7 +74,7 @@ def _reach(service: Service, needs: Needs, replicas: int) -> float | None:
         return None
     guess = float(np.interp(replicas, [needs[low], needs[high]], [low, high]))
     months = sorted(factor for factor in service.demand.traffic.monthly_factors if low < factor < high)
-    at_its_limit = replicas / service.mean_load
+    at_its_limit = replicas / service.least_need if service.least_need else math.inf
     if at_its_limit < high:
         if at_its_limit <= low or _holds(service, replicas, at_its_limit, rough=not months):
             return max(at_its_limit, low)
@@ -105,7 +104,7 @@ def _add_reaches(needs: Needs, service: Service, sizes: Iterable[int]) -> None:
         if factors[0] < factor < factors[-1]:
             replicas = math.ceil(need)
             on_line = float(np.interp(factor, factors, on_the_line))
-            needs[factor] = min(max(on_line, replicas - 0.99, factor * service.mean_load), replicas)
+            needs[factor] = min(max(on_line, replicas - 0.99, factor * service.least_need), replicas)
 
 
 def _sizes_to_find_the_reach_of(needs: Needs, last_factor: float) -> set[int]:
@@ -129,13 +128,21 @@ def _never_falling(needs: Needs) -> Needs:
     return rising
 
 
+def needs_over_growth(service: Service, replicas: int, last_factor: float) -> Needs:
+    """Returns a rough line from the forecast to the end of the horizon, which is enough to price the first month."""
+    needs = {1.0: _need(service, replicas)}
+    if last_factor != 1:
+        _add_sized(needs, service, last_factor, rough=True)
+    return _never_falling(needs)
+
+
 def needs_at_multiples(service: Service, replicas: int, last_factor: float) -> Needs:
     """`replicas` is the fixed fleet for the forecast, which growth multiplies by `last_factor` in the end."""
     needs = {1.0: _need(service, replicas)}
     steps = math.ceil(2 * abs(math.log2(last_factor)))
     grown = np.geomspace(1, last_factor, steps + 1)[1:].tolist()
-    for factor in (*grown, *_FAR_FACTORS):
-        if factor in grown or _is_worth_sizing(needs, factor, last_factor):
+    for factor in (*grown, *service.other_demands):
+        if factor in grown or _is_worth_sizing(needs, service, factor, last_factor):
             _add_sized(needs, service, factor, rough=factor not in grown)
     _add_reaches(needs, service, _sizes_to_find_the_reach_of(needs, last_factor))
     return _never_falling(needs)

@@ -9,9 +9,10 @@ from tokenplan.scenarios.records.projections import AutoscalerTarget, MissShare,
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.fleet.autoscaling import Autoscaled, autoscale
 from tokenplan.simulator.fleet.needs import needs_at_multiples
-from tokenplan.simulator.fleet.schedule import Capacities, capacities_for, schedule_for, tenure_of
+from tokenplan.simulator.fleet.schedule import Capacities, capacities_for, safe_schedule, schedule_for, tenure_of
 from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.fleet.sizing import Service
+from tokenplan.simulator.fleet.warm.failover import Failover
 from tokenplan.simulator.runtime.policies import Fixed, HorizontalScaler, Policy, Schedule
 from tokenplan.simulator.runtime.timeline import Tenure
 
@@ -42,6 +43,10 @@ class Provider:
         return capacities_for(self.service, self.replicas)
 
     @cached_property
+    def failover(self) -> Failover:
+        return Failover(self.service, self.replicas)
+
+    @cached_property
     def schedule(self) -> Schedule:
         """What each step needs if the forecast is exact."""
         return schedule_for(self.service, self._capacities, forecast_error=0)
@@ -50,7 +55,7 @@ class Provider:
         return Provision("fixed", self.attainment, Tenure.fixed(self.replicas), lambda _: Fixed(self.replicas))
 
     def _scheduled(self) -> Provision:
-        schedule = schedule_for(self.service, self._capacities, self.service.fleet.forecast_error)
+        schedule = safe_schedule(self.service, self._capacities)
 
         def policy_from(start_s: float) -> Policy:
             return replace(schedule, offset_s=start_s)
@@ -111,4 +116,5 @@ class Provider:
         if provision.scaling == "fixed":
             return Sizes.fixed(needs)
         least = provision.target.min if provision.target else 1
-        return Sizes.following(needs, provision.tenure, self.service.demand.shape, least, MONTH_S)
+        sizes = Sizes.following(needs, provision.tenure, self.service.demand.shape, least, MONTH_S)
+        return replace(sizes, in_proportion=self.service.grows_in_proportion)

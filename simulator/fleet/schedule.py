@@ -1,7 +1,7 @@
 """How many replicas each part of the traffic's shape needs, for a scheduled fleet and for availability."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tokenplan.simulator.traffic.curve import Curve
 _SIZES = 6
 _STEP = 0.975  # between the rates that are tried
 _MOST_STEPS = 250
+_MARGINS = (1, 1.1, 1.2, 1.35, 1.5, 2, 3)  # times the rate, for the cold caches of a change in size
 
 
 def _capacity(service: Service, replicas: int, guess_each: float) -> float:
@@ -78,6 +79,26 @@ def schedule_for(service: Service, capacities: Capacities, forecast_error: float
     return Schedule(
         starts_s[changes].tolist(), [needs[step] for step in changes], shape.duration_s, service.fleet.cold_start_s
     )
+
+
+def _bears_its_changes(service: Service, schedule: Schedule) -> bool:
+    """Tries the steepest rise and the steepest fall."""
+    sizes = np.array(schedule.replicas)
+    rises = sizes / np.roll(sizes, 1)
+    return all(
+        service.bears_change(schedule.starts_s[step], schedule.replicas[step - 1], schedule.replicas[step])
+        for step in {int(rises.argmax()), int(rises.argmin())}
+    )
+
+
+def safe_schedule(service: Service, capacities: Capacities) -> Schedule:
+    """Returns the schedule with the least margin that covers its own changes. At worst that is the fixed fleet."""
+    for margin in _MARGINS:
+        error = service.fleet.forecast_error
+        schedule = schedule_for(service, capacities, error + (margin - 1) * (1 + error))
+        if _bears_its_changes(service, schedule):
+            return schedule
+    return replace(schedule, starts_s=[0.0], replicas=capacities.replicas[-1:])
 
 
 def tenure_of(schedule: Schedule) -> Tenure:

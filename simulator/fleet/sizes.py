@@ -33,6 +33,7 @@ class Sizes:
     falls: Floats  # how often in a month the fleet drops below each
     least: int = 1
     peak: int | None = None  # of a fleet that scales
+    in_proportion: bool = True  # or else a cell grows with the demand as a fixed fleet of its size does
 
     @classmethod
     def fixed(cls, needs: dict[float, float]) -> "Sizes":
@@ -64,12 +65,19 @@ class Sizes:
         factors, needs = np.array(sorted({0.0: 0.0, **self.needs}.items())).T
         return np.asarray(np.interp(demand, factors, needs) * np.maximum(demand / factors[-1], 1))
 
+    def _loads_at(self, demand: Floats, sizing_error: Floats | float) -> Floats:
+        if self.in_proportion:
+            return self.loads * (demand * sizing_error)[..., None]
+        factors, needs = np.array(sorted({0.0: 0.0, **self.needs}.items())).T
+        levels = np.interp(self.loads, needs, factors) * np.maximum(self.loads / needs[-1], 1)
+        return self.fixed_need(levels * demand[..., None]) * np.asarray(sizing_error)[..., None]
+
     def replicas(self, demand: Floats, sizing_error: Floats | float = 1) -> Integers:
         """Returns the replicas held, with a last axis for the cells. `sizing_error` multiplies a demand's need."""
         top = whole(self.fixed_need(demand) * sizing_error)
         if self.peak is not None and self.peak > self.least:
             top = whole(top * self.peak / whole(np.array(self.needs[1])))
-        cells = whole(self.loads * (demand * sizing_error)[..., None])
+        cells = whole(self._loads_at(demand, sizing_error))
         return np.asarray(np.clip(cells, self.least, np.maximum(top, self.least)[..., None]), np.int64)
 
     def busier(self, times: float) -> "Sizes":

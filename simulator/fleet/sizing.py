@@ -8,11 +8,12 @@ import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from statistics import NormalDist
+from typing import ClassVar
 
 import numpy as np
 
 from tokenplan.scenarios.errors import InputError
-from tokenplan.scenarios.records.projections import MissShare, Range
+from tokenplan.scenarios.records.projections import CacheUse, MissShare, Range
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.simulator.fleet.pooling import MOST_REPLICATIONS, POOLED_REQUESTS
 from tokenplan.simulator.fleet.trial import WindowTrial, first_that_holds
@@ -28,7 +29,7 @@ _ROUGH_SHARE = 0.25  # of the requests
 # A larger fleet is simulated as a part of itself under the same load per replica. That pools less, so it errs safe.
 _MOST_REPLICAS = 64
 _MOST_REQUESTS = 1_000_000
-_REFUSED_REQUESTS = 20_000_000
+REFUSED_REQUESTS = 20_000_000
 _MOST_OVER_FLOOR = 1024
 _STAY_REPLICAS = 8
 _STAY_REQUESTS = 20_000
@@ -51,13 +52,18 @@ class Sizing:
 
 @dataclass(frozen=True)
 class Service:
-    """All that decides how many replicas are needed."""
+    """All that decides how many replicas are needed, where a replica is the same in a fleet of any size."""
 
     model: Model
     demand: Demand
     fleet: Fleet
     limit_rate: float  # the most requests a second that one replica was found to serve within the SLA
     rough: bool = False  # on a quarter of the requests
+
+    proportional_above: ClassVar[int] = 16  # replicas, above which a fleet grows in proportion to its demand
+    other_demands: ClassVar[tuple[float, ...]] = (0.3, 0.1, 3.0, 10.0, 30.0, 100.0)  # multiples that may be sized
+    grows_in_proportion: ClassVar[bool] = True  # outside the peak
+    priced_requests: ClassVar[int] = 8_000_000  # that are simulated to price an autoscaler
 
     @cached_property
     def windows(self) -> list[Curve]:
@@ -71,6 +77,31 @@ class Service:
     @property
     def floor(self) -> int:
         return max(math.ceil(self.mean_load), 1)
+
+    @property
+    def least_need(self) -> float:
+        """Returns the replicas, before rounding up, below which no fleet need be tried."""
+        return self.mean_load
+
+    def bears_mean_load(self, replicas: int) -> bool:
+        """Returns whether a fleet of at least `least_need` keeps its replicas within their limit."""
+        return True
+
+    def part(self, share: float) -> "Service":
+        """Returns the service as this share of the fleet sees it, given that share of the rate."""
+        return self
+
+    def cache_use(self, replicas: int) -> CacheUse | None:
+        """Returns what the caches do under the busiest window's mean load, if they are simulated."""
+        return None
+
+    def bears_change(self, at_s: float, before: int, after: int, *, once_settled: bool = False) -> bool:
+        """Returns whether the SLA outlasts the cold caches of a change in size, between two sizes that are enough."""
+        return True
+
+    def bears_spares(self, replicas: int) -> bool:
+        """Returns whether the SLA holds on so many replicas, given that it holds on fewer."""
+        return True
 
     def operation(self, curve: Curve, policy: Policy, replication: int) -> Operation:
         model = self.model
@@ -88,18 +119,22 @@ class Service:
         return float(stays_s[_STAY_REQUESTS // 4 :].mean())
 
     @property
-    def _effort(self) -> float:
+    def effort(self) -> float:
         return _ROUGH_SHARE if self.rough else 1
+
+    @property
+    def pooled_requests(self) -> float:
+        return POOLED_REQUESTS * self.effort
 
     def simulated(self, window: Curve, replicas: int) -> int:
         """Returns how many of the replicas to simulate."""
         requests_each = window.requests / replicas
-        if requests_each > _REFUSED_REQUESTS:
+        if requests_each > REFUSED_REQUESTS:
             raise InputError(
-                f"fleet.window: one replica would get over {_REFUSED_REQUESTS:,} requests in a window, "
+                f"fleet.window: one replica would get over {REFUSED_REQUESTS:,} requests in a window, "
                 "too many to simulate; shorten it"
             )
-        affordable = int(_MOST_REQUESTS * self._effort / max(requests_each, 1))
+        affordable = int(_MOST_REQUESTS * self.effort / max(requests_each, 1))
         return min(replicas, _MOST_REPLICAS, max(affordable, 1))
 
     def trial(self, window: Curve, replicas: int, *, careful: bool = True) -> WindowTrial:
@@ -109,7 +144,7 @@ class Service:
             return self.operation(curve, Fixed(simulated), replication).play
 
         part = window.times(simulated / replicas)
-        return WindowTrial(self.model, part, play, POOLED_REQUESTS * self._effort, careful and not self.rough)
+        return WindowTrial(self.model, part, play, self.pooled_requests, careful and not self.rough)
 
     def attainment(self, window: Curve, replicas: int, *, careful: bool = True) -> list[MissShare]:
         return self.trial(window, replicas, careful=careful).attainment
@@ -127,7 +162,7 @@ class Service:
 
     def _works_in_draw(self, draw: int, replicas: int, *, peaks_only: bool) -> bool:
         """Judges the draw's own traffic: each window once, or as often as a percentile needs."""
-        if replicas < self.floor:
+        if replicas < self.least_need or not self.bears_mean_load(replicas):
             return False
         model = self.model
         for window in self.windows:

@@ -26,8 +26,8 @@ from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Model, Play, Slots
 from tokenplan.simulator.traffic.curve import Curve
 
-_PAD_S = 120.0  # of traffic that is not judged, before and after a window
-_PEAK_ABOVE = 1.1  # times the window's mean rate
+PAD_S = 120.0  # of traffic that is not judged, before and after a window
+PEAK_ABOVE = 1.1  # times the window's mean rate
 _BEFORE_PEAK_S = 120.0  # requests that arrived so long before a peak may still be in flight
 _PEAK_LEAD_IN_S = 240.0
 _LEAST_SETTLING_S = 120.0
@@ -63,25 +63,25 @@ class WindowTrial:
     careful: bool
 
     @cached_property
-    def _padded(self) -> Curve:
-        return self.window.padded(_PAD_S, _PAD_S)
+    def padded(self) -> Curve:
+        return self.window.padded(PAD_S, PAD_S)
 
     @cached_property
     def whole(self) -> Replications:
-        judged = Slots(_PAD_S, self.window.duration_s)
-        return Replications(lambda number: self.play(self._padded, number), judged, self.window.requests)
+        judged = Slots(PAD_S, self.window.duration_s)
+        return Replications(lambda number: self.play(self.padded, number), judged, self.window.requests)
 
     @cached_property
     def _peak_span_s(self) -> tuple[float, float] | None:
         """Returns when the stretch around the peak starts and ends in the padded window. None if there is no peak."""
         window = self.window
-        high = np.flatnonzero(window.rates > _PEAK_ABOVE * window.mean_rate)
+        high = np.flatnonzero(window.rates > PEAK_ABOVE * window.mean_rate)
         if not len(high):
             return None
         settling_s = max(_SETTLING_TIMES * float(self.model.tolerances.max()) * window.duration_s, _LEAST_SETTLING_S)
         start_s = max(float(window.edges_s[high[0]]) - _BEFORE_PEAK_S, 0)
         end_s = min(float(window.edges_s[high[-1] + 1]) + settling_s, window.duration_s)
-        return _PAD_S + start_s, _PAD_S + end_s
+        return PAD_S + start_s, PAD_S + end_s
 
     @cached_property
     def peak(self) -> Replications | None:
@@ -90,14 +90,14 @@ class WindowTrial:
             return None
         start_s, end_s = self._peak_span_s
         lead_in_s = min(start_s, _PEAK_LEAD_IN_S)
-        curve = self._padded.part(start_s - lead_in_s, lead_in_s + end_s - start_s + _PAD_S)
-        if curve.requests > _MOST_PEAK_COST * self._padded.requests:
+        curve = self.padded.part(start_s - lead_in_s, lead_in_s + end_s - start_s + PAD_S)
+        if curve.requests > _MOST_PEAK_COST * self.padded.requests:
             return None
         return Replications(
             play=lambda number: self.play(curve, number),
             window=Slots(lead_in_s, end_s - start_s),
             requests=self.window.requests,
-            simulated_share=self._padded.part(start_s, end_s - start_s).requests / self.window.requests,
+            simulated_share=self.padded.part(start_s, end_s - start_s).requests / self.window.requests,
         )
 
     def _pooled(self, replications: Replications) -> list[MissShare]:

@@ -1,5 +1,7 @@
 """The buffers of the kernel with caches and sessions, which Python allocates and grows."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from tokenplan.scenarios.errors import InputError
@@ -61,6 +63,7 @@ def _session_numbers(sessions: Sessions) -> Integers:
     return np.where(np.isin(kinds, kinds[counts[places] > 1]), sessions.numbers, NONE)
 
 
+@lru_cache(maxsize=2)  # a plan plays one pattern hundreds of times
 def _pattern_records(sessions: Sessions | None, engine: Engine) -> tuple[Records, Records, int]:
     """Returns the runs that own a block, the turns, and the most runs on one path."""
     if sessions is None:

@@ -38,9 +38,19 @@ class _Appointment(NamedTuple):
 
 class ControlPlane:
     def __init__(
-        self, fleet: Fleet, policy: Policy, spares: Callable[[int], int], outages: Sequence[Outage], duration_s: float
+        self,
+        fleet: Fleet,
+        policy: Policy,
+        spares: Callable[[int], int],
+        outages: Sequence[Outage],
+        duration_s: float,
+        spares_serve: bool = False,
     ) -> None:
-        """`spares` stand by on top of any number of replicas. They serve in a failure, never in a rise of demand."""
+        """`spares` stand by on top of any number of replicas. They serve in a failure, never in a rise of demand.
+
+        With `spares_serve` they always take their share of the load, which keeps their caches warm.
+        """
+        self._spares_serve = spares_serve
         self._policy = policy
         self._spares = spares
         self._outages = outages
@@ -68,6 +78,9 @@ class ControlPlane:
 
     def _deployed_for(self, held: int) -> int:
         return held + self._policy.standbys + self._spares(held)
+
+    def routed_for(self, serving: int) -> int:
+        return serving + self._spares(serving) if self._spares_serve else serving
 
     def _plan(self, at_ns: int, happening: _Happening, outage_number: int = 0) -> None:
         if at_ns < self._end_ns:
@@ -156,7 +169,7 @@ class ControlPlane:
         cluster.empty_caches(np.flatnonzero(up & ~self._up).tolist())
         self._up = up
         seems_healthy = np.where(self._frozen, self._routed, healthy)
-        routes = np.flatnonzero(started & seems_healthy)[:serving]
+        routes = np.flatnonzero(started & seems_healthy)[: self.routed_for(serving)]
         self._routed[:] = False
         self._routed[routes] = True
         cluster.route_to(routes.tolist())

@@ -76,6 +76,7 @@ class Operation:
     seed: int
     outages: Sequence[Outage] = ()
     spares: Callable[[int], int] = no_spares
+    spares_serve: bool = False  # or else they stand by
     users: int | None = None  # in a closed loop, which takes no policy or outage
     keeps_gaps: bool = False
     most_requests: int | None = None  # of sessions, whose arrivals may then be endless
@@ -85,11 +86,12 @@ class Operation:
     control: ControlPlane = field(init=False)
 
     def play(self, stall_s: float) -> Iterator[Simulated]:
-        self.control = ControlPlane(self.fleet, copy.deepcopy(self.policy), self.spares, self.outages, self.duration_s)
+        policy = copy.deepcopy(self.policy)
+        self.control = ControlPlane(self.fleet, policy, self.spares, self.outages, self.duration_s, self.spares_serve)
         self.cluster = Cluster(self.model.profile.engine, self.control.size, router_of(self.fleet), self.seed, stall_s)
         arrivals = self.arrivals()
         if self.warm_up_s:
-            self.cluster.route_to(range(self.policy.first.serving))
+            self.cluster.route_to(range(self.control.routed_for(policy.first.serving)))
             arrivals = warm_up(self.cluster, arrivals, self.warm_up_s)
         self.cluster.cut_sessions(math.inf if self.finishes_sessions else self.duration_s, self.most_requests)
         if self.keeps_gaps:

@@ -24,12 +24,17 @@ _MOST_WARM_UP_REQUESTS = 2_000_000
 _SLOWER_IN_A_BATCH = 4  # times an answer's time alone, which errs on the long side
 
 
-def warm_up_s(sessions: Sessions, engine: Engine, rate: float) -> float:
-    """Returns about how long the longest session lasts, or less if that would take too many requests."""
+def alone_s(sessions: Sessions, engine: Engine) -> float:
+    """Returns about how long a mean request takes on an idle replica that has none of it in its cache."""
     lengths = sessions.lengths
     token_ps = engine.base_ps + engine.per_decode_sequence_ps + engine.per_kv_token_ps * lengths.input_tokens.mean()
     answer_ps = token_ps * lengths.output_tokens.mean() + engine.per_prefill_token_ps * lengths.input_tokens.mean()
-    waits_s = sessions.waits_s(_SLOWER_IN_A_BATCH * answer_ps / 1e12) * sessions.goes_on
+    return float(answer_ps / 1e12)
+
+
+def warm_up_s(sessions: Sessions, engine: Engine, rate: float) -> float:
+    """Returns about how long the longest session lasts, or less if that would take too many requests."""
+    waits_s = sessions.waits_s(_SLOWER_IN_A_BATCH * alone_s(sessions, engine)) * sessions.goes_on
     return min(float(np.add.reduceat(waits_s, sessions.first_rows).max()), _MOST_WARM_UP_REQUESTS / rate)
 
 
@@ -43,6 +48,19 @@ def starts_along(
     """
     timing_rng, sessions_rng = np.random.default_rng(seed).spawn(2)
     stream = SessionStream(sessions, curve.mean_rate, sessions_rng)
+    return taken_along(curve, stream, gap_cv, timing_rng, before_s, most_starts)
+
+
+def taken_along(
+    curve: Curve,
+    stream: SessionStream,
+    gap_cv: float,
+    timing_rng: np.random.Generator,
+    before_s: float = 0,
+    most_starts: int | None = None,
+) -> Iterator[tuple[Floats, Starts]]:
+    """Does the work of `starts_along`, from a stream that may have given other sessions before."""
+    sessions = stream.sessions
     size = starts_a_batch(sessions)
     edges_s = np.append(-before_s, curve.edges_s)
     totals = np.append(-before_s * curve.rates[0], curve.totals) / sessions.mean_turns

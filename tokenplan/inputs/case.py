@@ -17,7 +17,8 @@ from tokenplan.scenarios.records.projections import Scaling
 from tokenplan.scenarios.records.stages import STEADY
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.failures import Loss
-from tokenplan.scenarios.study.fleet import Fleet
+from tokenplan.scenarios.study.fleet import Fleet, Routing
+from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules
 from tokenplan.simulator.cost.accounting import PriceTerms
@@ -26,6 +27,7 @@ from tokenplan.simulator.runtime.layout import Siting
 from tokenplan.simulator.traffic.demand import Demand
 
 _OVERFLOW_SHARE = 0.1  # of the mean rate: what an API is taken to get while a fleet overflows to it
+_COUNTED_WITHIN = 0.15  # of the estimated lengths of own prompts, for those to stand in a simulated cache
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Requirements:
     rules: tuple[Rule, ...]
     seed: int
     session_affinity: bool = False  # a conversation's turns all reach one replica
+    sessions: Sessions | None = None  # what the requests share, if anything
 
     @property
     def on_one_replica(self) -> "Requirements":
@@ -63,17 +66,36 @@ class Requirements:
             shared_tokens=rows["shared"].astype(np.int64),
         )
 
+    def simulates_cache(self, profile: Profile, counted_lengths: Lengths | None = None) -> bool:
+        """Returns whether hits are found by simulating the profile's cache. Otherwise they are assumed."""
+        if self.sessions is None or not profile.prefix_cache:
+            return False
+        if counted_lengths is None:
+            return True
+        return bool(abs(counted_lengths.input_tokens.mean() / self.mean_lengths[0] - 1) <= _COUNTED_WITHIN)
+
+    def share_of_groups_held(self, profile: Profile) -> float:
+        return 1 if self.sessions is None else profile.share_held(self.sessions.runs.common_tokens)
+
+    def _as_routed(self, profile: Profile, lengths: Lengths) -> Lengths:
+        """With no affinity, a replica holds no conversation's history, and only as many groups as fit."""
+        if self.session_affinity:
+            return lengths
+        return lengths.without_history(self.prefix_tokens).found_in(self.share_of_groups_held(profile))
+
     def model_of(self, profile: Profile, counted_lengths: Lengths | None = None) -> Model:
-        """Returns one replica of the fleet. With no affinity, its cache holds no conversation's history."""
-        lengths = self.lengths if counted_lengths is None else counted_lengths
-        if not self.session_affinity:
-            lengths = lengths.without_history(self.prefix_tokens)
+        """Returns one replica of the fleet."""
+        if self.simulates_cache(profile, counted_lengths):
+            return Model(profile.as_measured(), self.lengths, self.rules, self.seed, self.kinds, self.sessions)
+        lengths = self._as_routed(profile, self.lengths if counted_lengths is None else counted_lengths)
         return Model(profile.as_measured(), lengths, self.rules, self.seed, self.kinds)
 
     def loses_cache_hits(self, profile: Profile, counted_lengths: Lengths | None = None) -> bool:
-        """Returns whether a replica would have hits on history that the router denies it."""
+        """Returns whether a replica would have assumed hits on history that the router denies it."""
+        if self.session_affinity or self.simulates_cache(profile, counted_lengths):
+            return False
         lengths = self.lengths if counted_lengths is None else counted_lengths
-        return profile.has_hits and not self.session_affinity and lengths.has_history(self.prefix_tokens)
+        return profile.has_hits and lengths.has_history(self.prefix_tokens)
 
 
 @dataclass(frozen=True)
@@ -97,7 +119,7 @@ class Placement:
     @property
     def scales(self) -> bool:
         """Whether the fleet scales, or is compared with one that does."""
-        return {self.fleet.scaling, *self.fleet.compare} != {"fixed"}
+        return self.fleet.scalings != ["fixed"]
 
     @property
     def starts_replicas(self) -> bool:
@@ -131,6 +153,11 @@ class Case:
     def peak_rate(self) -> float:
         """The requests a second of the busiest minute in the first month."""
         return self.demand.busiest_rate(60, self.placement.fleet.window_s)
+
+    def behind(self, router: Routing) -> "Case":
+        fleet = self.placement.fleet.behind(router)
+        requirements = replace(self.requirements, session_affinity=fleet.keeps_sessions)
+        return replace(self, requirements=requirements, placement=replace(self.placement, fleet=fleet))
 
 
 def _fleet(file: StudyFile, name: str, scenario: str | None) -> Fleet:
@@ -175,6 +202,7 @@ def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
             rules=study.sla_of(scenario),
             seed=study.seed,
             session_affinity=study.fleet_of(name, scenario).keeps_sessions,
+            sessions=workload.population.sessions,
         ),
         deployment=Deployment(study.model_of(name), candidate.engine, candidate.devices_per_replica),
         demand=file.demands[scenario],

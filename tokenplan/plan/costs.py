@@ -10,9 +10,9 @@ import numpy as np
 from tokenplan.inputs.case import Case
 from tokenplan.plan.capacity.value import Capacity, MeanTokens
 from tokenplan.plan.findings import Caveat, Finding, OverThePowerCap
-from tokenplan.plan.fleet.value import FleetPlan, HeadroomPlan, Pool, ReplayedFleet, ScalingPlan
+from tokenplan.plan.fleet.value import FleetPlan, HeadroomPlan, Pool, ReplayedFleet, RouterPlan, ScalingPlan
 from tokenplan.scenarios.records.accounts import Commitment
-from tokenplan.scenarios.records.projections import Headroom, PeriodReplay, Range, ScalingOption
+from tokenplan.scenarios.records.projections import Headroom, PeriodReplay, Range, RouterOption, ScalingOption
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import MONTH_S
 from tokenplan.simulator.cost.accounting import Account, Books, PriceTerms
@@ -22,6 +22,8 @@ from tokenplan.simulator.cost.present import Valuation
 from tokenplan.simulator.cost.spill import Spill, live_replicas
 from tokenplan.simulator.cost.supply import Flow, Supply
 from tokenplan.simulator.traffic.demand import Demand
+
+_NOTABLY_CHEAPER = 0.99
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Costs:
     fleet: FleetCosts | None = None
     scalings: list[ScalingOption] = field(default_factory=list)
     until_delivery: str | None = None  # the candidate that serves until owned nodes arrive
+    routers: list[RouterOption] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,21 @@ class _Pricer:
             target=plan.target,
         )
 
+    def router_option(self, plan: RouterPlan) -> RouterOption:
+        if plan.problem:
+            return RouterOption(routing=plan.routing, problem=plan.problem)
+        month = self.books_for(plan.pools).first_month
+        return RouterOption(
+            routing=plan.routing,
+            replicas=month.replicas,
+            spares=month.spares,
+            mean_paid_replicas=month.mean_paid_replicas,
+            requests_per_s=plan.pools[0].limit_rate,
+            hit_share=plan.cache.hit_share if plan.cache else None,
+            cost_per_month=month.cost_per_month,
+            cost_per_m_output_tokens=month.cost_per_m_output_tokens,
+        )
+
     def headroom(self, plan: HeadroomPlan) -> Headroom:
         books = self.books_for(plan.pools, plan.survive)
         month = books.first_month
@@ -213,6 +231,26 @@ class _Pricer:
         )
 
 
+def _cheaper_router(options: list[RouterOption]) -> list[Finding]:
+    """The first option is the chosen one."""
+    priced = [option for option in options[1:] if option.cost_per_month is not None]
+    if not priced:
+        return []
+    chosen = options[0]
+    best = min(priced, key=lambda option: option.cost_per_month or 0)
+    cost = best.cost_per_month or 0
+    advice = f"If you can run such a router, set fleet.routing to {best.routing}."
+    if chosen.cost_per_month is None:
+        return [Caveat(f"With {best.routing} routing it meets the SLA in simulation, at {cost:,.0f} a month. {advice}")]
+    if cost >= _NOTABLY_CHEAPER * chosen.cost_per_month:
+        return []
+    saving = (
+        f"With {best.routing} routing instead of {chosen.routing}, it would cost {cost:,.0f} a month, "
+        f"{1 - cost / chosen.cost_per_month:.0%} less, in simulation."
+    )
+    return [Caveat(f"{saving} {advice}")]
+
+
 def price_fleet(
     plan: FleetPlan,
     tokens: MeanTokens,
@@ -227,15 +265,17 @@ def price_fleet(
     if stand_ins and plan.pools:
         pricer = pricer.with_cheapest_of(stand_ins, plan.pools)
     scalings = [pricer.scaling_option(scaling) for scaling in plan.scalings]
+    routers = [pricer.router_option(router) for router in plan.routers]
     if not plan.pools:
-        return Costs(scalings=scalings)
+        return Costs(_cheaper_router(routers), scalings=scalings, routers=routers)
     if overflow_above:
         books = pricer.cheapest_with_overflow(plan.pools, overflow_above)
     else:
         books = pricer.books_for(plan.pools)
     stand_in = pricer.stand_in.name if pricer.stand_in else None
     account = pricer.account(books, stand_ins)
-    return Costs(pricer.power_findings(books), account, pricer.fleet_costs(books, plan), scalings, stand_in)
+    findings = pricer.power_findings(books) + _cheaper_router(routers)
+    return Costs(findings, account, pricer.fleet_costs(books, plan), scalings, stand_in, routers)
 
 
 def no_costs() -> Costs:

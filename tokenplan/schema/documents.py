@@ -39,6 +39,7 @@ from tokenplan.scenarios.records.projections import (
     PeriodReplay,
     Range,
     Recovery,
+    RouterOption,
     Scaling,
     ScalingOption,
 )
@@ -164,6 +165,9 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     cost_per_month_range: Range | None = None
     scaling: Scaling | None = None
     scalings: list[ScalingOption] = []  # the chosen one first
+    routing: str | None = None  # the router in force
+    routings: list[RouterOption] = []  # the chosen one first; none if no other is compared and no cache is simulated
+    cache: CacheUse | None = None  # of the serving replicas, under the busiest window's mean load
     headroom: list[Headroom] = []
     availability: Availability | None = None
     incidents: list[Recovery] = []

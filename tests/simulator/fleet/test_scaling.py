@@ -7,7 +7,6 @@ import pytest
 
 from tests.synthetic import demand, slots
 from tokenplan.scenarios.study.fleet import Autoscaler, Fleet
-from tokenplan.simulator.fleet import autoscaling
 from tokenplan.simulator.fleet.provision import Provider
 from tokenplan.simulator.fleet.resilience import Resilience
 from tokenplan.simulator.fleet.sizing import Service
@@ -98,7 +97,7 @@ def test_a_schedule_allows_for_the_forecasts_error_up_to_the_fixed_fleet(tmp_pat
 
 
 def test_representative_hours_price_a_day_as_its_replay_does(monkeypatch):
-    monkeypatch.setattr(autoscaling, "_PRICED_REQUESTS", 600_000)
+    monkeypatch.setattr(Service, "priced_requests", 600_000)
     day = provider(
         demand(mean_rate="25/s", shape="evening-peak", bursts={"height": 1.2, "length": "1min", "every": "1h"})
     )

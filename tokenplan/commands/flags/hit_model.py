@@ -15,11 +15,14 @@ class HitModel:
     fleet: Fleet
     replicas: int
 
-    def _as_routed(self, lengths: Lengths, prefix_tokens: Sequence[int]) -> Lengths:
-        """Where hits are assumed, a conversation's history counts only if the router keeps its turns together."""
+    def _as_routed(self, lengths: Lengths, sessions: Sessions, prefix_tokens: Sequence[int]) -> Lengths:
+        """Where hits are assumed, a conversation's history counts only if the router keeps its turns together.
+
+        Any other router also sends every prefix group to every replica, which holds only as many as fit.
+        """
         has_several_replicas = self.replicas > 1 or self.fleet.scaling != "fixed"
         if has_several_replicas and not self.fleet.keeps_sessions:
-            return lengths.without_history(prefix_tokens)
+            return lengths.without_history(prefix_tokens).found_in(self.profile.share_held(sessions.runs.common_tokens))
         return lengths
 
     def requests(
@@ -43,5 +46,5 @@ class HitModel:
                 "The prompts share text, but the profile has no cache. Add prefix_cache: true if the engine has."
             )
         if sessions.goes_on.any() or self.fleet.router == "session":
-            return replace(sessions, lengths=self._as_routed(sessions.lengths, prefix_tokens))
-        return self._as_routed(lengths, prefix_tokens)
+            return replace(sessions, lengths=self._as_routed(sessions.lengths, sessions, prefix_tokens))
+        return self._as_routed(lengths, sessions, prefix_tokens)

@@ -1,13 +1,14 @@
 """A load test keeps each conversation on its replica. A fleet with no session affinity does not.
 
 So a limit that was measured with the history in the prefix cache is cut, by as much as the fitted profile's own limit
-falls without those hits.
+falls without those hits. Where the cache is simulated, the fleet finds its own limit, and takes from the test only how
+far the profile overrates a real replica.
 """
 
 from dataclasses import replace
 
 from tokenplan.inputs.case import Requirements
-from tokenplan.plan.capacity.value import Capacity
+from tokenplan.plan.capacity.value import Capacity, Replica
 from tokenplan.plan.findings import Caveat
 from tokenplan.simulator.replica.levels import Level, simulate_level, simulate_limit
 from tokenplan.simulator.replica.tally import Model
@@ -19,9 +20,18 @@ def _limit_up_to(model: Model, top: int) -> Level:
     return best or simulate_level(model, 1)
 
 
+def _beside_the_profile(replica: Replica, model: Model) -> Replica:
+    top = replica.profile.fit.max_concurrency if replica.profile.fit else replica.concurrency
+    simulated_rate = _limit_up_to(model, max(top, replica.concurrency)).requests_per_s
+    return replace(replica, confirmed_share=min((replica.closed_rate or replica.limit_rate) / simulated_rate, 1))
+
+
 def as_routed(measured: Capacity, requirements: Requirements) -> Capacity:
     """Returns the capacity behind the fleet's router. The figures of the load test itself stay as they are."""
     replica = measured.replica
+    if replica and requirements.simulates_cache(replica.profile, replica.counted_lengths):
+        model = requirements.model_of(replica.profile, replica.counted_lengths)
+        return replace(measured, replica=_beside_the_profile(replica, model))
     if replica is None or not requirements.loses_cache_hits(replica.profile, replica.counted_lengths):
         return measured
     as_tested = requirements.on_one_replica.model_of(replica.profile, replica.counted_lengths)

@@ -1,6 +1,6 @@
 """The most requests at once that a simulation of a profile keeps within the SLA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenplan.inputs.case import Deployment, Requirements
 from tokenplan.plan.capacity.mismatches import other_engine, outside_the_fit, uncounted_prompts
@@ -35,6 +35,10 @@ def simulated_limit(profile: Profile, requirements: Requirements, deployment: De
         top = min(top, fit.max_concurrency)
     model = requirements.model_of(profile)
     best, tried = simulate_limit(model, top)
+    if best is None and model.sessions is not None:
+        # One replica may be too small for all the prefix groups, and a fleet not. So it is tried on one of each class.
+        model = replace(model, sessions=model.sessions.part(0))
+        best, tried = simulate_limit(model, top)
     limit_found = best is None or best.concurrency < top
     levels = [load_point(level, level.requests_per_s) for level in tried]
     warnings = [

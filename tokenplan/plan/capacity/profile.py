@@ -156,6 +156,20 @@ def _burst_limit(model: Model, near: NearbyPoints) -> BurstLimit | None:
     return BurstLimit(near.most_seen, max((batch - 1) // engines, 1))
 
 
+def _beside_the_points(replica: Replica, model: Model, near: NearbyPoints) -> Replica:
+    """The points' tokens a second are of prompts that were computed, so a simulated cache is left out to compare."""
+    if model.sessions is None:
+        seen = near.open_loop_rate_within_sla
+        return replace(replica, burst_limit=_burst_limit(model, near), rate_seen_within_sla=seen)
+    if not near.points:
+        return replica
+    uncached = replace(model, lengths=model.lengths.found_in(0), sessions=None)
+    ceiling, _ = near.ceiling()
+    return replace(
+        replica, confirmed_share=min(ceiling / simulate_level(uncached, replica.concurrency).requests_per_s, 1)
+    )
+
+
 def _other_devices(imports: Imports, deployment: Deployment) -> list[str]:
     devices = stated(imports.points, "devices")
     if not devices or devices == [str(deployment.devices_per_replica)]:
@@ -181,19 +195,14 @@ def _capacity(fitted: Profile, requirements: Requirements, deployment: Deploymen
     profile = _held_to_the_points(fitted, near)
     model = requirements.model_of(profile)
     limit = simulated_limit(profile, requirements, deployment, top)
-    if limit.best and near.points:
+    if limit.best and near.points and model.sessions is None:
         limit = _under_the_ceiling(limit, model, near)
 
     replica = None
     if limit.best:
-        replica = Replica(
-            profile=profile,
-            limit_rate=limit.best.requests_per_s,
-            concurrency=limit.best.concurrency,
-            flat_out_rate=flat_out_rate(limit.best.requests_per_s, limit.levels),
-            burst_limit=_burst_limit(model, near),
-            rate_seen_within_sla=near.open_loop_rate_within_sla,
-        )
+        rate = limit.best.requests_per_s
+        replica = Replica(profile, rate, limit.best.concurrency, flat_out_rate(rate, limit.levels))
+        replica = _beside_the_points(replica, model, near)
     findings: list[Finding] = [limit.finding]
     if profile.fit and profile.fit.points is not None:
         not_shown = near.what_is_not_shown(replica.limit_rate if replica else None)

@@ -35,6 +35,9 @@ class Replica:
     burst_limit: BurstLimit | None = None
     rate_seen_within_sla: float | None = None  # by another tool, under open-loop load
     rate_with_affinity: float | None = None  # as measured, where `limit_rate` is cut from that by simulation
+    # Where the cache is simulated, sizing replaces the limit above by the one in the fleet, and carries this over:
+    confirmed_share: float = 1  # of the limit that the profile has under a test, what a real replica showed in it
+    rate_alone: float | None = None  # the limit that was replaced
 
 
 @dataclass(frozen=True)

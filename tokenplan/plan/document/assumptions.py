@@ -83,6 +83,14 @@ def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
     if replica.rate_with_affinity:
         rate += f" with no session affinity (the load test's {replica.rate_with_affinity:.3g} had it)"
         kind = "simulated"
+    if replica.rate_alone:
+        rate = (
+            f"{replica.limit_rate:.3g} requests/s in this fleet, behind {fleet.router} routing "
+            f"({replica.rate_alone:.3g} alone, under a load test's conditions)"
+        )
+        if replica.confirmed_share < 1:
+            rate += f", held to the {replica.confirmed_share:.0%} of its simulated limit that a real replica showed"
+        kind = "simulated"
     times = {
         COLD_START: Assumption(COLD_START, write_duration(fleet.cold_start_s), "assumed"),
         DETECTION: Assumption(DETECTION, write_duration(fleet.failures.detection_s), "assumed"),

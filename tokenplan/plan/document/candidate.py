@@ -78,6 +78,8 @@ def _fleet(file: StudyFile, review: Review) -> Entries:
         "assumptions": projection.metered.measurements,
         "survive": str(settings.survive),
         "scaling": settings.scaling,
+        "routing": settings.router,
+        "cache": plan.cache,
         "simulated_misses": plan.attainment,
         "availability": plan.availability,
         "incidents": plan.incidents,
@@ -98,7 +100,7 @@ def _fleet(file: StudyFile, review: Review) -> Entries:
 def _costs(review: Review) -> Entries:
     costs = review.projection.costs
     account = costs.account
-    entries: Entries = {"scalings": costs.scalings, "risks": review.checklist.unpriced_risks}
+    entries: Entries = {"scalings": costs.scalings, "routings": costs.routers, "risks": review.checklist.unpriced_risks}
     if account is None:
         return entries
     return entries | {

@@ -71,6 +71,7 @@ class Option:
                 nodes_in_maintenance=self.siting.nodes_in_maintenance if loss.count else 0,
                 least_spares=(),
             )
+            siting = self.provider.failover.covered(siting)
             pools = self._pools(siting, self.provision)
             plans.append(HeadroomPlan(str(loss), pools, self.resilience.availability(siting)))
         return plans
@@ -124,6 +125,16 @@ def _unreachable(resilience: Resilience, siting: Siting, target: float) -> str:
     )
 
 
+def _thinned_by_spares(provider: Provider, siting: Siting) -> str | None:
+    serving = replace(siting, standbys=0).layout(provider.replicas).size
+    if serving == provider.replicas or provider.service.bears_spares(serving):
+        return None
+    return (
+        f"with its spares it has {serving:,} replicas, and the router scatters requests over so many caches that the "
+        "SLA is missed; set fleet.routing to cache-aware or session"
+    )
+
+
 def option_with_spares(resilience: Resilience, placement: Placement, fixed: FixedFleet, flat_out_rate: float) -> Option:
     fleet = placement.fleet
     siting = placement.siting(fleet.survive, fleet.zones, fleet.nodes_in_maintenance, resilience.provision.scaling)
@@ -134,4 +145,7 @@ def option_with_spares(resilience: Resilience, placement: Placement, fixed: Fixe
             siting = with_enough_spares
         else:
             problem = _unreachable(resilience, siting, fleet.availability)
+    if not problem:
+        siting = resilience.provider.failover.covered(siting)
+        problem = _thinned_by_spares(resilience.provider, siting)
     return Option(resilience, siting, problem, fixed, flat_out_rate)

@@ -2,9 +2,65 @@
 
 from tokenplan.inputs.case import Case
 from tokenplan.plan.capacity.value import Replica
+from tokenplan.plan.fleet.routers import TO_ANY_WITH_ROOM
+from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.units import write_duration
+from tokenplan.simulator.traffic.warm_starts import Pace
 
 _SHARP_STEP_S = 300
+
+
+def _of_assumed_hits(case: Case, replica: Replica) -> list[str]:
+    profile = replica.profile
+    requirements = case.requirements
+    if requirements.sessions is None or not profile.has_hits:
+        return []
+    if profile.prefix_cache:
+        return [
+            "The server counted your prompts' tokens very differently from the study's estimate, so their cache hits "
+            "are assumed and not simulated; set workload.tokenizer."
+        ]
+    advice = "Add prefix_cache: true to the profile to simulate its cache."
+    if requirements.session_affinity:
+        return [
+            f"The profile's prefix_hits assumes that nothing is ever evicted, and that no replica is cold. {advice}"
+        ]
+    held = requirements.share_of_groups_held(profile)
+    if held < 1:
+        return [
+            f"A replica's memory holds {held:.0%} of the shared prefixes, so that share is assumed to hit. {advice}"
+        ]
+    return []
+
+
+def _of_a_simulated_cache(case: Case, replica: Replica, sessions: Sessions) -> list[str]:
+    traffic = case.demand.traffic
+    warnings = []
+    if replica.profile.kv_tokens is None:
+        warnings.append(
+            "The profile has no kv_tokens, so its cache never fills and the fleet may be too small; add it."
+        )
+    lag_s = Pace(sessions, replica.profile.engine).lag_s
+    if traffic.bursts and lag_s > traffic.bursts.length_s / 2:
+        warnings.append(
+            "A burst is taken as more sessions starting. Their turns are spread over more time than the burst lasts, "
+            "so requests rise by less than traffic.bursts.height; lengthen the burst if all of them rise that much."
+        )
+    if case.demand.shape.mix is not None:
+        warnings.append(
+            "The traffic file's lengths change over time, but simulated sessions have the same lengths at all hours."
+        )
+    if case.placement.overflows:
+        warnings.append(
+            "A fleet that overflows sends a request to any replica with room, so its cache hits are those of "
+            f"{TO_ANY_WITH_ROOM} routing, whatever fleet.routing says."
+        )
+    return warnings
+
+
+def _of_the_cache(case: Case, replica: Replica) -> list[str]:
+    sessions = case.requirements.model_of(replica.profile, replica.counted_lengths).sessions
+    return _of_assumed_hits(case, replica) if sessions is None else _of_a_simulated_cache(case, replica, sessions)
 
 
 def premises(case: Case, replica: Replica) -> list[str]:
@@ -20,7 +76,7 @@ def premises(case: Case, replica: Replica) -> list[str]:
         warnings.append(f"fleet.cold_start is not stated, so a replica is assumed to start in {assumed}.")
     if price.own and case.placement.scales:
         warnings.append("Owned nodes are paid for even when idle, so scaling saves only their energy.")
-    if "autoscaled" in (fleet.scaling, *fleet.compare) and series and series.step_s > _SHARP_STEP_S:
+    if "autoscaled" in fleet.scalings and series and series.step_s > _SHARP_STEP_S:
         warnings.append(
             "The file in traffic.shape changes rate in sudden steps, which is harder on an autoscaler than real "
             "traffic, so the fleet may be oversized. Use a file with steps of 5 minutes or less."
@@ -30,6 +86,9 @@ def premises(case: Case, replica: Replica) -> list[str]:
             "A conversation's later turns are assumed to miss the prefix cache; "
             "set fleet.routing to session if your router keeps a conversation on one replica."
         )
+    warnings += _of_the_cache(case, replica)
+    if case.placement.overflows and fleet.compared_routers:
+        warnings.append("The routers in fleet.compare are not priced for a fleet that overflows.")
     if price.spot:
         warnings.append(
             "Spot nodes are assumed to be interrupted one at a time. A provider may take them all back at once."

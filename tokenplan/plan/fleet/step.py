@@ -140,12 +140,12 @@ def _plan_of(
 
 
 def plan_fleet(
-    sizing: PeakSizing, replica: Replica, requirements: Requirements, demand: Demand, placement: Placement, replay: bool
+    sizing: PeakSizing, requirements: Requirements, demand: Demand, placement: Placement, replay: bool
 ) -> FleetPlan:
     fixed = sizing.fleet
+    replica = sizing.replica
     if fixed is None:
-        reason = f"in simulation, no number of replicas meets {missed(sizing.attainment)}"
-        return FleetPlan([NoFleetMeetsSla(reason)], sizing.attainment)
+        return FleetPlan([NoFleetMeetsSla(sizing.why_there_is_no_fleet)], sizing.attainment)
     warnings = []
     if fixed.error.replicas.high is None and not placement.overflows:
         warnings.append(
@@ -160,14 +160,14 @@ def plan_fleet(
         # An API takes the peaks and the failures, so there are no spares, and the price decides the size.
         siting = placement.siting(NOTHING, fleet.zones, 0, "fixed")
         option = Option(Resilience(provider, provider.provide("fixed")), siting, None, fixed, replica.flat_out_rate)
-        return FleetPlan(caveats(warnings), attainment=[], pools=option.pools(), day=option.day())
+        return FleetPlan(caveats(warnings), attainment=[], pools=option.pools(), day=option.day(), cache=sizing.cache)
 
     options = [
         option_with_spares(Resilience(provider, provider.provide(scaling)), placement, fixed, replica.flat_out_rate)
-        for scaling in dict.fromkeys([fleet.scaling, *fleet.compare])
+        for scaling in fleet.scalings
     ]
-    return _plan_of(options, replica, requirements, warnings, replay=replay)
+    return replace(_plan_of(options, replica, requirements, warnings, replay=replay), cache=sizing.cache)
 
 
-def fleet_step(case: Case, replica: Replica, sizing: PeakSizing, *, replay: bool) -> partial[FleetPlan]:
-    return partial(plan_fleet, sizing, replica, case.requirements, case.demand, case.placement, replay)
+def fleet_step(case: Case, sizing: PeakSizing, *, replay: bool) -> partial[FleetPlan]:
+    return partial(plan_fleet, sizing, case.requirements, case.demand, case.placement, replay)

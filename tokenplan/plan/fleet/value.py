@@ -6,11 +6,13 @@ from tokenplan.plan.findings import Finding
 from tokenplan.scenarios.records.projections import (
     AutoscalerTarget,
     Availability,
+    CacheUse,
     MissShare,
     Outcomes,
     Recovery,
     Scaling,
 )
+from tokenplan.scenarios.study.fleet import Routing
 from tokenplan.simulator.cost.accounting import SizingError
 from tokenplan.simulator.fleet.sizes import Sizes
 from tokenplan.simulator.runtime.layout import Siting
@@ -50,6 +52,16 @@ class ScalingPlan:
 
 
 @dataclass(frozen=True)
+class RouterPlan:
+    """The fleet behind one router. It has pools, or else a problem."""
+
+    routing: Routing
+    pools: list[Pool]
+    problem: str | None
+    cache: CacheUse | None = None
+
+
+@dataclass(frozen=True)
 class HeadroomPlan:
     """The chosen fleet, with the spares to survive another loss."""
 
@@ -84,3 +96,5 @@ class FleetPlan:
     day: list[tuple[float, float, float]] = field(default_factory=list)  # hours, requests a second, replicas
     replay: ReplayedFleet | None = None
     replicas_if_pooled: int | None = None
+    cache: CacheUse | None = None  # None where it is not simulated
+    routers: list[RouterPlan] = field(default_factory=list)  # the chosen one first

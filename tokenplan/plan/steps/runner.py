@@ -34,6 +34,8 @@ class Steps:
 
     def run(self, doing: str, steps: Mapping[K, partial[T]]) -> dict[K, T]:
         """Returns the result of each step: a pure function, with all its arguments given."""
+        if not steps:
+            return {}
         keys = {owner: self._keys.key_of(step) for owner, step in steps.items()}
         distinct = {keys[owner]: step for owner, step in steps.items()}
         results: dict[str, T] = {}
