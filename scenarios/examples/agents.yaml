@@ -11,7 +11,7 @@ workload:
   turns: {median: 10, p99: 30, max: 40}
   think_time: {median: 10s, p99: 90s}          # tools run, or a person reads
 sla: [ttft p99 <= 3s, tpot p99 <= 60ms]
-traffic: {mean_rate: 8/s, shape: business-day, peak_to_mean: 2}
+traffic: {mean_rate: 5/s, shape: business-day, peak_to_mean: 2}
 fleet: {routing: cache-aware, survive: 1 replica, window: 20min}
 candidates:
   gpu-cache:

@@ -8,6 +8,7 @@ from tokenplan.report.brief import quotes
 from tokenplan.report.brief.brief import brief_of
 from tokenplan.report.brief.headline import conclusion
 from tokenplan.report.brief.sliders import what_if_of
+from tokenplan.report.charts import caches as cache_charts
 from tokenplan.report.charts import costs as cost_charts
 from tokenplan.report.charts import drills as drill_charts
 from tokenplan.report.charts import fleets as fleet_charts
@@ -15,6 +16,7 @@ from tokenplan.report.charts import replicas as replica_charts
 from tokenplan.report.charts.figures import palette
 from tokenplan.report.headroom import at_headroom
 from tokenplan.report.sections import (
+    caches,
     candidates,
     decision,
     drills,
@@ -34,6 +36,7 @@ MOST_BYTES = 2_000_000  # so that the page can be sent by mail
 
 # The modules whose functions report.html calls, by the names that it knows them by.
 _MODULES = {
+    "caches": caches,
     "candidates": candidates,
     "decision": decision,
     "drills": drills,
@@ -44,6 +47,7 @@ _MODULES = {
     "readiness": readiness,
     "telemetry": telemetry,
     "wording": wording,
+    "cache_charts": cache_charts,
     "cost_charts": cost_charts,
     "drill_charts": drill_charts,
     "fleet_charts": fleet_charts,

@@ -6,6 +6,7 @@ as begin, and one replica may work where two do not.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from tokenplan.simulator.replica.bisection import smallest
 
@@ -25,19 +26,24 @@ def _rungs(start: int, end: int) -> Iterator[int]:
         yield size
 
 
-def fewest_that_work(works: Callable[[int], bool], guess: int) -> tuple[int | None, int]:
-    """Returns the fewest replicas that work, or None, and the most that it would try. `works` must remember."""
+def _fewest(works: Callable[[int], bool], guess: int) -> int | None:
     most = guess * _MOST_OVER_GUESS
     failing = 0
     for size in (guess, *_rungs(guess, most), *_rungs(guess, 1)):
         if works(size):
-            break
+            return smallest(works, failing + 1 if failing < size else 1, size, size)
         failing = size
-    else:
+    return None
+
+
+def fewest_that_work(works: Callable[[int], bool], guess: int, stride: int = 1) -> tuple[int | None, int]:
+    """Returns the fewest replicas that work, in multiples of `stride`, or None; and the most that it would try."""
+    works = cache(works)
+    guessed_strides = math.ceil(guess / stride)
+    most = guessed_strides * _MOST_OVER_GUESS * stride
+    strides = _fewest(lambda strides: works(strides * stride), guessed_strides)
+    if strides is None:
         return None, most
-    low = failing + 1 if failing < size else 1
-    fewest = smallest(works, low, size, size)
-    assert fewest
-    if fewest <= _ONE_MAY_BEAT and works(1):
+    if strides * stride <= _ONE_MAY_BEAT and works(1):
         return 1, most
-    return fewest, most
+    return strides * stride, most

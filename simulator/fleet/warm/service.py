@@ -33,7 +33,7 @@ from tokenplan.simulator.traffic.warm_starts import Pace, opening_rate
 
 _CALM_REQUESTS = 40_000  # in one replication
 _MOST_REPLICAS = 128
-_MOST_REQUESTS = 400_000  # in one replication, above which a part of the fleet is simulated
+_MOST_REQUESTS = 300_000  # in one replication, above which a part of the fleet is simulated
 _LEAST_PART = 8  # replicas, if they have no more requests than the next
 _LEAST_PART_REQUESTS = 1_000_000
 _MOST_SPREAD = 16  # times a part's replicas, over which a router is taken to scatter a session
@@ -41,6 +41,7 @@ _OVERLOAD = 0.02  # beyond this share of its load, a fleet is seen not to keep u
 _TIGHT_TIMES = 3  # the wait that shows an overload, below which a rule of the SLA shows it as well
 _STEP = 1.025  # between the rates that are tried
 _MOST_STEPS = 800
+_ROUGH_SIZES = 25  # a rough size is found to one part in so many
 _STEADY_SEED = 5 * 10**6
 
 
@@ -62,8 +63,8 @@ class WarmService(Service):
     spread: float = 1  # of a part: the whole fleet over it, if the router scatters sessions
 
     # The need is in proportion to the demand only in a large fleet, and a cache can fill at any demand below that.
-    proportional_above = 64
-    other_demands = (0.55, 0.3, 0.1, 1.75, 3.0, 10.0, 30.0, 100.0)
+    proportional_above = 32
+    other_demands = (0.55, 0.3, 0.1, 2.0, 5.0, 15.0, 100.0)
     grows_in_proportion = False
     priced_requests = 1_000_000
 
@@ -175,7 +176,9 @@ class WarmService(Service):
         def works(replicas: int) -> bool:
             return all(holds(trial.attainment) for trial in trials_at(replicas)) and self.bears_mean_load(replicas)
 
-        replicas, most = fewest_that_work(cache(works), guess or self.floor)
+        guess = guess or self.floor
+        stride = max(guess // _ROUGH_SIZES, 1) if self.rough else 1
+        replicas, most = fewest_that_work(works, guess, stride)
         attainment = worst_of([trial.attainment for trial in trials_at(replicas or most)])
         return Sizing(replicas, min(self.floor, replicas or most), attainment)
 

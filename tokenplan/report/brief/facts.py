@@ -2,7 +2,7 @@
 
 from tokenplan.report.brief.headline import is_proven
 from tokenplan.report.brief.quotes import quote
-from tokenplan.report.sections import decision, wording
+from tokenplan.report.sections import caches, decision, wording
 from tokenplan.report.sections.finance import anything_varies, chance, p10_to_p90
 from tokenplan.report.sections.wording import counted, figure, money
 from tokenplan.scenarios.errors import Exit
@@ -32,7 +32,7 @@ def fleet(plan: CandidatePlan) -> str | None:
     text = f"{counted(plan.replicas, 'serving replica')} and {spares}"
     if (plan.devices_per_replica or 1) > 1:
         text += f", of {plan.devices_per_replica} devices each"
-    text += f"{_survival(plan)}."
+    text += f"{caches.router_named(plan)}{_survival(plan)}."
     last = plan.months[-1]
     if last.replicas and last.replicas != plan.replicas:
         text += (

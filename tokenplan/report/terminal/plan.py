@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from tokenplan.report.brief.quotes import prices_sheet
-from tokenplan.report.sections import candidates, decision, finance, fleets, readiness, wording
+from tokenplan.report.sections import caches, candidates, decision, finance, fleets, readiness, wording
 from tokenplan.report.sections.wording import Sheet, figure
 from tokenplan.report.terminal.console import say, table, warn
 from tokenplan.report.terminal.summary import show_brief, show_candidates
@@ -89,6 +89,7 @@ def _sheets(plan: Plan) -> list[Sheet]:
     if finance.costed(plan):
         sheets += [prices_sheet(plan), finance.bridge_sheet(plan)]
     sheets += fleets.sheets(plan.candidates[0])
+    sheets += caches.sheets(plan)
     sheets += fleets.scenario_sheets(plan)
     return sheets
 
