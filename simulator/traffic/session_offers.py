@@ -24,17 +24,17 @@ _MOST_WARM_UP_REQUESTS = 2_000_000
 _SLOWER_IN_A_BATCH = 4  # times an answer's time alone, which errs on the long side
 
 
-def alone_s(sessions: Sessions, engine: Engine) -> float:
-    """Returns about how long a mean request takes on an idle replica that has none of it in its cache."""
-    lengths = sessions.lengths
-    token_ps = engine.base_ps + engine.per_decode_sequence_ps + engine.per_kv_token_ps * lengths.input_tokens.mean()
-    answer_ps = token_ps * lengths.output_tokens.mean() + engine.per_prefill_token_ps * lengths.input_tokens.mean()
-    return float(answer_ps / 1e12)
+def alone_s(sessions: Sessions, engine: Engine) -> tuple[float, float]:
+    """Returns about how long a mean request's prefill and answer take, on an idle replica with an empty cache."""
+    input_tokens = float(sessions.lengths.input_tokens.mean())
+    token_ps = engine.base_ps + engine.per_decode_sequence_ps + engine.per_kv_token_ps * input_tokens
+    decode_ps = token_ps * float(sessions.lengths.output_tokens.mean())
+    return engine.per_prefill_token_ps * input_tokens / 1e12, decode_ps / 1e12
 
 
 def warm_up_s(sessions: Sessions, engine: Engine, rate: float) -> float:
     """Returns about how long the longest session lasts, or less if that would take too many requests."""
-    waits_s = sessions.waits_s(_SLOWER_IN_A_BATCH * alone_s(sessions, engine)) * sessions.goes_on
+    waits_s = sessions.waits_s(_SLOWER_IN_A_BATCH * sum(alone_s(sessions, engine))) * sessions.goes_on
     return min(float(np.add.reduceat(waits_s, sessions.first_rows).max()), _MOST_WARM_UP_REQUESTS / rate)
 
 

@@ -2,7 +2,8 @@
 
 A fleet is warm once its caches hold what a steady load would have left in them, and as many sessions are open as that
 load keeps open. Most sessions simply start during the warm-up. The few that would be older join it in mid-session, each
-at a moment of its own, since all their histories at once would swamp the fleet.
+at a moment of its own, since all their histories at once would swamp the fleet. How many of those there are depends on
+how long an answer takes, which is not known beforehand. So a generous time is assumed, and they are held to that pace.
 """
 
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from tokenplan.simulator.kernel.simulation import Arrivals, in_batches
 from tokenplan.simulator.traffic.curve import Curve
 from tokenplan.simulator.traffic.session_offers import alone_s, taken_along
 
-_SLOWER_IN_A_BATCH = 2  # times an answer's time alone
+_SLOWER_IN_A_BATCH = 3  # times as long for each token of an answer
 _LEAST_S = 120.0
 _LONG_WAIT_S = 300.0  # a session that waits longer tells nothing of how soon a fleet settles
 _MOST_REQUESTS = 60_000  # in a warm-up, unless it would then be too short for the sessions
@@ -31,13 +32,11 @@ _AMPLE_TIMES = 1.5
 _OPENING_S = 1800.0  # over which a burst at the start of a curve is evened out
 
 
-def _merged(first: tuple[Floats, Starts], second: tuple[Floats, Starts]) -> tuple[Floats, Starts]:
-    times_s = np.append(first[0], second[0])
-    starts = Starts(
-        first[1].sessions, np.append(first[1].rows, second[1].rows), np.append(first[1].copies, second[1].copies)
-    )
-    order = np.argsort(times_s, kind="stable")
-    return times_s[order], starts[order]
+def _merged(times_s: Floats, starts: Starts, other_times_s: Floats, others: Starts) -> tuple[Floats, Starts]:
+    all_times_s = np.append(times_s, other_times_s)
+    both = Starts(starts.sessions, np.append(starts.rows, others.rows), np.append(starts.copies, others.copies))
+    order = np.argsort(all_times_s, kind="stable")
+    return all_times_s[order], both[order]
 
 
 def opening_rate(curve: Curve) -> float:
@@ -54,7 +53,9 @@ class Pace:
 
     @cached_property
     def answer_s(self) -> float:
-        return _SLOWER_IN_A_BATCH * alone_s(self.sessions, self.engine)
+        """A generous time for a mean request."""
+        prefill_s, decode_s = alone_s(self.sessions, self.engine)
+        return prefill_s + _SLOWER_IN_A_BATCH * decode_s
 
     @cached_property
     def _waits_s(self) -> Floats:
@@ -75,10 +76,10 @@ class Pace:
 
     @cached_property
     def lag_s(self) -> float:
-        """How long after the start of its session the median request comes."""
+        """How long after the start of its session the mean request comes."""
         waits_s = np.minimum(self._waits_s, _LONG_WAIT_S)
         clock_s = np.cumsum(waits_s) - waits_s
-        return float(np.median(clock_s[self._last_rows] - clock_s))
+        return float(np.mean(clock_s[self._last_rows] - clock_s))
 
     @cached_property
     def return_s(self) -> float:
@@ -123,6 +124,24 @@ class Pace:
         wanted_s = max(3 * self.lag_s, min(_AMPLE_TIMES * filled_s, self._longest_reuse_s(rate, engines)))
         return max(min(wanted_s, _MOST_REQUESTS / rate), self.settling_s)
 
+    @cached_property
+    def played(self) -> Sessions:
+        """The sessions, and after them the same again at the assumed pace, for those that join."""
+        stated = self.sessions
+        if not stated.goes_on.any():
+            return stated
+        rows = np.tile(np.arange(len(stated)), 2)
+        return replace(
+            stated,
+            lengths=stated.lengths[rows],
+            last_runs=stated.last_runs[rows],
+            numbers=np.append(stated.numbers, stated.numbers + len(stated)),
+            goes_on=stated.goes_on[rows],
+            think_s=stated.think_s[rows],
+            gap_s=np.append(stated.gap_s, self._waits_s),
+            stated_classes=stated.classes,
+        )
+
     def _older(
         self, stream: SessionStream, rate: float, joining_s: float, rng: np.random.Generator
     ) -> tuple[Floats, Starts]:
@@ -134,12 +153,13 @@ class Pace:
         joined_s = at_zero_s + rng.uniform(0, joining_s, len(earlier))
         still_open = np.flatnonzero(joined_s < self._clock_s[self._last_rows[earlier.rows]])
         rows = np.searchsorted(self._clock_s, joined_s[still_open], "right")
-        return self._clock_s[rows] - at_zero_s[still_open], Starts(self.sessions, rows, earlier.copies[still_open])
+        joining = Starts(self.played, rows + len(self.sessions), earlier.copies[still_open])
+        return self._clock_s[rows] - at_zero_s[still_open], joining
 
     def starts(self, curve: Curve, before_s: float, gap_cv: float, *seed: int) -> Iterator[tuple[Floats, Starts]]:
         """Yields the sessions of a curve of requests, and of a warm-up that begins `before_s` before it."""
         timing_rng, sessions_rng, older_rng = np.random.default_rng(seed).spawn(3)
-        stream = SessionStream(self.sessions, curve.mean_rate, sessions_rng)
+        stream = SessionStream(self.played, curve.mean_rate, sessions_rng)
         rate = opening_rate(curve)
         whole = Curve(np.append(0, curve.edges_s + before_s), np.append(rate, curve.rates))
         older_s, older = self._older(stream, rate, _JOINING_SHARE * before_s, older_rng)
@@ -148,7 +168,7 @@ class Pace:
             is_due = older_s[waiting] <= times_s.max(initial=0)
             due = waiting[is_due]
             waiting = waiting[~is_due]
-            yield _merged((times_s - before_s, starts), (older_s[due] - before_s, older[due]))
+            yield _merged(times_s - before_s, starts, older_s[due] - before_s, older[due])
         waiting = waiting[np.argsort(older_s[waiting])]
         yield older_s[waiting] - before_s, older[waiting]
 
@@ -159,11 +179,12 @@ class Pace:
     def scattered_starts(self, curve: Curve, spread: float, before_s: float, gap_cv: float, *seed: int) -> Arrivals:
         """Returns what a part of a fleet gets, from a router that spreads each session over `spread` times as many.
 
-        That is some of the turns of all sessions. The turns between are answered elsewhere, in the usual time.
+        That is some of the turns of all sessions. The turns between are answered elsewhere, in the assumed time.
         """
         rng = np.random.default_rng([*seed, 1])
         kept = []
-        for starts_s, starts in self.starts(curve.times(spread), before_s, gap_cv, *seed):
+        for starts_s, played in self.starts(curve.times(spread), before_s, gap_cv, *seed):
+            starts = Starts(self.sessions, played.rows % len(self.sessions), played.copies)
             rows, of_start = starts.every_turn()
             times_s = starts_s[of_start] + self._clock_s[rows] - self._clock_s[starts.rows[of_start]]
             is_kept = (rng.random(len(rows)) * spread < 1) & (times_s < curve.duration_s)

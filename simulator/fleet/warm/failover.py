@@ -15,6 +15,7 @@ from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.runtime import outages
 from tokenplan.simulator.runtime.layout import Siting
 
+_FEW_SPARES = 8  # that any fleet may be given
 _SIZES = 32
 _MOST_TIMES = 16  # the fleet, up to which its spares are worked out size by size
 
@@ -44,7 +45,7 @@ class Failover:
     def _enough(self, siting: Siting) -> int:
         """Where the moved sessions break the SLA on any fleet, the spares are for the survivors to recover."""
         least = _spares(siting, self.replicas)
-        most = 2 * least + self.replicas
+        most = max(2 * (least + self.replicas), _FEW_SPARES)
         for once_settled in (False, True):
 
             def bears(spares: int, once_settled: bool = once_settled) -> bool:

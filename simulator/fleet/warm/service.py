@@ -203,7 +203,7 @@ class WarmService(Service):
         return float((run.seconds("last_ns") - run.seconds("arrival_ns")).mean())
 
     def _steady_use(self, rate: float, replicas: int, of_replicas: int) -> CacheUse:
-        counts = CacheCounts(self.sessions)
+        counts = CacheCounts(self.pace.played)
         counts.add(self._steady_run(rate, replicas))
         return counts.use(self.model.profile, of_replicas)
 
