@@ -77,7 +77,7 @@ def test_a_part_of_a_fleet_has_the_hits_and_the_working_set_of_the_whole(monkeyp
         101 * (turn - back + 1) / 40 * (39 / 40) ** (back - 1) for turn in range(20) for back in range(1, turn + 1)
     )
     assert use.hit_share == pytest.approx(found / sum(100 + 101 * turn for turn in range(20)), abs=0.015)
-    # A session starts each second, and holds 1,010 tokens on average for 19 waits of about 21 s. This is the peak of that.
+    # A session starts each second, and holds 1,010 tokens on average for 19 waits of about 21 s. This is its peak.
     assert 1 <= use.working_set_tokens / (1010 * 19 * 21) < 1.6
 
 
