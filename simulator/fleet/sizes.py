@@ -70,7 +70,7 @@ class Sizes:
             return self.loads * (demand * sizing_error)[..., None]
         factors, needs = np.array(sorted({0.0: 0.0, **self.needs}.items())).T
         levels = np.interp(self.loads, needs, factors) * np.maximum(self.loads / needs[-1], 1)
-        return self.fixed_need(levels * demand[..., None]) * np.asarray(sizing_error)[..., None]
+        return np.asarray(self.fixed_need(levels * demand[..., None]) * np.asarray(sizing_error)[..., None])
 
     def replicas(self, demand: Floats, sizing_error: Floats | float = 1) -> Integers:
         """Returns the replicas held, with a last axis for the cells. `sizing_error` multiplies a demand's need."""
