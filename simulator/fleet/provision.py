@@ -116,5 +116,4 @@ class Provider:
         if provision.scaling == "fixed":
             return Sizes.fixed(needs)
         least = provision.target.min if provision.target else 1
-        sizes = Sizes.following(needs, provision.tenure, self.service.demand.shape, least, MONTH_S)
-        return replace(sizes, in_proportion=self.service.grows_in_proportion)
+        return Sizes.following(needs, provision.tenure, self.service.demand.shape, least, MONTH_S)

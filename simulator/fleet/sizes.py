@@ -33,7 +33,6 @@ class Sizes:
     falls: Floats  # how often in a month the fleet drops below each
     least: int = 1
     peak: int | None = None  # of a fleet that scales
-    in_proportion: bool = True  # or else a cell grows with the demand as a fixed fleet of its size does
 
     @classmethod
     def fixed(cls, needs: dict[float, float]) -> "Sizes":
@@ -66,8 +65,7 @@ class Sizes:
         return np.asarray(np.interp(demand, factors, needs) * np.maximum(demand / factors[-1], 1))
 
     def _loads_at(self, demand: Floats, sizing_error: Floats | float) -> Floats:
-        if self.in_proportion:
-            return self.loads * (demand * sizing_error)[..., None]
+        """A cell grows with the demand as a fixed fleet of its size does, which is seldom in proportion."""
         factors, needs = np.array(sorted({0.0: 0.0, **self.needs}.items())).T
         levels = np.interp(self.loads, needs, factors) * np.maximum(self.loads / needs[-1], 1)
         return np.asarray(self.fixed_need(levels * demand[..., None]) * np.asarray(sizing_error)[..., None])

@@ -62,7 +62,6 @@ class Service:
 
     proportional_above: ClassVar[int] = 16  # replicas, above which a fleet grows in proportion to its demand
     other_demands: ClassVar[tuple[float, ...]] = (0.3, 0.1, 3.0, 10.0, 30.0, 100.0)  # multiples that may be sized
-    grows_in_proportion: ClassVar[bool] = True  # outside the peak
     priced_requests: ClassVar[int] = 8_000_000  # that are simulated to price an autoscaler
 
     @cached_property

@@ -65,7 +65,6 @@ class WarmService(Service):
     # The need is in proportion to the demand only in a large fleet, and a cache can fill at any demand below that.
     proportional_above = 32
     other_demands = (0.55, 0.3, 0.1, 2.0, 5.0, 15.0, 100.0)
-    grows_in_proportion = False
     priced_requests = 1_000_000
 
     @property

@@ -115,5 +115,5 @@ def test_a_condensed_window_keeps_its_burst_and_stands_for_all_its_requests():
 
 def test_the_quiet_hours_of_a_warm_fleet_grow_as_a_fixed_fleet_of_their_size_does():
     needs = {0.25: 4, 0.5: 5, 1: 10}
-    sizes = Sizes(needs, np.array([4, np.inf]), np.array([1, 0]), np.zeros(2), in_proportion=False)
+    sizes = Sizes(needs, np.array([4, np.inf]), np.array([1, 0]), np.zeros(2))
     assert sizes.replicas(np.array([[1.0, 2.0]])).tolist() == [[[4, 10], [5, 20]]]
