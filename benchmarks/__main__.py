@@ -10,11 +10,14 @@ NAMES = (
     "accuracy",
     "peers",
     "fits",
+    "routing",
     "speed",
+    "caches",
     "week",
     "planning",
     "tables",
     "real_engine",
+    "real_caches",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -127,7 +127,7 @@ class Holding:
             gap_cv=load.gap_cv,
             beside=load.beside,
             max_in_flight=load.max_in_flight,
-            thinks=load.thinks and any(kind.think_s for kind in rig.kinds),
+            thinks=load.thinks and rig.workload.thinks,
             kinds=rig.workload.population.names if load.lengths is None else (),
             lengths=grid_lengths,
             template_tokens=max(rig.target.scale.overhead, 0),
@@ -255,6 +255,7 @@ class Holding:
             engine_batch=observed.peak_running,
             server_totals=observed.totals,
             server_cache_share=observed.cache_share,
+            kv_cache=observed.kv_cache,
             telemetry=observed.telemetry,
         )
         self.log.describe(stage, self._ended)

@@ -1,17 +1,17 @@
 """What a stage is asked to do, and each worker's order for it."""
 
 import math
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.client.messages import Order
-from tokenplan.loadgen.client.prompts import Kind, PromptWriter
+from tokenplan.loadgen.client.prompts import Kind
 from tokenplan.loadgen.client.shapes import Arrivals, Shape, TraceReplay, Users
 from tokenplan.loadgen.director import Director
 from tokenplan.loadgen.probe.probe import Target
@@ -19,18 +19,28 @@ from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import Measurement
 from tokenplan.loadgen.results.recorded import Floats, Recorded
 from tokenplan.loadgen.swarm import Swarm
+from tokenplan.loadgen.under_way import UnderWay
+from tokenplan.scenarios.prefixes.shared_log import SharedLog
 from tokenplan.scenarios.records.stages import WATCHED, Purpose
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.study import MAX_CONCURRENCY
+from tokenplan.scenarios.traces.starts import Starts
 from tokenplan.scenarios.traces.trace import Lengths
-from tokenplan.scenarios.workload.population import Population
+from tokenplan.scenarios.workload.conversations import Conversations
+from tokenplan.scenarios.workload.population import ClassOfRequests, Population
 from tokenplan.scenarios.workload.scripts import Script, Turn
+from tokenplan.scenarios.workload.traced_sessions import TracedSessions
 from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.servers.endpoint import Endpoint
 from tokenplan.servers.telemetry.settings import Sources
 
 _TURNS_PER_STAGE = 10_000  # then the lengths repeat, with fresh text
 _MOST_USERS_AHEAD = 1024
+
+
+def _kind(part: ClassOfRequests, *, verbatim: bool = False) -> Kind:
+    runs = part.written_runs
+    return Kind(verbatim, isinstance(part, TracedSessions), runs.parents.tolist(), runs.ends.tolist())
 
 
 @dataclass(frozen=True)
@@ -49,20 +59,13 @@ class Rig:
     allowance: Allowance = field(default_factory=Allowance)
     sources: Sources | None = None  # of telemetry; None is the target's own metrics page
     peers: tuple[Endpoint, ...] = ()  # more replicas of the target
+    text_seed: int = field(default_factory=lambda: secrets.randbits(62))  # new for each command, as the cache is not
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        """How each class of the workload is spoken. A shared prefix is written once, for the whole run."""
-        scale = self.target.scale
-        writer = PromptWriter(0, scale.words)
-        kinds = []
-        for request_class in self.workload.classes:
-            tokens = request_class.shared_prefix
-            prefix = ""
-            if tokens:
-                prefix = writer.fresh(max(round(tokens / scale.per_word), 1)) + " "
-            kinds.append(Kind(prefix, tokens, request_class.think_s, request_class.verbatim))
-        return kinds
+        """How each class of the workload is spoken."""
+        parts = zip(self.workload.classes, self.workload.population.parts, strict=True)
+        return [_kind(part, verbatim=request_class.verbatim) for request_class, part in parts]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +78,10 @@ class Load:
     max_in_flight: int | None = None
     ramp_from: float | None = None  # with it, the load rises from here over the whole duration
     settle_s: float = 0  # users start evenly over this time, so that they do not move in lockstep
+    expected_e2e_s: float = 0
     arrivals_s: Floats | None = None  # of a replay
     lengths: Lengths | None = None  # instead of the workload's, in this order
+    shared: SharedLog | None = None  # what the requests of a replay share
     time_limit_s: float = math.inf
     rest_s: float = 0  # to wait before it, with no load
     long_request: tuple[int, int] = (1, 1)  # which a drill puts in at these places, as a class after the workload's
@@ -94,7 +99,8 @@ class Load:
         The search is for a batch, so its users never do. Nor do a drill's, whose rate must follow its script.
         """
         seeks_a_batch = bool(self.concurrency) and self.purpose in WATCHED
-        return self.lengths is None and self.purpose != "drill" and not seeks_a_batch
+        has_pauses = self.lengths is None or self.shared is not None
+        return has_pauses and self.purpose != "drill" and not seeks_a_batch
 
     def __str__(self) -> str:
         start = "" if self.ramp_from is None else f"{self.ramp_from:g} to "
@@ -104,6 +110,8 @@ class Load:
 
 
 def _shape(load: Load, mean_turns: float, seed: int) -> Shape:
+    if load.shared:
+        return TraceReplay(load.shared.session_starts_s.tolist())
     if load.arrivals_s is not None:
         return TraceReplay(load.arrivals_s.tolist())
     ramp_s = 0 if load.ramp_from is None else (load.duration_s or 0)
@@ -134,21 +142,34 @@ def _from_workload(rig: Rig, load: Load, workers: int, rng: np.random.Generator)
         count = len(load.arrivals_s)  # no script is used twice, so each long request comes only at its place
     else:
         count = min(load.requests or _TURNS_PER_STAGE, math.ceil(_TURNS_PER_STAGE / population.mean_turns))
-    scripts = population.draw(max(count, workers), rng)
+    scripts = population.draw(max(count, workers), rng, load.rate)
     kinds = rig.kinds
     if load.long_at:
         for place in load.long_at:
             scripts[place] = Script(len(kinds), [Turn(*load.long_request)])
         kinds = [*kinds, Kind()]
-    if not load.thinks:
-        kinds = [replace(kind, think_s=0) for kind in kinds]
     return _Repertoire(population, scripts, kinds)
 
 
 def _from_lengths(lengths: Lengths, workers: int) -> _Repertoire:
-    population = Population.from_lengths(lengths)
+    single = Conversations(lengths.input_tokens[:, None], lengths.output_tokens[:, None])
     rows = np.arange(max(len(lengths), workers)) % len(lengths)
-    return _Repertoire(population, population.parts[0].scripts(rows, 0, 0), [Kind()])
+    return _Repertoire(Population([single], [1]), single.scripts(rows, 0), [Kind()])
+
+
+def _from_replay(log: SharedLog) -> _Repertoire:
+    traced = TracedSessions(log)
+    return _Repertoire(Population([traced], [1]), traced.scripts(Starts.as_logged(traced.sessions), 0), [_kind(traced)])
+
+
+def _under_way(rig: Rig, load: Load, scripts: list[Script], rng: np.random.Generator) -> list[tuple[float, Script]]:
+    """A load that has no warm-up starts with no sessions."""
+    if load.requests or load.director or load.ramp_from is not None or load.arrivals_s is not None:
+        return []
+    under_way = UnderWay(scripts, max(load.expected_e2e_s, rig.target.e2e_s), thinks=load.thinks)
+    if not under_way.is_needed:
+        return []
+    return under_way.at_rate(load.rate, rng) if load.rate else under_way.of_users(load.concurrency or 1, rng)
 
 
 def _dealt(total: int, to: int, among: int) -> int:
@@ -156,8 +177,10 @@ def _dealt(total: int, to: int, among: int) -> int:
     return len(range(to, total, among))
 
 
-def _requests_by_worker(load: Load, workers: int) -> list[int]:
-    """Each user has an equal part of a closed loop's requests, and each worker of an open loop's."""
+def _requests_by_worker(load: Load, scripts: Sequence[Script], workers: int) -> list[int]:
+    """Each user has an equal part of a closed loop's requests, and each worker of an open loop's or of its sessions."""
+    if load.shared:
+        return [sum(len(script.turns) for script in scripts[worker::workers]) for worker in range(workers)]
     senders = load.concurrency or workers
     total = load.requests or senders
     by_sender = [_dealt(total, sender, senders) for sender in range(senders)]
@@ -182,16 +205,22 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
     # Arrivals under a cap wait in one queue, so one worker holds it.
     workers = 1 if load.max_in_flight else min(rig.swarm.workers, most_users, load.requests or most_users)
     rng = np.random.default_rng([rig.seed, number])
-    if load.lengths is None:
+    if load.shared:
+        population, scripts, kinds = _from_replay(load.shared)
+        workers = min(workers, len(scripts))
+    elif load.lengths is None:
         population, scripts, kinds = _from_workload(rig, load, workers, rng)
     else:
         population, scripts, kinds = _from_lengths(load.lengths, workers)
     shape = _shape(load, population.mean_turns, int(rng.integers(2**62)))
 
+    under_way = _under_way(rig, load, scripts, rng)
+
     target = rig.target
+    attempt = secrets.token_hex(8)
     opening_rate = load.ramp_from or load.rate or 0
     users_ahead = min(math.ceil(2 * opening_rate * target.e2e_s + 2), most_users, _MOST_USERS_AHEAD)
-    requests = _requests_by_worker(load, workers)
+    requests = _requests_by_worker(load, scripts, workers)
     allowed = rig.allowance.shares(requests, _tokens_by_worker(scripts, requests))
     return [
         Order(
@@ -203,7 +232,11 @@ def orders_for(rig: Rig, load: Load, number: int) -> list[Order]:
             shape=shape,
             every=(worker, workers),
             scripts=scripts[worker::workers],
+            under_way=under_way[worker::workers],
             kinds=kinds,
+            text_seed=rig.text_seed,
+            attempt=attempt,
+            thinks=load.thinks,
             texts=population.texts,
             return_text=not target.counts_tokens and rig.workload.tokenizer is not None,
             users_ahead=_dealt(users_ahead, worker, workers),

@@ -17,7 +17,7 @@ from tokenplan.loadgen.probe.reach import names_of, unusable
 from tokenplan.loadgen.results.folder import ColdStart
 from tokenplan.scenarios.errors import InputError, ServerError
 from tokenplan.scenarios.records.requests import RequestRecord
-from tokenplan.scenarios.workload.population import Conversations
+from tokenplan.scenarios.workload.conversations import Conversations
 from tokenplan.scenarios.workload.scripts import Message
 from tokenplan.scenarios.workload.tool_use import has_tools
 from tokenplan.servers.control import ServedModel
@@ -103,7 +103,7 @@ class Prober:
 
     def try_tools(self, part: Conversations) -> list[str]:
         """Checks that the server takes an opening prompt that has tools, if there is one. Returns any warning."""
-        openings = (script.turns[0] for script in part.scripts(np.arange(len(part.new_tokens)), 0, 0))
+        openings = (script.turns[0] for script in part.scripts(np.arange(len(part.new_tokens)), 0))
         with_tools = [turn for turn in openings if has_tools(part.texts[turn.text or 0])]
         if not with_tools:
             return []
@@ -146,7 +146,7 @@ class Prober:
     def try_longest(self, part: Conversations) -> None:
         """Checks that the server takes the longest of the user's own opening prompts."""
         row = np.array([(part.new_tokens[:, 0] + part.output_tokens[:, 0]).argmax()])
-        turn = part.scripts(row, 0, 0)[0].turns[0]
+        turn = part.scripts(row, 0)[0].turns[0]
         record, status = self._send(part.texts[turn.text or 0], Ask(turn.input_tokens, SHORT_ANSWER))
         if status in _TOO_LONG and not self._only_reasoned(record):
             raise InputError(

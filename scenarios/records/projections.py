@@ -38,6 +38,16 @@ class Outcomes(msgspec.Struct, frozen=True, kw_only=True):
     sla_attainment: float | None  # the share that was answered within the limit of every rule
 
 
+class CacheUse(msgspec.Struct, frozen=True, kw_only=True):
+    """A fleet's prefix caches under one load. Shares are of the prompt tokens of the requests that were answered."""
+
+    hit_share: float | None  # found in either tier
+    host_hit_share: float | None  # found in host memory alone; None with no such tier
+    working_set_tokens: int | None  # the most that was in use, or computed and asked for again later, at one time
+    kv_tokens: int | None  # of the whole fleet; None where the profile states no limit
+    host_tokens: int | None
+
+
 class Recovery(msgspec.Struct, frozen=True, kw_only=True):
     """One failure, and the requests from just before it until `watched_s` after."""
 
@@ -112,6 +122,20 @@ class ScalingOption(msgspec.Struct, frozen=True, kw_only=True):
     cost_per_m_output_tokens: float | None = None
     schedule: list[tuple[float, int]] = []  # seconds into the shape, and the replicas that serve from then
     target: AutoscalerTarget | None = None
+
+
+class RouterOption(msgspec.Struct, frozen=True, kw_only=True):
+    """The fleet behind one router, with the study's scaling and the spares for its loss."""
+
+    routing: str
+    problem: str | None = None  # why it does not meet the SLA
+    replicas: int | None = None  # at the peak
+    spares: int | None = None
+    mean_paid_replicas: float | None = None
+    requests_per_s: float | None = None  # the limit of one replica in that fleet
+    hit_share: float | None = None  # None where the cache is not simulated
+    cost_per_month: float | None = None
+    cost_per_m_output_tokens: float | None = None
 
 
 class PeriodReplay(msgspec.Struct, frozen=True, kw_only=True):

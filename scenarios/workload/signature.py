@@ -9,10 +9,12 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.units import write_duration
 from tokenplan.scenarios.workload.lengths import Length
 from tokenplan.scenarios.workload.prompt_files import OwnPrompts, OwnTurn
+from tokenplan.scenarios.workload.sharing import SharedPrefix, ThinkTime, Turns
 
 
 def _list(items: Iterable[str]) -> str:
@@ -60,17 +62,48 @@ def of_traced_lengths(pairs: Lengths) -> bytes:
     return np.stack([pairs.input_tokens, pairs.output_tokens]).astype("<i8").tobytes()
 
 
-def of_settings(*, correlation: float, shared_prefix: int, think_s: float, turns: int, verbatim: bool) -> bytes:
+def of_sessions(sessions: Sessions) -> bytes:
+    """The pauses count in milliseconds, so that the unit of a file's times does not matter."""
+    columns = (
+        sessions.lengths.input_tokens,
+        sessions.lengths.output_tokens,
+        sessions.runs.parents,
+        sessions.runs.ends,
+        sessions.last_runs,
+        sessions.goes_on,
+        np.rint(sessions.think_s * 1000),
+        np.rint(sessions.gap_s * 1000),
+    )
+    return b"sessions" + b"".join(column.astype("<i8").tobytes() for column in columns)
+
+
+def _prefix(prefix: SharedPrefix) -> str:
+    return repr(prefix.tokens) if prefix.groups == 1 else f"({prefix.tokens!r}, {prefix.groups})"
+
+
+def _turns(turns: Turns) -> str:
+    return f"({turns.median}, {turns.p99}, {turns.max})" if turns.varies else str(turns.median)
+
+
+def _think_time(think_time: ThinkTime) -> str:
+    if think_time.varies:
+        return f"({think_time.median_s}, {think_time.p99_s}, {think_time.max_s})"
+    return f"'{write_duration(think_time.median_s)}'"
+
+
+def of_settings(
+    *, correlation: float, shared_prefix: SharedPrefix, think_time: ThinkTime, turns: Turns, verbatim: bool
+) -> bytes:
     """Returns the bytes for a class's other settings. One that has its default adds none."""
     stated = []
     if correlation:
         stated.append(f"('correlation', {correlation})")
     if shared_prefix:
-        stated.append(f"('shared_prefix', {shared_prefix})")
-    if think_s:
-        stated.append(f"('think_time', '{write_duration(think_s)}')")
-    if turns != 1:
-        stated.append(f"('turns', {turns})")
+        stated.append(f"('shared_prefix', {_prefix(shared_prefix)})")
+    if think_time:
+        stated.append(f"('think_time', {_think_time(think_time)})")
+    if turns.several:
+        stated.append(f"('turns', {_turns(turns)})")
     if verbatim:
         stated.append("('verbatim', True)")
     return _list(stated).encode() if stated else b""

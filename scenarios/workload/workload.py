@@ -9,11 +9,9 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from tokenplan.scenarios import units
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.settings import (
     FilePath,
-    Pause,
     Positive,
     Rules,
     Settings,
@@ -21,22 +19,23 @@ from tokenplan.scenarios.files.settings import (
     beside_the_file,
     refuse,
 )
+from tokenplan.scenarios.prefixes.reading import Traced, read_workload
 from tokenplan.scenarios.sla import CLASS_NAME, Rule
-from tokenplan.scenarios.tables.cells import MAX_TOKENS
 from tokenplan.scenarios.tables.table_file import TableFile
-from tokenplan.scenarios.traces.reuse import Reuse, read_reuse
-from tokenplan.scenarios.traces.trace import Lengths, read_lengths
+from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.workload import signature
+from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules
+from tokenplan.scenarios.workload.conversations import Conversations, made_up
 from tokenplan.scenarios.workload.lengths import Integers, Length, paired
-from tokenplan.scenarios.workload.population import Conversations, Population
+from tokenplan.scenarios.workload.population import ClassOfRequests, Population
 from tokenplan.scenarios.workload.prompt_files import MAX_ENTRIES, OwnPrompts, OwnTurn, read_prompts
+from tokenplan.scenarios.workload.sharing import NO_PAUSE, NO_PREFIX, ONE_TURN, SharedPrefix, ThinkTime, Turns
 from tokenplan.scenarios.workload.tokenizer import Counter, estimate_tokens, load_counter
 from tokenplan.scenarios.workload.tool_use import text_of
+from tokenplan.scenarios.workload.traced_sessions import TracedSessions
 
 DEFAULT_LENGTHS = {"input_tokens": 256, "output_tokens": 128}
-_FRESH_TOKENS = 16  # at least, after a shared prefix
 _ASSUMED_ANSWER = 256
-_MAX_CONVERSATIONS = 5000
 
 
 class RequestClass(Settings):
@@ -49,9 +48,9 @@ class RequestClass(Settings):
     scale: Annotated[float, Field(gt=0, le=100)] = 1
     prompts: FilePath | None = None
     verbatim: bool = False
-    shared_prefix: Annotated[int, Field(ge=0, le=MAX_TOKENS)] = 0
-    turns: Annotated[int, Field(ge=1, le=200)] = 1
-    think_s: Annotated[Pause, Field(le=3600)] = Field(0, alias="think_time")
+    shared_prefix: SharedPrefix = NO_PREFIX
+    turns: Turns = ONE_TURN
+    think_time: ThinkTime = NO_PAUSE
 
     def _check_source(self) -> None:
         given = [key for key in ("input_tokens", "output_tokens", "trace", "prompts") if getattr(self, key)]
@@ -65,23 +64,30 @@ class RequestClass(Settings):
             raise refuse("applies to prompts only", "verbatim")
         if self.shared_prefix and self.prompts:
             raise refuse("does not apply to your own prompts; give them a system message", "shared_prefix")
-        if self.input_tokens and self.shared_prefix >= self.input_tokens.median:
+        prefix = self.shared_prefix.tokens
+        if self.input_tokens and isinstance(prefix, int) and prefix >= self.input_tokens.median:
             raise refuse("must be less than input_tokens, which includes it", "shared_prefix")
 
     @cached_property
-    def _traced(self) -> Lengths | None:
-        return read_lengths(self.trace, self._trace_notes) if self.trace else None
+    def _traced(self) -> Traced | None:
+        if self.trace is None:
+            return None
+        is_stated = self.shared_prefix or self.turns.several  # which takes the place of what the trace says is shared
+        source = self.trace.model_copy(update={"prefixes": "ignore"}) if is_stated else self.trace
+        return read_workload(source, self._trace_notes)
 
     @cached_property
     def _trace_notes(self) -> list[str]:
         return []
 
     @cached_property
-    def reuse(self) -> Reuse | None:
-        """What its trace's prompts have in common. A stated prefix or turns take the place of that."""
-        if self.trace is None or self.shared_prefix or self.turns > 1:
+    def _traced_sessions(self) -> TracedSessions | None:
+        log = self._traced.shared if self._traced else None
+        if log is None:
             return None
-        return read_reuse(self.trace)
+        whole = self._pairs  # which refuses a trace with no whole request
+        log = log[np.flatnonzero(log.lengths.input_tokens * log.lengths.output_tokens)].scaled(self.scale)
+        return TracedSessions(log, self.think_time, whole if len(whole) > len(log) else None) if len(log) else None
 
     @cached_property
     def _own_prompts(self) -> OwnPrompts | None:
@@ -96,7 +102,7 @@ class RequestClass(Settings):
             inputs = self.input_tokens.quantiles()
             return Lengths(inputs, paired(inputs, self.output_tokens.quantiles(), self.correlation))
         assert self.trace
-        pairs = np.stack([self._traced.input_tokens, self._traced.output_tokens])
+        pairs = np.stack([self._traced.lengths.input_tokens, self._traced.lengths.output_tokens])
         pairs = pairs[:, pairs.all(axis=0)]
         if not pairs.size:
             raise InputError(f"{self.trace.file}: no row has both input and output tokens")
@@ -115,41 +121,37 @@ class RequestClass(Settings):
         return np.array(lengths, np.int64)
 
     def _own_conversations(self, prompts: OwnPrompts, count: Counter) -> Conversations:
-        played = [conversation[: self.turns] for conversation in prompts.conversations]
+        allowed = self.turns.draw(len(prompts.conversations)).tolist()
+        played = [conversation[:most] for conversation, most in zip(prompts.conversations, allowed, strict=True)]
         turns = [turn for conversation in played for turn in conversation]
         turn_counts = np.array([len(conversation) for conversation in played])
-        is_played = np.arange(self.turns) < turn_counts[:, None]
+        is_played = np.arange(turn_counts.max()) < turn_counts[:, None]
         texts = [text_of(turn.messages) for turn in turns]
         new_tokens = np.zeros(is_played.shape, np.int64)
         new_tokens[is_played] = np.maximum(count(texts), 1)
         output_tokens = np.zeros(is_played.shape, np.int64)
         output_tokens[is_played] = self._answer_lengths(turns, count)
-        return Conversations(new_tokens, output_tokens, [turn.messages for turn in turns])
+        return Conversations(new_tokens, output_tokens, [turn.messages for turn in turns], think_time=self.think_time)
 
-    def _made_up_conversations(self) -> Conversations:
-        if self.turns == 1:
-            turns = [self._pairs]
-        else:
-            rng = np.random.default_rng(0)
-            count = min(len(self._pairs), _MAX_CONVERSATIONS)
-            turns = [self._pairs.draw(count, rng) for _ in range(self.turns)]
-        new_tokens = np.stack([turn.input_tokens for turn in turns], axis=1)
-        output_tokens = np.stack([turn.output_tokens for turn in turns], axis=1)
-        if self.shared_prefix:  # a drawn length includes it, and only the first turn adds it
-            new_tokens[:, 0] = np.maximum(new_tokens[:, 0], self.shared_prefix + _FRESH_TOKENS)
-            new_tokens[:, 1:] = np.maximum(new_tokens[:, 1:] - self.shared_prefix, _FRESH_TOKENS)
-        return Conversations(new_tokens, output_tokens, [], self.shared_prefix)
-
-    def conversations(self, tokenizer: str | None) -> Conversations:
+    def conversations(self, tokenizer: str | None) -> ClassOfRequests:
         if self._own_prompts:
             count = load_counter(tokenizer) if tokenizer else estimate_tokens
             return self._own_conversations(self._own_prompts, count)
-        return self._made_up_conversations()
+        return self._traced_sessions or made_up(self._pairs, self.turns, self.shared_prefix, self.think_time)
+
+    @cached_property
+    def prefix_tokens(self) -> int:
+        """The most that a prompt has in common with one of another conversation, as far as the study states it."""
+        if not self.shared_prefix:
+            return 0
+        prefixes = self.shared_prefix.of_prompts(self._pairs.input_tokens)
+        # A later turn is held to this too, so the longest prefix would let some of its history pass as shared.
+        return round(prefixes.mean()) if self.turns.several else int(prefixes.max())
 
     def notes(self) -> list[str]:
         if self._traced:
             notes = list(self._trace_notes)
-            if left_out := len(self._traced) - len(self._pairs):
+            if left_out := len(self._traced.lengths) - len(self._pairs):
                 notes.append(f"{left_out:,} rows of the workload's trace have no input or no output and are left out.")
             return notes
         if self._own_prompts and self.prompts:
@@ -163,8 +165,8 @@ class RequestClass(Settings):
         if prompts.empty:
             notes.append(f"{prompts.empty:,} entries of {name} ask nothing and are left out.")
         most_turns = max(map(len, prompts.conversations))
-        if most_turns < self.turns:
-            notes.append(f"No entry of {name} has {self.turns} turns; the longest has {most_turns}.")
+        if most_turns < self.turns.median:
+            notes.append(f"No entry of {name} has {self.turns.median} turns; the longest has {most_turns}.")
         unknown = sum(1 for first, *_ in prompts.conversations if not (first.output_tokens or first.answer))
         if unknown and not self.output_tokens:
             notes.append(f"{unknown:,} prompts have no answer length, so {_ASSUMED_ANSWER} tokens are assumed.")
@@ -172,8 +174,12 @@ class RequestClass(Settings):
             notes.append(f"Entries of {name} have up to {most_turns} turns, and only the first is asked; set turns.")
         return notes + prompts.left_out(name)
 
+    def sharing_fingerprint(self) -> bytes:
+        """Returns what its trace's block ids and sessions add to the workload's signature."""
+        return signature.of_sessions(self._traced_sessions.sessions) if self._traced_sessions else b""
+
     def fingerprint(self) -> bytes:
-        """Returns this class's part of the workload's signature."""
+        """Returns the rest of this class's part of the workload's signature."""
         if self._own_prompts:
             source = signature.of_own_prompts(self._own_prompts, self.output_tokens)
         elif self.input_tokens and self.output_tokens:
@@ -183,7 +189,7 @@ class RequestClass(Settings):
         return source + signature.of_settings(
             correlation=self.correlation,
             shared_prefix=self.shared_prefix,
-            think_s=self.think_s,
+            think_time=self.think_time,
             turns=self.turns,
             verbatim=self.verbatim,
         )
@@ -201,14 +207,16 @@ class RequestClass(Settings):
 
     def describe(self) -> str:
         parts = [self._describe_source()]
+        if self._traced_sessions:
+            parts.append(str(self._traced_sessions))
         if self.correlation:
             parts.append(f"a correlation of {self.correlation:g}")
         if self.shared_prefix:
-            parts.append(f"a shared prefix of {self.shared_prefix:,}")
-        if self.turns > 1:
+            parts.append(str(self.shared_prefix))
+        if self.turns.several:
             parts.append(f"{self.turns} turns")
-        if self.think_s:
-            parts.append(f"{units.write_duration(self.think_s)} to think")
+        if self.think_time:
+            parts.append(f"{self.think_time} to think")
         return "; ".join(parts)
 
 
@@ -255,7 +263,7 @@ class Workload(RequestClass):
         return self
 
     @classmethod
-    def of_trace(cls, path: Path, read: Lengths, tokenizer: str | None) -> Self:
+    def of_trace(cls, path: Path, read: Traced, tokenizer: str | None) -> Self:
         """Returns the workload of a trace whose rows have been read already."""
         workload = cls(trace=TableFile(file=path), tokenizer=tokenizer)
         vars(workload)["_traced"] = read  # where `cached_property` keeps its value
@@ -275,23 +283,33 @@ class Workload(RequestClass):
     def lengths(self) -> Lengths:
         return self.population.lengths
 
-    def reused_tokens(self, lifetime_s: float) -> float:
-        """Returns the tokens of a mean prompt that a cache with this lifetime would find, by its traces' block ids."""
+    def api_cache_use(self, rules: CacheRules, rate: float) -> ApiCacheUse:
+        """Returns what an API's cache makes of the prompts, at `rate` requests a second."""
         lengths = self.lengths
-        reused = 0.0
-        for kind, part in enumerate(self.classes):
-            if part.reuse:
-                prompts = lengths.input_tokens if lengths.kinds is None else lengths.input_tokens[lengths.kinds == kind]
-                reused += part.reuse.share_within(lifetime_s) * float(prompts.sum())
-        return reused / len(lengths)
+        sums = np.zeros(3)
+        for kind, (part, share) in enumerate(zip(self.population.parts, self.population.shares, strict=True)):
+            if part.lengths.shared_tokens is None or lengths.shared_tokens is None:
+                continue
+            use = part.api_cache_use(rules, rate * share)
+            # The requests of a mix are a sample, whose means are not quite those of its classes.
+            is_own = slice(None) if lengths.kinds is None else lengths.kinds == kind
+            by_shared = lengths.shared_tokens[is_own].sum() / part.lengths.shared_tokens.mean()
+            by_prompts = lengths.input_tokens[is_own].sum() / part.lengths.input_tokens.mean()
+            sums += [use.read_tokens * by_shared, use.stored_tokens * by_prompts, use.traced_tokens * by_shared]
+        read_tokens, stored_tokens, traced_tokens = (sums / len(lengths)).tolist()
+        return ApiCacheUse(read_tokens, stored_tokens, traced_tokens, rules.bills_writes)
+
+    @property
+    def thinks(self) -> bool:
+        return any(part.pause_s(0) for part in self.population.parts)
 
     def settling_s(self, e2e_s: float, *, thinks: bool) -> float:
         """Returns how long a conversation of the slowest class takes, if a mean request takes `e2e_s`."""
         mean_output_tokens = self.lengths.output_tokens.mean()
         durations_s = []
-        for part, conversations in zip(self.classes, self.population.parts, strict=True):
+        for conversations in self.population.parts:
             slowdown = max(float(conversations.lengths.output_tokens.mean() / mean_output_tokens), 1)
-            think_s = part.think_s if thinks else 0
+            think_s = conversations.pause_s(e2e_s * slowdown) if thinks else 0
             durations_s.append(conversations.mean_turns * (e2e_s * slowdown + think_s))
         return max(durations_s)
 
@@ -319,8 +337,15 @@ class Workload(RequestClass):
     @cached_property
     def signature(self) -> str:
         """A key that is equal for workloads that draw the same requests, wherever their files lie."""
-        weights = {name: part.weight for name, part in (self.mix or {}).items()}
-        return signature.digest([part.fingerprint() for part in self.classes], weights)
+        return self._digest([part.fingerprint() + part.sharing_fingerprint() for part in self.classes])
+
+    @cached_property
+    def unshared_signature(self) -> str:
+        """The signature of a load test that sent its traces' lengths with no text in common."""
+        return self._digest([part.fingerprint() for part in self.classes])
+
+    def _digest(self, fingerprints: list[bytes]) -> str:
+        return signature.digest(fingerprints, {name: part.weight for name, part in (self.mix or {}).items()})
 
     def __str__(self) -> str:
         if not self.mix:

@@ -31,6 +31,7 @@ class Usage:
     requests: Amount
     input_tokens: Amount
     cached_tokens: Amount  # of those, what a provider's cache would find
+    written_tokens: Amount = 0  # and those that are written to it, where that is billed
     output_tokens: Amount
     api_share: Amount = 0  # of the requests, those paid for by the token
 
@@ -174,6 +175,8 @@ def token_bill(prices: Prices, usage: Usage) -> Amount | None:
         if OVERFLOW_CACHE_HITS in prices:
             saving = saving * prices[OVERFLOW_CACHE_HITS]
         prompts = prompts - saving
+    if f"{key}.cache_write" in prices:
+        prompts = prompts + usage.written_tokens * (prices[f"{key}.cache_write"] - prices[f"{key}.input"])
     answers = usage.output_tokens * prices[f"{key}.output"]
     if OVERFLOW_OUTPUT_BILLED in prices:
         answers = answers * prices[OVERFLOW_OUTPUT_BILLED]

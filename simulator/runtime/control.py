@@ -1,7 +1,8 @@
 """The fleet's control plane: it starts and drains replicas as a policy asks, and plays out their outages.
 
 Replicas are numbered, and a fleet of n holds the first n. A failed one takes no further step, but the router goes on
-using it until the failure is detected. Then its requests are retried or lost. After its repair it starts cold.
+using it until the failure is detected. Then its requests are retried or lost. After its repair it starts cold,
+and like a new one with an empty cache.
 """
 
 import heapq
@@ -37,9 +38,19 @@ class _Appointment(NamedTuple):
 
 class ControlPlane:
     def __init__(
-        self, fleet: Fleet, policy: Policy, spares: Callable[[int], int], outages: Sequence[Outage], duration_s: float
+        self,
+        fleet: Fleet,
+        policy: Policy,
+        spares: Callable[[int], int],
+        outages: Sequence[Outage],
+        duration_s: float,
+        spares_serve: bool = False,
     ) -> None:
-        """`spares` stand by on top of any number of replicas. They serve in a failure, never in a rise of demand."""
+        """`spares` stand by on top of any number of replicas. They serve in a failure, never in a rise of demand.
+
+        With `spares_serve` they always take their share of the load, which keeps their caches warm.
+        """
+        self._spares_serve = spares_serve
         self._policy = policy
         self._spares = spares
         self._outages = outages
@@ -54,6 +65,7 @@ class ControlPlane:
         self._mended_ns = np.zeros(self.size, np.int64)  # the same, after its last repair
         self._outages_under_way = np.zeros(self.size, np.int64)
         self._routed = np.zeros(self.size, bool)
+        self._up = np.ones(self.size, bool)  # started and healthy, when last looked at
         self._frozen = np.zeros(self.size, bool)  # failed, and not detected yet
 
         self._change_times_s = [0.0]
@@ -66,6 +78,9 @@ class ControlPlane:
 
     def _deployed_for(self, held: int) -> int:
         return held + self._policy.standbys + self._spares(held)
+
+    def routed_for(self, serving: int) -> int:
+        return serving + self._spares(serving) if self._spares_serve else serving
 
     def _plan(self, at_ns: int, happening: _Happening, outage_number: int = 0) -> None:
         if at_ns < self._end_ns:
@@ -150,8 +165,11 @@ class ControlPlane:
         while serving > 1 and serving + self._spares(serving) > ready:
             serving -= 1
         healthy = (self._outages_under_way == 0) & (self._mended_ns <= now_ns)
+        up = started & healthy
+        cluster.empty_caches(np.flatnonzero(up & ~self._up).tolist())
+        self._up = up
         seems_healthy = np.where(self._frozen, self._routed, healthy)
-        routes = np.flatnonzero(started & seems_healthy)[:serving]
+        routes = np.flatnonzero(started & seems_healthy)[: self.routed_for(serving)]
         self._routed[:] = False
         self._routed[routes] = True
         cluster.route_to(routes.tolist())

@@ -43,7 +43,9 @@ def _subject(
     verbatim: Annotated[
         bool, Option("--verbatim", help="Send your prompts unchanged. Repeats may then hit the server's cache.")
     ] = False,
-    shared_prefix: Annotated[int | None, Option(metavar="N", help="Tokens that every prompt starts with.")] = None,
+    shared_prefix: Annotated[
+        str | None, Option(metavar="N", help="Tokens that every prompt starts with, or a share like 80%.")
+    ] = None,
     turns: Annotated[int | None, Option(metavar="N", help="Turns in a conversation. Each resends the history.")] = None,
     think_time: Annotated[str | None, Option(metavar="TIME", help="A user's pause after each answer.")] = None,
     tokenizer: Annotated[

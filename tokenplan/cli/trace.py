@@ -10,7 +10,9 @@ from tokenplan.scenarios.errors import Exit
 
 
 def trace(
-    file: Annotated[Path, Argument(metavar="FILE", help="A request log, or request rates over time.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A request log, request rates over time, or agents' sessions.")
+    ],
     out: Annotated[Path | None, Option("--out", "-o", metavar="PAGE", help="Write charts to this HTML file.")] = None,
     time_column: Annotated[
         str | None, Option(metavar="NAME", help="The column of times. Default: found by its header.")
@@ -21,6 +23,18 @@ def trace(
     output_tokens_column: Annotated[str | None, Option(metavar="NAME", help="The column of answer lengths.")] = None,
     requests_column: Annotated[
         str | None, Option(metavar="NAME", help="The column of counts or rates. `all` adds up every column.")
+    ] = None,
+    hash_ids_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column of ids of each prompt's blocks.")
+    ] = None,
+    session_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column that names each request's conversation.")
+    ] = None,
+    block_tokens: Annotated[
+        int | None, Option(metavar="N", help="Tokens in a block. Default: what the lengths imply.")
+    ] = None,
+    prefixes: Annotated[
+        str | None, Option(metavar="KIND", help="read (the default) or ignore ids and sessions.")
     ] = None,
     time_unit: Annotated[
         str | None, Option(metavar="UNIT", help="The unit of numeric times: ns, us, ms, s, min, h or d.")
@@ -64,6 +78,10 @@ def trace(
         input_tokens_column=input_tokens_column,
         output_tokens_column=output_tokens_column,
         requests_column=requests_column,
+        hash_ids_column=hash_ids_column,
+        session_column=session_column,
+        block_tokens=block_tokens,
+        prefixes=prefixes,
         time_unit=time_unit,
         dates=dates,
         time_zone=time_zone,

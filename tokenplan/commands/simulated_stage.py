@@ -18,6 +18,7 @@ from tokenplan.scenarios.traces.timings import Point
 from tokenplan.schema.documents import SimulatedStage
 from tokenplan.simulator.fit.points import as_swept, offer_of
 from tokenplan.simulator.kernel.simulation import Simulated, collect
+from tokenplan.simulator.replica.cache_use import CacheCounts
 from tokenplan.simulator.replica.summary import Distribution, Summary, percentile_of
 from tokenplan.simulator.replica.tally import ALL_TIME, Model, Slots, Tally
 from tokenplan.simulator.runtime import outages
@@ -32,6 +33,7 @@ _MOST_SLOTS = 100_000
 _OVERLOADED_ABOVE = 0.05  # of the requests, still waiting at the last arrival
 _HARMLESS_QUEUE = 20  # requests for each replica
 _BEYOND_RANGE = 1.25  # times the largest batch that was measured
+_SHORT_BELOW = 0.9  # of the asked rate
 _NO_CLIENT = Client(
     workers=0,
     dispatch_lag_ms=Latency(),
@@ -86,8 +88,19 @@ class Testbed:
 
     def operation(self, offer: Offer) -> Operation:
         policy = self._policy()
-        model = Model(self.profile, offer.lengths, self.rules, self.seed, self.kinds)
-        operation = Operation(model, self.fleet, policy, offer.arrivals, offer.duration_s, self.seed, keeps_gaps=True)
+        model = Model(self.profile, offer.lengths, self.rules, self.seed, self.kinds, offer.sessions)
+        operation = Operation(
+            model,
+            self.fleet,
+            policy,
+            offer.arrivals,
+            offer.duration_s,
+            self.seed,
+            keeps_gaps=True,
+            most_requests=offer.most_requests,
+            warm_up_s=offer.warm_up_s,
+            finishes_sessions=offer.finishes_sessions,
+        )
         if offer.concurrency:
             self._check_closed_loop()
             return replace(operation, users=offer.concurrency)
@@ -101,9 +114,11 @@ class _PlayedLoad:
     """What came of one load on a testbed."""
 
     testbed: Testbed
+    offer: Offer
     operation: Operation
     summary: Summary
     tally: Tally
+    cache_counts: CacheCounts | None
 
     @property
     def is_overloaded(self) -> bool:
@@ -111,6 +126,17 @@ class _PlayedLoad:
             return False  # a closed loop waits for its answers
         most_waiting = max(_OVERLOADED_ABOVE * self.summary.whole.sent, _HARMLESS_QUEUE * self.testbed.replicas)
         return self.summary.left_waiting > most_waiting or self.summary.keeps_rising
+
+    @property
+    def short_share(self) -> float | None:
+        """The share of a steady rate that sessions sent, if slow answers held them clearly below it."""
+        offer = self.offer
+        if not (offer.warm_up_s and offer.steady and offer.rate and offer.sessions):
+            return None
+        sent = self.summary.whole.sent
+        expected = offer.rate * (self.summary.last_arrival_s if offer.most_requests else offer.duration_s)
+        by_chance = 3 * math.sqrt(expected * offer.sessions.mean_turns)
+        return sent / expected if sent < min(_SHORT_BELOW * expected, expected - by_chance) else None
 
     def _observed_ms(self, rule: Rule) -> float | None:
         if rule.metric == "itl":
@@ -131,6 +157,8 @@ class _PlayedLoad:
             return "but that is too few to tell"
         if holds and self.is_overloaded:
             return "but only because the load ends before the queue has grown"
+        if holds and self.short_share is not None:
+            return "but under less than the asked rate"
         return None
 
     def _rule_result(self, rule: Rule, misses: int, samples: int) -> RuleResult:
@@ -165,6 +193,11 @@ class _PlayedLoad:
             warnings.append(
                 "Overloaded: latency was still rising at the last arrival. "
                 "While this load lasts, the queue grows without bound."
+            )
+        if self.short_share is not None:
+            warnings.append(
+                f"The sessions sent only {self.short_share:.0%} of the asked rate, since each turn waits for the last "
+                "answer. Either the fleet cannot keep up, or the sessions need a longer run to settle."
             )
         if profile.fit and whole.ok:
             warnings += profile.fit.outside(whole.input_tokens / whole.ok, whole.output_tokens / whole.ok)
@@ -207,31 +240,36 @@ def _write_requests(path: Path, run: Simulated) -> None:
     write_file(path, "".join(lines))
 
 
-def _time_slots(operation: Operation) -> Slots:
+def _time_slots(operation: Operation, duration_s: float) -> Slots:
     """Only a recovery from an outage needs the requests counted by time."""
     if not operation.outages:
         return ALL_TIME
-    slot_s = math.ceil(operation.duration_s / _MOST_SLOTS + 1e-9)
-    return Slots(0, slot_s, int(operation.duration_s // slot_s) + 1)
+    slot_s = math.ceil(duration_s / _MOST_SLOTS + 1e-9)
+    return Slots(0, slot_s, int(duration_s // slot_s) + 1)
 
 
 def _play(testbed: Testbed, offer: Offer, requests_out: Path | None) -> _PlayedLoad:
     operation = testbed.operation(offer)
     summary = Summary(testbed.kinds, offer.duration_s if offer.steady else None)
+    cache_counts = CacheCounts(offer.sessions) if offer.sessions and testbed.profile.prefix_cache else None
 
     def play_and_summarize(stall_s: float) -> Iterator[Simulated]:
         is_first = not summary.whole.sent  # each further ITL limit plays the same run again
         for batch in operation.play(stall_s):
             if is_first:
                 summary.add(batch)
+                if cache_counts:
+                    cache_counts.add(batch)
             yield batch
 
-    tally = operation.model.tally(play_and_summarize, _time_slots(operation))
+    tally = operation.model.tally(play_and_summarize, _time_slots(operation, offer.duration_s))
+    if tally.outcomes.sent < summary.whole.sent:  # sessions went on past the last slot
+        tally = operation.model.tally(operation.play, _time_slots(operation, summary.last_arrival_s))
     if requests_out:
         if summary.whole.sent > MAX_WRITTEN:
             raise InputError(f"--requests-out: takes at most {MAX_WRITTEN:,} requests; simulate fewer")
         _write_requests(requests_out, collect(operation.play(math.inf)))
-    return _PlayedLoad(testbed, operation, summary, tally)
+    return _PlayedLoad(testbed, offer, operation, summary, tally, cache_counts)
 
 
 def simulate_stage(testbed: Testbed, offer: Offer, requests_out: Path | None = None) -> tuple[SimulatedStage, Summary]:
@@ -277,6 +315,8 @@ def simulate_stage(testbed: Testbed, offer: Offer, requests_out: Path | None = N
         outcomes=played.tally.outcomes,
         mean_replicas=tenure.mean + operation.policy.standbys,
         most_replicas=tenure.peak + operation.policy.standbys,
+        cache=played.cache_counts.use(testbed.profile, tenure.peak) if played.cache_counts else None,
+        warm_up_s=offer.warm_up_s,
         incidents=operation.recoveries(played.tally),
     )
     return stage, summary

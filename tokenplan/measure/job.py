@@ -83,7 +83,7 @@ class Job:
         self.name = name
         self._file = file
         self._progress = progress
-        self._measurement: Measurement = file.measurement(folder, name)
+        self._measurement: Measurement = file.measurement_of(file.study.workload.signature, folder, name)
         stored = self._measurement.stages(file.study.sla)
         self._stages = current_stages(file, stored)
         self._outdated = len(stored) - len(self._stages)

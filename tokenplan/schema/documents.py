@@ -32,12 +32,14 @@ from tokenplan.scenarios.records.audits import Audit
 from tokenplan.scenarios.records.priced import Priced
 from tokenplan.scenarios.records.projections import (
     Availability,
+    CacheUse,
     Headroom,
     MissShare,
     Outcomes,
     PeriodReplay,
     Range,
     Recovery,
+    RouterOption,
     Scaling,
     ScalingOption,
 )
@@ -163,6 +165,9 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     cost_per_month_range: Range | None = None
     scaling: Scaling | None = None
     scalings: list[ScalingOption] = []  # the chosen one first
+    routing: str | None = None  # the router in force
+    routings: list[RouterOption] = []  # the chosen one first; none if no other is compared and no cache is simulated
+    cache: CacheUse | None = None  # of the serving replicas, under the busiest window's mean load
     headroom: list[Headroom] = []
     availability: Availability | None = None
     incidents: list[Recovery] = []
@@ -314,6 +319,8 @@ class SimulatedStage(StageSummary, frozen=True, kw_only=True):
     mean_replicas: float
     most_replicas: int
     incidents: list[Recovery]
+    cache: CacheUse | None = None  # where the profile has a prefix cache, and the requests share something
+    warm_up_s: float = 0  # for which sessions ran before any request counted
     lengths: tuple[int, int] | None = None  # of a point table's row
     measured_ms: dict[str, float] = msgspec.field(default_factory=dict)  # of that row, by names like ttft_mean
     errors: dict[str, float] = msgspec.field(default_factory=dict)  # predicted over measured, less one
@@ -324,6 +331,8 @@ class Simulation(Versioned, frozen=True, kw_only=True):
     evidence: EvidenceKind  # of the profile
     held_out_error: dict[str, float]
     replicas: int
+    routing: str
+    metrics_interval_s: float
     workload: str
     sla: list[str]
     verdict: Verdict | None

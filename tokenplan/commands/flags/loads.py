@@ -60,7 +60,7 @@ class BenchLoadFlags:
             raise InputError("--speed: goes with --trace")
         if self.max_in_flight is not None and not (self.rate or self.trace):
             raise InputError("--max-in-flight: goes with --rate")
-        if self.max_in_flight and any(request_class.think_s for request_class in workload.classes):
+        if self.max_in_flight and workload.thinks:
             raise InputError(
                 "--max-in-flight: does not go with a think time, since a conversation keeps its slot between turns; "
                 "remove one of them"
@@ -123,7 +123,8 @@ class BenchLoadFlags:
         """Returns the load of --trace. What the user should know of the file goes to `warn`, before any is sent."""
         assert self.trace
         notes: list[str] = []
-        starts_s, lengths = trace_part(self.trace, self.speed, self.requests, self.duration, notes)
+        replay = trace_part(self.trace, self.speed, self.requests, self.duration, notes)
+        starts_s = replay.arrivals_s
         for note in notes:
             warn(note)
         count = len(starts_s)
@@ -131,12 +132,15 @@ class BenchLoadFlags:
             raise InputError(
                 f"{self.trace}: a replay takes at most {_MAX_REPLAY:,} requests; give --requests or --duration"
             )
+        if self.max_in_flight and replay.shared and replay.shared.numbers is not None:
+            raise InputError("--max-in-flight: does not go with a trace of sessions, since a session keeps its place")
         span_s = float(starts_s[-1])
         return Load(
             purpose="replay",
             rate=(count - 1) / span_s if span_s else None,
             arrivals_s=starts_s,
-            lengths=lengths,
+            lengths=replay.lengths,
+            shared=replay.shared,
             requests=count,
             max_in_flight=self.max_in_flight,
         )

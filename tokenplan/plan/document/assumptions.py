@@ -13,6 +13,8 @@ from tokenplan.scenarios.files.settings import Location
 from tokenplan.scenarios.records.accounts import Assumption
 from tokenplan.scenarios.units import write_duration
 
+_NEARLY_ALL = 0.995
+
 
 def _as_written(file: StudyFile, at: Location, block: Any) -> Iterator[tuple[Location, str]]:
     """Yields each value of a block in the study's own words, with where it stands."""
@@ -81,6 +83,14 @@ def _of_the_fleet(projection: Projection, replica: Replica) -> list[Assumption]:
     if replica.rate_with_affinity:
         rate += f" with no session affinity (the load test's {replica.rate_with_affinity:.3g} had it)"
         kind = "simulated"
+    if replica.rate_alone:
+        rate = (
+            f"{replica.limit_rate:.3g} requests/s in this fleet, behind {fleet.router} routing "
+            f"({replica.rate_alone:.3g} alone, under a load test's conditions)"
+        )
+        if replica.confirmed_share < 1:
+            rate += f", held to the {replica.confirmed_share:.0%} of its simulated limit that a real replica showed"
+        kind = "simulated"
     times = {
         COLD_START: Assumption(COLD_START, write_duration(fleet.cold_start_s), "assumed"),
         DETECTION: Assumption(DETECTION, write_duration(fleet.failures.detection_s), "assumed"),
@@ -107,20 +117,27 @@ def _of_cached_prompts(projection: Projection) -> list[Assumption]:
     if account is None or not any(stated.key.endswith("per_million.cached") for stated in account.inputs):
         return []
     usage = account.months[0].usage
-    if not usage.get("cached_tokens"):
+    use = projection.case.api_cache
+    lengths = projection.case.requirements.lengths
+    shared_tokens = 0 if lengths.shared_tokens is None else lengths.shared_tokens.mean()
+    if use is None or not (shared_tokens or "written_tokens" in usage):
         return []
     stages = projection.capacity.observed.stages
     was_reported = projection.evidence.is_api and stages and stages[-1].prefix_hit_share is not None
     kind = projection.evidence.provenance.kind if was_reported else None
-    share = f"{usage['cached_tokens'] / usage['input_tokens']:.0%}"
-    if projection.case.reused_tokens:
+    share = f"{usage.get('cached_tokens', 0) / usage['input_tokens']:.0%}"
+    some_expire = use.read_tokens < _NEARLY_ALL * shared_tokens
+    if projection.evidence.is_api and (use.traced_tokens or some_expire):
         lifetime = write_duration(projection.case.terms.price.cache_lifetime_s)
-        share += (
-            f", if the API keeps a prompt for {lifetime} after its last use, "
-            "and prompts repeat as often as in the trace"
-        )
+        share += f", if the API keeps a prompt for {lifetime} after its last use"
+        if use.traced_tokens:
+            share += ", and prompts repeat as often as in the trace"
         kind = None
-    return [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
+    assumptions = [Assumption("prompt tokens at the cached price", share, kind or "assumed")]
+    if "written_tokens" in usage:
+        written = f"{usage['written_tokens'] / usage['input_tokens']:.0%}"
+        assumptions.append(Assumption("prompt tokens at the price of a cache write", written, "assumed"))
+    return assumptions
 
 
 def candidate_assumptions(file: StudyFile, review: Review) -> list[Assumption]:

@@ -1,5 +1,6 @@
 """The leader's fleet, in a sentence or three."""
 
+from tokenplan.report.sections.caches import router_named
 from tokenplan.report.sections.wording import counted, percent, stated
 from tokenplan.scenarios.study.failures import NOTHING
 from tokenplan.schema.documents import CandidatePlan
@@ -38,4 +39,4 @@ def fleet(plan: CandidatePlan) -> str | None:
     if not plan.replicas:
         return None
     waiting = f"Until delivery, {plan.until_delivery} serves." if plan.until_delivery else None
-    return " ".join(stated(f"{_size(plan)}{_survival(plan)}.", _growth(plan), waiting))
+    return " ".join(stated(f"{_size(plan)}{router_named(plan)}{_survival(plan)}.", _growth(plan), waiting))
