@@ -10,6 +10,7 @@ import os
 import shutil
 import statistics
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,15 @@ from tokenplan.servers.telemetry.prometheus import parse_page
 
 _BLOCK_TOKENS = 32  # the least that vLLM prefers on a CPU
 _CACHE_BLOCKS = 64
-_ENGINE_FLAGS = ("--block-size", str(_BLOCK_TOKENS), "--num-gpu-blocks-override", str(_CACHE_BLOCKS))
+# A CPU with no instructions for bfloat16 is far quicker in float32.
+_ENGINE_FLAGS = (
+    "--dtype",
+    "float32",
+    "--block-size",
+    str(_BLOCK_TOKENS),
+    "--num-gpu-blocks-override",
+    str(_CACHE_BLOCKS),
+)
 _FITTED_ON = {
     "input_tokens": {"median": 96, "p99": 140},
     "output_tokens": 3,
@@ -35,7 +44,6 @@ _FITTED_ON = {
     "turns": 3,
 }
 _SESSIONS = 40  # for each replica
-_AT_ONCE = 12  # of those
 _GROUPS = 6
 _BUSY_SHARE = 0.6  # of a replica's throughput under the fitted load
 _SEEDS = 20
@@ -44,24 +52,31 @@ _SEEDS = 20
 class Trial(NamedTuple):
     name: str
     replicas: int
+    open_sessions: int  # about so many for each replica, whose cache holds a dozen
     policy: str | None  # of the real router
     routing: str
     target_points: int
 
+    @property
+    def trace(self) -> str:
+        return f"trace-{self.replicas}-{self.open_sessions}.jsonl"
+
 
 _TRIALS = (
-    Trial("one replica", 1, None, "random", 3),
-    Trial("two, cache-aware", 2, "cache_aware", "cache-aware", 5),
-    Trial("two, random", 2, "random", "random", 5),
+    Trial("one replica", 1, 12, None, "random", 3),
+    Trial("two, cache-aware", 2, 12, "cache_aware", "cache-aware", 5),
+    Trial("two, random", 2, 12, "random", "random", 5),
+    Trial("one, crowded", 1, 28, None, "random", 3),
 )
 
 
-def _write_trace(path: Path, replicas: int, rate: float) -> None:
+def _write_trace(path: Path, trial: Trial, rate: float) -> None:
     """Each session starts with its group's block and two of its own, and every later turn adds one."""
+    replicas = trial.replicas
     rng = np.random.default_rng(replicas)
     turn_counts = rng.integers(2, 7, _SESSIONS * replicas)
     starts_s = np.cumsum(rng.exponential(turn_counts.mean() / rate, len(turn_counts)))
-    mean_gap_s = _AT_ONCE * replicas / rate
+    mean_gap_s = trial.open_sessions * replicas / rate
     rows = []
     for session, turns in enumerate(turn_counts.tolist()):
         ids = [f"group-{rng.integers(_GROUPS)}", f"{session}-opening"]
@@ -81,6 +96,16 @@ def _bench(url: str, folder: Path, *flags: object) -> dict[str, Any]:
 def _hits_and_queries(urls: list[str]) -> np.ndarray:
     states = [parse_page(httpx.get(f"{url}/metrics", trust_env=False).text) for url in urls]
     return np.sum([(state.cache_hits, state.cache_queries) for state in states], axis=0)
+
+
+def _start_replicas(stack: ExitStack, executable: str, folder: Path) -> list[str]:
+    def started(core: int) -> str:
+        url = start_replica(stack, executable, core, folder, *_ENGINE_FLAGS, context=1024)
+        _bench(url, folder, "--requests", 2, "--input-tokens", 40, "--output-tokens", 2)  # the first are slow
+        return url
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(started, sorted(os.sched_getaffinity(0))[:2]))
 
 
 def _start_router(stack: ExitStack, router: str, policy: str, urls: list[str], folder: Path) -> str:
@@ -106,8 +131,8 @@ def measure(urls: list[str], router: str, tokenizer: str, folder: Path) -> None:
     rate = _BUSY_SHARE * _bench(urls[0], folder, *load)["stages"][-1]["requests_per_s"]
     measured = {}
     for trial in _TRIALS:
-        trace = folder / f"trace-{trial.replicas}.jsonl"
-        _write_trace(trace, trial.replicas, trial.replicas * rate)
+        trace = folder / trial.trace
+        _write_trace(trace, trial, trial.replicas * rate)
         with ExitStack() as stack:
             url = _start_router(stack, router, trial.policy, urls, folder) if trial.policy else urls[0]
             before = _hits_and_queries(urls)
@@ -123,7 +148,7 @@ def judge(folder: Path) -> None:
     print(f"{'':18}{'requests':>10}{'sent before':>13}{'hits':>10}{'simulated':>11}{'points':>8}{'target':>8}")
     measured = json.loads((folder / "measured.json").read_text())
     for trial in _TRIALS:
-        load = ("--replicas", trial.replicas, "--routing", trial.routing, "--trace", f"trace-{trial.replicas}.jsonl")
+        load = ("--replicas", trial.replicas, "--routing", trial.routing, "--trace", trial.trace)
         runs = [
             tokenplan_json(folder, "simulate", "--profile", "profile.yaml", *load, "--seed", seed)
             for seed in range(_SEEDS if trial.policy == "random" else 1)
@@ -147,7 +172,5 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         with ExitStack() as stack:
-            cores = sorted(os.sched_getaffinity(0))[:2]
-            urls = [start_replica(stack, executable, core, folder, *_ENGINE_FLAGS, context=1024) for core in cores]
-            measure(urls, router, tokenizer, folder)
+            measure(_start_replicas(stack, executable, folder), router, tokenizer, folder)
         judge(folder)
