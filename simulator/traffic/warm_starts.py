@@ -71,8 +71,15 @@ class Pace:
         return np.arange(len(self.sessions)) + self.sessions.turns_left - 1
 
     @cached_property
-    def _longest_s(self) -> float:
-        return float((self._clock_s[self._last_rows] - self._clock_s).max())
+    def _ages_s(self) -> Floats:
+        """How long after the start of its session each row is sent."""
+        first_rows = self.sessions.first_rows
+        return self._clock_s - np.repeat(self._clock_s[first_rows], self.sessions.turns_left[first_rows])
+
+    @cached_property
+    def _old_s(self) -> float:
+        """The age beyond which sessions send next to none of the requests."""
+        return float(np.quantile(self._ages_s, 0.99))
 
     @cached_property
     def lag_s(self) -> float:
@@ -121,7 +128,7 @@ class Pace:
             return 0
         engines = replicas * self.engine.engines
         filled_s = engines * (self.engine.kv_tokens + self.engine.host_tokens) / (rate * self._fresh_tokens)
-        wanted_s = max(3 * self.lag_s, min(_AMPLE_TIMES * filled_s, self._longest_reuse_s(rate, engines)))
+        wanted_s = max(self._old_s, min(_AMPLE_TIMES * filled_s, self._longest_reuse_s(rate, engines)))
         return max(min(wanted_s, _MOST_REQUESTS / rate), self.settling_s)
 
     @cached_property
@@ -147,7 +154,7 @@ class Pace:
     ) -> tuple[Floats, Starts]:
         """Returns the sessions that this rate would have open at zero, each from its first turn after it joins."""
         start_rate = rate / self.sessions.mean_turns
-        back_s = min(self._longest_s, _MOST_LOOKED_BACK / start_rate) if rate else 0
+        back_s = min(float(self._ages_s.max()), _MOST_LOOKED_BACK / start_rate) if rate else 0
         earlier = stream.take(int(rng.poisson(back_s * start_rate)))
         at_zero_s = self._clock_s[earlier.rows] + rng.uniform(0, back_s, len(earlier))
         joined_s = at_zero_s + rng.uniform(0, joining_s, len(earlier))

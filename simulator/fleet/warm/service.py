@@ -42,7 +42,7 @@ _TIGHT_TIMES = 3  # the wait that shows an overload, below which a rule of the S
 _STEP = 1.025  # between the rates that are tried
 _MOST_STEPS = 800
 _ROUGH_SIZES = 25  # a rough size is found to one part in so many
-_STEADY_SEED = 5 * 10**6
+_STEADY_SEEDS = 5 * 10**6
 
 
 @lru_cache(maxsize=8)
@@ -63,8 +63,8 @@ class WarmService(Service):
     spread: float = 1  # of a part: the whole fleet over it, if the router scatters sessions
 
     # The need is in proportion to the demand only in a large fleet, and a cache can fill at any demand below that.
-    proportional_above = 32
-    other_demands = (0.55, 0.3, 0.1, 2.0, 5.0, 15.0, 100.0)
+    proportional_above = 24
+    other_demands = (0.55, 0.3, 0.1, 2.0, 4.0, 10.0, 30.0, 100.0)
     priced_requests = 1_000_000
 
     @property
@@ -191,9 +191,8 @@ class WarmService(Service):
         first_miss = smallest(misses, 1, _MOST_STEPS, guess) or _MOST_STEPS
         return least_rate * _STEP ** (first_miss - 1)
 
-    def _steady_run(self, rate: float, replicas: int) -> Simulated:
-        steady = self._steady(rate)
-        return joined(self.operation(steady, Fixed(replicas), _STEADY_SEED).play(math.inf))
+    def _steady_run(self, rate: float, replicas: int, number: int = 0) -> Simulated:
+        return joined(self.operation(self._steady(rate), Fixed(replicas), _STEADY_SEEDS + number).play(math.inf))
 
     def mean_stay_s(self, rate_each: float, replicas: int) -> float:
         rough = replace(self, rough=True)
@@ -202,9 +201,14 @@ class WarmService(Service):
         return float((run.seconds("last_ns") - run.seconds("arrival_ns")).mean())
 
     def _steady_use(self, rate: float, replicas: int, of_replicas: int) -> CacheUse:
-        counts = CacheCounts(self.pace.played)
-        counts.add(self._steady_run(rate, replicas))
-        return counts.use(self.model.profile, of_replicas)
+        """Conversations can evict each other by bad luck, so for them this is the middle one of three runs."""
+        uses = []
+        for number in range(3 if self.sessions.goes_on.any() else 1):
+            counts = CacheCounts(self.pace.played)
+            counts.add(self._steady_run(rate, replicas, number))
+            uses.append(counts.use(self.model.profile, of_replicas))
+        uses.sort(key=lambda use: use.hit_share or 0)
+        return uses[len(uses) // 2]
 
     def cache_use(self, replicas: int) -> CacheUse:
         simulated = self._affordable(self._steady(self.busiest_rate), replicas)

@@ -5,12 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from tokenplan.inputs.case import Case, Placement, Requirements
-from tokenplan.plan.capacity.value import Replica
 from tokenplan.plan.findings import FleetCannotBeHad, NoFleetMeetsSla, caveats
 from tokenplan.plan.fleet.option import Option, option_with_spares
 from tokenplan.plan.fleet.sizing import PeakSizing, service_of
 from tokenplan.plan.fleet.value import FleetPlan, Pool, ReplayedFleet
-from tokenplan.scenarios.records.projections import Availability, Recovery, missed
+from tokenplan.scenarios.records.projections import Availability, CacheUse, Recovery, missed
 from tokenplan.scenarios.study.failures import NOTHING
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.scenarios.units import write_duration
@@ -22,6 +21,8 @@ from tokenplan.simulator.traffic.demand import Demand
 _NOTABLE_MISS = 3  # times a rule's tolerance
 _POOLING_MATTERS_BELOW = 0.9
 _CAUTIOUS_ABOVE = 1.2
+_SURGE = 1.1  # times the forecast
+_COLLAPSE = 0.1  # the fall in the hit share
 
 
 def _replay_warnings(replayed: ReplayedFleet | None) -> list[str]:
@@ -99,9 +100,24 @@ def _caution_warnings(service: Service, replicas: int, rate_seen: float | None) 
     ]
 
 
+def _collapse_warnings(service: Service, replicas: int, cache: CacheUse | None) -> list[str]:
+    """A simulation of some hours cannot rule out a collapse, so the plan says when it is near one."""
+    if cache is None or cache.hit_share is None or not service.fleet.keeps_sessions:
+        return []
+    surged = replace(service, demand=service.demand.times(_SURGE), rough=True).cache_use(replicas)
+    if surged is None or surged.hit_share is None or surged.hit_share > cache.hit_share - _COLLAPSE:
+        return []
+    return [
+        f"The fleet's caches are nearly full. With {_SURGE - 1:.0%} more traffic, the hit share falls from "
+        f"{cache.hit_share:.0%} to {surged.hit_share:.0%} in simulation, and a long peak could do the same. "
+        "Consider a spare, more KV memory or a host cache."
+    ]
+
+
 def _plan_of(
-    options: list[Option], replica: Replica, requirements: Requirements, warnings: list[str], *, replay: bool
+    options: list[Option], sizing: PeakSizing, requirements: Requirements, warnings: list[str], *, replay: bool
 ) -> FleetPlan:
+    replica = sizing.replica
     chosen = options[0]
     scalings = [option.scaling_plan() for option in options]
     attainment = chosen.provision.attainment
@@ -123,6 +139,7 @@ def _plan_of(
     warnings += _rehearsal_warnings(service.fleet, rehearsed)
     warnings += _growth_warnings(service.fleet, pool)
     warnings += _availability_warnings(availability, requirements)
+    warnings += _collapse_warnings(service, replicas + pool.months[0].spares, sizing.cache)
     warnings += _pooling_warnings(pooled, replicas)
     warnings += _caution_warnings(service, replicas, replica.rate_seen_within_sla)
     return FleetPlan(
@@ -136,6 +153,7 @@ def _plan_of(
         day=chosen.day(),
         replay=replayed,
         replicas_if_pooled=pooled,
+        cache=sizing.cache,
     )
 
 
@@ -166,7 +184,7 @@ def plan_fleet(
         option_with_spares(Resilience(provider, provider.provide(scaling)), placement, fixed, replica.flat_out_rate)
         for scaling in fleet.scalings
     ]
-    return replace(_plan_of(options, replica, requirements, warnings, replay=replay), cache=sizing.cache)
+    return _plan_of(options, sizing, requirements, warnings, replay=replay)
 
 
 def fleet_step(case: Case, sizing: PeakSizing, *, replay: bool) -> partial[FleetPlan]:
