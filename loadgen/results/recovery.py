@@ -28,7 +28,7 @@ class Trouble(NamedTuple):
 
 
 @dataclass
-class _Spell:
+class _Setbacks:
     """The places of its first and last setback among the requests."""
 
     first: int
@@ -42,10 +42,10 @@ def _setbacks(excess: Floats) -> list[int]:
     return places
 
 
-def _spells(starts_s: Floats, missed: NDArray[np.bool_], setbacks: list[int]) -> list[_Spell]:
+def _spells(starts_s: Floats, missed: NDArray[np.bool_], setbacks: list[int]) -> list[_Setbacks]:
     missed_so_far = np.append(0, missed.cumsum())
 
-    def is_calm_until(place: int, spell: _Spell) -> bool:
+    def is_calm_until(place: int, spell: _Setbacks) -> bool:
         requests = place - spell.last - 1
         misses = missed_so_far[spell.last + 1] - missed_so_far[spell.first]
         miss_share = misses / (spell.last + 1 - spell.first + _UNSEEN_HITS)
@@ -53,10 +53,10 @@ def _spells(starts_s: Floats, missed: NDArray[np.bool_], setbacks: list[int]) ->
         is_long = starts_s[place] - starts_s[spell.last] >= least_s
         return bool(is_long and requests >= _CALM_REQUESTS and requests * miss_share >= _CALM_MISSES)
 
-    spells: list[_Spell] = []
+    spells: list[_Setbacks] = []
     for place in setbacks:
         if not spells or is_calm_until(place, spells[-1]):
-            spells.append(_Spell(place, place))
+            spells.append(_Setbacks(place, place))
         spells[-1].last = place
     return spells
 

@@ -45,7 +45,7 @@ def opening_rate(curve: Curve) -> float:
 
 
 @dataclass(frozen=True)
-class Pace:
+class SessionPace:
     """How sessions unfold on one kind of engine."""
 
     sessions: Sessions

@@ -80,6 +80,7 @@ def test_a_function_can_be_found_and_has_an_example(name):
 def test_every_flag_has_its_argument_with_the_same_default(name):
     flags = {flag.name: flag for flag in typer.main.get_command(app).commands[name].params}
     del flags["as_json"]
+    flags.pop("details", None)  # which only says how much is printed
     flags.pop("more_rules", None)  # the later words of --sla
     arguments = inspect.signature(getattr(tokenplan, name)).parameters
     assert set(arguments) == set(flags)

@@ -29,7 +29,7 @@ from tokenplan.simulator.replica.tally import Play
 from tokenplan.simulator.runtime.operation import Operation
 from tokenplan.simulator.runtime.policies import Fixed, Policy, Schedule
 from tokenplan.simulator.traffic.curve import Curve
-from tokenplan.simulator.traffic.warm_starts import Pace, opening_rate
+from tokenplan.simulator.traffic.warm_starts import SessionPace, opening_rate
 
 _CALM_REQUESTS = 40_000  # in one replication
 _MOST_REPLICAS = 128
@@ -46,8 +46,8 @@ _STEADY_SEEDS = 5 * 10**6
 
 
 @lru_cache(maxsize=8)
-def _pace(sessions: Sessions, engine: Engine) -> Pace:
-    return Pace(sessions, engine)
+def _pace(sessions: Sessions, engine: Engine) -> SessionPace:
+    return SessionPace(sessions, engine)
 
 
 @lru_cache(maxsize=8)
@@ -73,7 +73,7 @@ class WarmService(Service):
         return self.model.sessions
 
     @property
-    def pace(self) -> Pace:
+    def pace(self) -> SessionPace:
         return _pace(self.sessions, self.model.profile.engine)
 
     @property

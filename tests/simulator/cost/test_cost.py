@@ -157,7 +157,7 @@ def test_pricing_loads_neither_scipy_nor_numba():
 
 
 AMOUNT = st.floats(0.01, 1000)
-MONTHLY = AMOUNT.map(lambda amount: f"{amount}/month")
+MONTHLY = AMOUNT.map(lambda amount: f"{amount:.2f}/month")
 RENT = AMOUNT.map(lambda amount: f"{amount}/h per device")
 COMMITTED = st.fixed_dictionaries(
     {"rent": RENT, "term": st.sampled_from(["3 months", "1y"]), "upfront": st.integers(0, 100).map("{}%".format)}

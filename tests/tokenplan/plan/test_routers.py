@@ -67,6 +67,20 @@ def test_each_routers_fleet_is_the_smallest_that_simulate_passes_and_the_reports
         assert "with round-robin routing" in text
 
 
+def test_the_plan_says_when_another_router_would_turn_the_rank(cli, groups, study):
+    """Behind a round robin `a` needs eight replicas, and behind a cache-aware router at most three."""
+    groups(CACHED, {})
+    candidates = {
+        "a": {"profile": "p.yaml", "price": {"rent": "1/h per device"}},
+        "api": {"price": {"per_million": {"input": 0.15, "output": 0.15}}},  # 4,344 a month, or six replicas
+    }
+    fleet = {"routing": "round-robin", "compare": ["cache-aware"], "window": "20min", "survive": "nothing"}
+    path = study(candidates, workload=GROUPS, sla=[SLA], traffic={"mean_rate": "10/s", "shape": "flat"}, fleet=fleet)
+    plan = cli("plan", path, "-o", "out", "--json").json
+    assert plan["recommended"] == "api"
+    assert any(warning.startswith("With cache-aware routing, a would cost") for warning in plan["warnings"])
+
+
 def test_assumed_hits_count_only_for_the_groups_that_fit_unless_the_router_keeps_them_apart(cli, groups):
     assumed = PROFILE | {"kv_tokens": 4000, "prefix_cache": False, "prefix_hits": 1}
     plan = planned(cli, groups(assumed, {"routing": "random", "compare": ["cache-aware"]}))

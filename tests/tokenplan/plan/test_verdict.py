@@ -27,6 +27,7 @@ LATER = [
     found.MeasuringFailed("x", 4, has_stages=True),
     found.NoFleetMeetsSla("x"),
     found.FleetCannotBeHad("x"),
+    found.OverThePowerCap("x"),
     found.AnswersWrongly("x"),
     found.AnswersUnproven("x"),
     found.FailsGates("x"),

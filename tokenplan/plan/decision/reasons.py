@@ -168,12 +168,34 @@ def _costs_of_capital_left_out(study: Study, rivals: Sequence[Contender]) -> lis
     return warnings
 
 
+def _cheaper_behind_another_router(rivals: Sequence[Contender]) -> list[str]:
+    """Candidates rank behind the study's own router. The others are priced for the first month only."""
+    leader = rivals[0]
+    leaders_cost = leader.account.first_month.cost_per_month
+    alternatives = [
+        (option.cost_per_month, rival.name, option.routing)
+        for rival in rivals
+        if rival.rank_key.proof == leader.rank_key.proof
+        for option in rival.review.projection.costs.routers[1:]
+        if option.cost_per_month is not None
+    ]
+    if not alternatives or leaders_cost is None:
+        return []
+    cost, name, routing = min(alternatives)
+    if cost >= leaders_cost or name == leader.name:  # the leader's own routers are among its own warnings
+        return []
+    return [
+        f"With {routing} routing, {name} would cost {cost:,.0f} a month in simulation, against {leaders_cost:,.0f} "
+        f"for {leader.name} as planned. If you can run such a router, set fleet.routing to {routing} and plan again."
+    ]
+
+
 def doubts_about_the_rank(study: Study, rivals: Sequence[Contender]) -> list[str]:
     """`rivals` are the candidates that could lead, best first."""
     leader = rivals[0]
     warnings = _emulated(rivals) + _overflow_costs_left_out(study, rivals) + _stand_in_costs_left_out(rivals)
     if len(rivals) > 1:
-        warnings += _costs_of_capital_left_out(study, rivals)
+        warnings += _costs_of_capital_left_out(study, rivals) + _cheaper_behind_another_router(rivals)
     if leader.rank_key.proof == Proof.POOR_FIT:
         warnings.append(
             f"{leader.name} comes first only because no other candidate can be planned on. Its own profile is too "

@@ -5,7 +5,7 @@ from tokenplan.plan.capacity.value import Replica
 from tokenplan.plan.fleet.routers import TO_ANY_WITH_ROOM
 from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.units import write_duration
-from tokenplan.simulator.traffic.warm_starts import Pace
+from tokenplan.simulator.traffic.warm_starts import SessionPace
 
 _SHARP_STEP_S = 300
 
@@ -40,7 +40,7 @@ def _of_a_simulated_cache(case: Case, replica: Replica, sessions: Sessions) -> l
         warnings.append(
             "The profile has no kv_tokens, so its cache never fills and the fleet may be too small; add it."
         )
-    lag_s = Pace(sessions, replica.profile.engine).lag_s
+    lag_s = SessionPace(sessions, replica.profile.engine).lag_s
     if traffic.bursts and lag_s > traffic.bursts.length_s / 2:
         warnings.append(
             "A burst is taken as more sessions starting. Their turns are spread over more time than the burst lasts, "
