@@ -5,8 +5,6 @@ count. The profile, the prices and the point table are made up.
 """
 
 import compileall
-import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,11 +14,10 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.release import OUR_TREE, extract_release
 from benchmarks.trial import Cost, run_command
 from benchmarks.week import PROFILE
 
-_RELEASE = "cd025ffa310b815bf6173b5968e43d9e328f8fcc"
-_OUR_TREE = Path(__file__).resolve().parent.parent
 _PACKAGES = ("loadgen", "scenarios", "servers", "simulator", "tokenplan")
 _MOST_MB = 1000
 _KERNEL_REQUESTS = 10_000_000
@@ -131,18 +128,6 @@ ROWS = {
 }
 
 
-def _extract_release(tree: Path) -> str | None:
-    """Returns why the release cannot be had, or None once it is in `tree`."""
-    if not (shutil.which("git") and shutil.which("tar")):
-        return "it needs git and tar"
-    archive = subprocess.run(["git", "archive", _RELEASE], cwd=_OUR_TREE, capture_output=True, check=False)
-    if archive.returncode:
-        return f"this checkout lacks the commit {_RELEASE}"
-    tree.mkdir()
-    subprocess.run(["tar", "-x"], cwd=tree, input=archive.stdout, check=True)
-    return None
-
-
 def _report(job: Job, released: Cost, ours: Cost) -> None:
     ratio = ours.cpu_s / released.cpu_s
     verdict = "met" if ratio <= job.most_ratio and ours.peak_mb < _MOST_MB else "MISSED"
@@ -159,8 +144,8 @@ def main(rows: Sequence[str] = ()) -> None:
         sys.exit(f"no row {', '.join(unknown)}; choose from {', '.join(ROWS)}")
     with tempfile.TemporaryDirectory() as scratch:
         released = Checkout(Path(scratch, "release"), Path(scratch, "released"))
-        ours = Checkout(_OUR_TREE, Path(scratch, "ours"))
-        reason = _extract_release(released.tree)
+        ours = Checkout(OUR_TREE, Path(scratch, "ours"))
+        reason = extract_release(released.tree)
         if reason:
             print(f"not measured: {reason}")
             return

@@ -27,7 +27,7 @@ from tokenplan.commands.compare.runs import ComparedCandidate, Run
 from tokenplan.commands.compare.verdict import compare
 from tokenplan.loadgen.load import Load
 from tokenplan.loadgen.results.recorded import Recorded, RowCollector
-from tokenplan.loadgen.search.history import History
+from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.scenarios.profile import NOISE_STEPS, Profile
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.records.stages import Stage
@@ -145,7 +145,7 @@ def run_of(setup: Setup, slowdown: float, rng: np.random.Generator) -> Run:
     stages = [hold(profile, lengths, Load(purpose="timed", duration_s=30, **load), rules, rng) for load in setup.loads]
     if not stages:
         settings = Search.model_validate({"arrival_rate": False, "prefill_decode": False, "time_budget": "5min"})
-        history = History((), rules, settings, "emulated", lengths)
+        history = Searcher((), rules, settings, "emulated", lengths)
         while load := history.next_load():
             history.add(hold(profile, lengths, load, rules, rng))
         stages = history.stages

@@ -16,6 +16,7 @@ from pyarrow import csv, parquet
 from benchmarks.trial import TOKENPLAN, run_command
 from tokenplan.commands.simulated_stage import Testbed, simulate_stage
 from tokenplan.commands.trace import describe_trace
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.files.settings import Document
 from tokenplan.scenarios.profile import Profile
 from tokenplan.scenarios.sla import parse_rule
@@ -25,7 +26,6 @@ from tokenplan.scenarios.traces.trace import read_requests
 from tokenplan.scenarios.workload.traffic import Traffic
 from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.simulator.fleet.sizing import Service
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Model
 from tokenplan.simulator.traffic import offers
 from tokenplan.simulator.traffic.demand import Demand

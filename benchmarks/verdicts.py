@@ -1,177 +1,106 @@
-"""How often the search passes a level that truly misses, and what its answers cost.
+"""What a search costs and how often it is wrong, beside an earlier release, on simulated servers and simulated time.
 
-The server is a simulated queue: users in a closed loop wait their turn at one station, so a request's latency
-is the sum of the last service times, and neighbours share nearly all of it. On top of that the station has slow
-and fast spells. The search's own code decides everything; only the sockets are left out.
+`python -m benchmarks.verdicts [PART[=COUNT]...]` picks among the parts, and the number of their trials.
 """
 
-import bisect
+import json
+import math
+import os
+import shutil
 import statistics
-from dataclasses import dataclass
-from typing import NamedTuple
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-from scipy.signal import lfilter
+from benchmarks.release import OUR_TREE, extract_release
 
-from tokenplan.loadgen.load import Load
-from tokenplan.loadgen.results.recorded import Recorded, RowCollector
-from tokenplan.loadgen.search.history import History
-from tokenplan.scenarios.records.requests import RequestRecord
-from tokenplan.scenarios.records.stages import Stage
-from tokenplan.scenarios.sla import Rule
-from tokenplan.scenarios.study.study import Search
-from tokenplan.scenarios.traces.trace import Lengths
-
-_SERVICE_S = 0.05
-_TRUTH_REQUESTS = 4_000_000
-_MOST_REQUESTS = 45_000  # in a stage; more than the time budget allows
+Scores = list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Queue:
-    name: str
-    spread: float  # of one service time's logarithm
-    spell_spread: float
-    spell_requests: float  # how long a spell lasts
-    limit_s: float
-
-    def _services_s(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        memory = np.exp(-1 / self.spell_requests)
-        shocks = rng.normal(size=count) * np.sqrt(1 - memory**2)
-        spells = lfilter([1], [1, -memory], shocks, zi=[memory * rng.normal()])[0]
-        return _SERVICE_S * np.exp(self.spread * rng.normal(size=count) + self.spell_spread * spells)
-
-    def run(
-        self, users: int | None, rate: float | None, count: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each request's start and latency, in a closed loop or an open one that starts empty."""
-        services_s = self._services_s(count + (users or 0), rng)
-        work_s = np.cumsum(services_s)
-        if users:
-            return work_s[:-users] - work_s[0], work_s[users:] - work_s[:-users]
-        assert rate
-        starts_s = np.cumsum(rng.exponential(1 / rate, count))
-        idle_s = np.maximum.accumulate(starts_s - work_s + services_s)  # Lindley's recursion
-        return starts_s, work_s + idle_s - starts_s
-
-    def truly_misses(self, users: int | None, rate: float | None) -> bool:
-        _, latencies_s = self.run(users, rate, _TRUTH_REQUESTS, np.random.default_rng(0))
-        return bool((latencies_s > self.limit_s).mean() > 0.01)
-
-    def true_limit(self, open_loop: bool) -> float:
-        """Returns the highest rate, or the most users, at which the P99 is truly within the limit."""
-        if open_loop:
-            rates = np.arange(1, 400) / 20
-            return rates[bisect.bisect(rates, False, key=lambda rate: self.truly_misses(None, rate)) - 1]
-        levels = range(1, 400)
-        return levels[bisect.bisect(levels, False, key=lambda users: self.truly_misses(users, None)) - 1]
+def _median(scores: Scores, key: str) -> float:
+    return statistics.median(score[key] for score in scores)
 
 
-class _SearchScore(NamedTuple):
-    passed_wrongly: bool
-    proven: bool
-    share_of_truth: float
-    requests: int
+def _share(scores: Scores, key: str) -> float:
+    return statistics.fmean(score[key] for score in scores)
 
 
-_QUEUES = (
-    Queue("steady", 0.3, 0, 1, 2.0),
-    Queue("short spells", 0.3, 0.1, 20, 1.0),
-    Queue("long spells", 0.2, 0.05, 200, 3.0),
-)
-# The verdict rule was worked out on the queues above. Keep these for checking it only.
-_HELD_OUT = (
-    Queue("rough", 0.5, 0, 1, 1.2),
-    Queue("smooth, spells", 0.15, 0.08, 60, 1.5),
-    Queue("rough, spells", 0.4, 0.15, 8, 4.0),
-)
+def _minutes(scores: Scores, key: str) -> str:
+    seconds = _median(scores, key)
+    return f"{seconds / 60:.1f} min" if math.isfinite(seconds) else "never"
 
 
-def _record(start_s: float, latency_s: float) -> RequestRecord:
-    return RequestRecord(
-        start_s=start_s,
-        ttft_s=latency_s,
-        ended_s=latency_s,
-        outcome="ok",
-        asked_input_tokens=1,
-        asked_output_tokens=1,
-        output_tokens=1,
-    )
+def _of_queues(scores: Scores) -> dict[str, str]:
+    by_queue = [[score for score in scores if score["queue"] == name] for name in {one["queue"] for one in scores}]
+    return {
+        "false passes": f"{_share(scores, 'wrong'):.1%}",
+        "  on the worst queue": f"{max(_share(of_one, 'wrong') for of_one in by_queue):.1%}",
+        "ends in a pass": f"{_share(scores, 'proven'):.0%}",
+        "median proven / true limit": f"{_median(scores, 'share'):.3f}",
+        "median time to a proven batch": _minutes(scores, "proven_after_s"),
+        "median time in all": _minutes(scores, "seconds"),
+    }
 
 
-def _hold(queue: Queue, load: Load, rule: Rule, rng: np.random.Generator) -> Recorded:
-    """Holds the load until the search has seen enough, and lets it look after every 2% more requests."""
-    assert load.enough
-    starts_s, latencies_s = (values.tolist() for values in queue.run(load.concurrency, load.rate, _MOST_REQUESTS, rng))
-    collector = RowCollector([rule])
-    seen = 0
-    while True:
-        more = max(seen // 50, 2)
-        collector.add([_record(starts_s[row], latencies_s[row]) for row in range(seen, seen + more)])
-        seen += more
-        stage = Stage(
-            purpose=load.purpose,
-            concurrency=load.concurrency,
-            rate=load.rate,
-            beside=load.beside,
-            opens_s=0,
-            closes_s=starts_s[seen],
-            duration_s=starts_s[seen] + 3 * latencies_s[0],  # a round each to warm up, settle and drain
-            rested_s=load.rest_s,
-            cut_short=starts_s[seen] > load.time_limit_s,
-            sla=(str(rule),),
-        )
-        recorded = collector.recorded(stage)
-        if load.enough(recorded) or stage.cut_short:
-            return recorded
+def _of_the_replica(scores: Scores) -> dict[str, str]:
+    return {
+        "batch and rate proven": f"{_share(scores, 'proven'):.0%}",
+        "  within 10 min": f"{statistics.fmean(score['proven_after_s'] <= 600 for score in scores):.0%}",
+        "median time to both proofs": _minutes(scores, "proven_after_s"),
+        "median time in all": _minutes(scores, "seconds"),
+        "median proven batch / true limit": f"{_median(scores, 'batch_share'):.2f}",
+        "median planned rate / true limit": f"{_median(scores, 'rate_share'):.2f}",
+    }
 
 
-def _search(queue: Queue, seed: int, arrival_rate: bool) -> History:
-    rule = Rule("ttft", 99, queue.limit_s)
-    rng = np.random.default_rng(seed)
-    settings = Search.model_validate({"arrival_rate": arrival_rate, "prefill_decode": False})
-    history = History((), [rule], settings, "emulated", Lengths(*np.ones((2, 1), np.int64)))
-    while load := history.next_load():
-        history.add(_hold(queue, load, rule, rng))
-    return history
+def _of_variants(scores: Scores) -> dict[str, str]:
+    return {
+        "mean device-hours": f"{_share(scores, 'device_hours'):.1f}",
+        "mean variants measured to the end": f"{_share(scores, 'finished'):.1f}",
+        "winner within 3% of the best": f"{statistics.fmean(score['winner_share'] >= 0.97 for score in scores):.0%}",
+        "the worst winner / the best": f"{min(score['winner_share'] for score in scores):.2f}",
+    }
 
 
-def _report(name: str, scores: list[_SearchScore]) -> None:
-    wrong, proven, shares, requests = zip(*scores, strict=True)
-    print(
-        f"{name:26}{len(scores):9}{sum(wrong) / len(scores):13.1%}{sum(proven) / len(scores):8.0%}"
-        f"{statistics.median(shares):15.2f}{statistics.median(requests):17,.0f}",
-        flush=True,
-    )
+PARTS: dict[str, tuple[int, Callable[[Scores], dict[str, str]]]] = {
+    "design-batch": (40, _of_queues),  # trials on each queue
+    "design-rate": (20, _of_queues),
+    "new-batch": (60, _of_queues),
+    "new-rate": (40, _of_queues),
+    "replica": (20, _of_the_replica),
+    "variants": (10, _of_variants),
+}
 
 
-def _score(history: History, truth: float, open_loop: bool) -> _SearchScore:
-    stages = [stage for stage in history.summaries if bool(stage.rate) == open_loop]
-    wrong = any(stage.verdict == "pass" and (stage.rate or stage.concurrency or 0) > truth for stage in stages)
-    sent = sum(stage.requests.sent + 3 * (stage.concurrency or 0) for stage in stages)
-    if not open_loop:
-        return _SearchScore(wrong, history.limit.verdict == "pass", (history.limit.max_concurrency or 0) / truth, sent)
-    limit = history.rate_limit
-    if limit is None or limit.verdict != "pass":
-        return _SearchScore(wrong, False, 0, sent)
-    return _SearchScore(wrong, True, (limit.rate or 0) / truth, sent)
+def _scores(part: str, count: int, tree: Path) -> Scores:
+    command = [sys.executable, "-m", "benchmarks.searching", part, str(count)]
+    environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    lines = subprocess.run(command, cwd=tree, env=environment, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    return list(map(json.loads, lines))
 
 
-def _table(queues: tuple[Queue, ...], searches: int, open_loop: bool) -> None:
-    print("queue (true limit)         searches false passes  proven answer / truth  median requests")
-    all_scores = []
-    for number, queue in enumerate(queues):
-        truth = queue.true_limit(open_loop)
-        seeds = range(number * searches, (number + 1) * searches, 2 if open_loop else 1)
-        scores = [_score(_search(queue, seed, open_loop), truth, open_loop) for seed in seeds]
-        _report(f"{queue.name} ({truth:g})", scores)
-        all_scores += scores
-    _report("all", all_scores)
+def main(parts: Sequence[str] = ()) -> None:
+    if unknown := sorted({part.partition("=")[0] for part in parts} - set(PARTS)):
+        sys.exit(f"no part {', '.join(unknown)}; choose from {', '.join(PARTS)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        release = Path(scratch, "release")
+        if reason := extract_release(release):
+            print(f"not measured: {reason}")
+            return
+        shutil.copytree(OUR_TREE / "benchmarks" / "searching", release / "benchmarks" / "searching")
+        for part, _, asked in (part.partition("=") for part in parts or PARTS):
+            count, figures_of = PARTS[part]
+            with ThreadPoolExecutor(2) as pool:
+                released, ours = pool.map(partial(_scores, part, int(asked or count)), (release, OUR_TREE))
+            print(f"\n{f'{part}, {len(ours)} trials':38}{'release':>10}{'ours':>10}")
+            for (name, theirs), figure in zip(figures_of(released).items(), figures_of(ours).values(), strict=True):
+                print(f"{name:38}{theirs:>10}{figure:>10}", flush=True)
 
 
-def main() -> None:
-    print("Targets: at most 5% of searches pass a level that truly misses; the median answer is within 10%.")
-    for name, queues, searches in (("Design", _QUEUES, 80), ("Held-out", _HELD_OUT, 70)):
-        for what, open_loop in (("the batch", False), ("the arrival rate", True)):
-            print(f"\n{name} queues: {what}")
-            _table(queues, searches, open_loop)
+if __name__ == "__main__":
+    main(sys.argv[1:])

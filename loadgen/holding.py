@@ -43,6 +43,7 @@ class Holding:
         self._ended = 0  # requests
         self._looked_at = 0  # how many had ended when the stage was last judged
         self._last_end_s = 0.0
+        self._longest_s = 0.0  # of the requests so far
         self._causes: set[str] = set()
         self._latest: dict[int, Report] = {}
         self._silent_at = dict.fromkeys(self._workers, self._began + _ARMING_S)
@@ -85,6 +86,7 @@ class Holding:
         self._writable = True
         self._ended += len(records)
         self._last_end_s = max(self._last_end_s, *(record.start_s + record.ended_s for record in records))
+        self._longest_s = max(self._longest_s, *(record.ended_s for record in records))
         self._causes |= {record.error.partition(":")[0] for record in records if record.error}
         if self._load.enough:
             self._collector.add(records)
@@ -135,6 +137,7 @@ class Holding:
             closes_s=closes_s,
             duration_s=time.monotonic() - self._began,
             rested_s=load.rest_s,
+            expected_to_miss=load.expected_to_miss,
             cut_short=self._cut_short,
             sla=tuple(map(str, rig.rules)),
             workers=len(self._workers),
@@ -191,6 +194,7 @@ class Holding:
             self._tell_all(Route(self._routes))
 
     def _drive(self) -> None:
+        """Runs the load until its window closes, or its time is up."""
         for order in self._orders:
             self._rig.swarm.send(order.worker, order)
         self._orders.clear()
@@ -202,16 +206,28 @@ class Holding:
         if self._load.director:
             self._load.director.start(self._epoch)
         while self._closes_s is None and self._has_time:
+            if self._rig.interrupted.is_set():
+                raise KeyboardInterrupt
             self._collect()
             self._steer()
             self._tick("warming up" if self._opens_s is None else "measuring")
             self._closes_s = self._window_end()
-        if self._closes_s is not None:
-            # Letting answers end leaves the server idle for the next stage, and its counters comparable.
-            self._tell_all(Stop(abandon=False))
-            while not self._done and self._has_time:
-                self._collect()
-                self._tick("draining")
+
+    def _drain(self) -> None:
+        """Letting answers end leaves the server idle for the next stage, and its counters comparable."""
+        self._tell_all(Stop(abandon=False))
+        while not self._done and self._has_time and not self._rig.interrupted.is_set():
+            self._collect()
+            self._tick("draining")
+
+    def _clear(self, watch: Watch) -> None:
+        """Abandons the answers that came after the window. An engine that goes on with them is waited for."""
+        self._abandon()
+        abandoned = time.monotonic()
+        while self._has_time and time.monotonic() < abandoned + self._longest_s:
+            if watch.is_idle_since(abandoned) or self._rig.interrupted.wait(0.1):
+                return
+            self._tick("clearing")
 
     def _abandon(self) -> None:
         if self._closes_s is None:
@@ -219,6 +235,8 @@ class Holding:
             self._cut_short = True
             if self._opens_s is not None and self._load.duration_s is not None:
                 self._closes_s = min(self._closes_s, self._opens_s + self._load.duration_s)
+        if self._done:
+            return
         self._tell_all(Stop(abandon=True))
         until_s = self._now_s + _ABANDON_S
         while not self._done and self._now_s < until_s:
@@ -276,6 +294,10 @@ class Holding:
         try:
             try:
                 self._drive()
+                if self._closes_s is not None and self._load.skips_drain and watch.counts_requests:
+                    self._clear(watch)
+                elif self._closes_s is not None:
+                    self._drain()
             except KeyboardInterrupt:
                 with contextlib.suppress(TokenplanError):
                     self._abandon()

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ class Rig:
     allowance: Allowance = field(default_factory=Allowance)
     sources: Sources | None = None  # of telemetry; None is the target's own metrics page
     peers: tuple[Endpoint, ...] = ()  # more replicas of the target
+    interrupted: Event = field(default_factory=Event)  # stands for Ctrl-C in a thread, which gets no signals
     text_seed: int = field(default_factory=lambda: secrets.randbits(62))  # new for each command, as the cache is not
 
     @cached_property
@@ -84,6 +86,9 @@ class Load:
     shared: SharedLog | None = None  # what the requests of a replay share
     time_limit_s: float = math.inf
     rest_s: float = 0  # to wait before it, with no load
+    expected_s: float | None = None  # how long it is predicted to take
+    expected_to_miss: bool = False
+    skips_drain: bool = False  # where the engine can be seen to let go of abandoned answers
     long_request: tuple[int, int] = (1, 1)  # which a drill puts in at these places, as a class after the workload's
     long_at: tuple[int, ...] = ()
     # One of these four ends the stage.

@@ -15,5 +15,18 @@ class Progress:
     def tick(self, text: str) -> None:
         """Shows the present state, in place of the last."""
 
+    def head(self, step: str, expected_s: float | None, at_most_s: float) -> None:
+        """Names the step that begins, its predicted length, and the most time that the candidate may still take."""
+
+    def standing(self, text: str) -> None:
+        """Tells what is proven so far, and what that would mean."""
+
+    def beside(self) -> "Progress":
+        """Returns the progress of a candidate that is measured at the same time as others."""
+        return self
+
+    def end(self) -> None:
+        """Tells that such a candidate is done."""
+
     def stage_ended(self, summary: StageSummary) -> None:
         """Tells of a stage that has been judged."""

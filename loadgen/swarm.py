@@ -48,7 +48,7 @@ def _last_words(log: IO[bytes]) -> str:
     return last_line[:300]
 
 
-def _cores() -> int:
+def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -140,7 +140,7 @@ class Swarm:
         """Doubles the local workers, up to one a core. Returns whether there was room."""
         if self.is_remote:
             return False
-        added = min(self._local, _cores() - self._local)
+        added = min(self._local, cores() - self._local)
         for _ in range(added):
             self._children.append(_start(self._log, "worker", _START_TIMEOUT_S))
             _write(self._children[-1], self._address)

@@ -55,3 +55,11 @@ class ServerError(TokenplanError):
 
 class DownloadError(ServerError):
     """An engine or a model could not be fetched."""
+
+
+class Terminated(KeyboardInterrupt):
+    """Another program asked this one to stop, so nobody is waiting for more."""
+
+
+class MeasuringInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a study's load tests, whose stages so far can be planned on."""

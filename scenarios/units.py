@@ -308,6 +308,15 @@ def positive(number: float) -> float:
     return number
 
 
+def rough_duration(duration_s: float) -> str:
+    """Writes an estimate of a time, no more exactly than it deserves."""
+    if duration_s < 90:
+        return f"{max(5 * round(duration_s / 5), 1)} s"
+    if duration_s < 100 * 60:
+        return f"{duration_s / 60:.0f} min"
+    return f"{duration_s / HOUR_S:,.1f} h"
+
+
 def write_duration(duration_s: float) -> str:
     """The inverse of `seconds`, to six figures. Workload signatures hold this text, so it must not change."""
     for unit in ("h", "min"):

@@ -30,7 +30,7 @@ from tokenplan.plan.steps.runner import Steps
 from tokenplan.plan.steps.workers import check_workers
 from tokenplan.plan.what_ifs import Choices, what_ifs_step
 from tokenplan.report.files import report_files
-from tokenplan.scenarios.errors import TokenplanError
+from tokenplan.scenarios.errors import MeasuringInterrupted, Terminated, TokenplanError
 from tokenplan.scenarios.files.outputs import write_together
 from tokenplan.scenarios.study.study import Study
 from tokenplan.schema.documents import Plan
@@ -187,7 +187,7 @@ def measure_study(file: StudyFile, folder: RunFolder, names: Sequence[str], prog
         return {}
     write_json(folder.path / "study.json", file.resolved_settings())  # a run that is interrupted never publishes
     # Only now, since a plan alone has no use for the load generator, which is slow to import.
-    from tokenplan.measure.job import measure_all
+    from tokenplan.measure.campaign import measure_all
 
     return measure_all(file, _admitted(file, live, folder, progress), folder, progress)
 
@@ -200,5 +200,10 @@ def run_study(
     names = file.chosen(only)
     check_workers(effort)
     with open_run(out) as folder:
-        failures = measure_study(file, folder, names, progress)
+        try:
+            failures = measure_study(file, folder, names, progress)
+        except Terminated:
+            raise
+        except KeyboardInterrupt:
+            raise MeasuringInterrupted from None
         return publish(file, folder, decide_study(file, folder, progress, failures, effort))

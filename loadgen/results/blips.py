@@ -116,6 +116,8 @@ def second_look(trials: Sequence[Trial], level: int | None) -> SecondLook | None
     if any(trial.level == level and _held(trial) for trial in trials[places[-1] + 1 :]):
         return None  # it was looked at, and is at the edge
     first = trials[places[0]]
+    if first.missed_as_expected:
+        return None
     may_be_a_blip = _is_out_of_character(first, trials)
     if not (first.is_bound or may_be_a_blip):
         return None  # it kept the SLA, if too narrowly for a proof

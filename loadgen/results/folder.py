@@ -20,7 +20,7 @@ from tokenplan.scenarios.files.text import read_text
 from tokenplan.scenarios.records.audits import Audit
 from tokenplan.scenarios.records.requests import RequestRecord
 from tokenplan.scenarios.records.setups import Fingerprint, Startup
-from tokenplan.scenarios.records.stages import Stage
+from tokenplan.scenarios.records.stages import SearchEnd, Stage
 from tokenplan.scenarios.sla import Rule
 
 FORMAT = 1
@@ -84,6 +84,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True):
     audit: Audit | None = None  # of a launched engine's log
     idle_power_w: float | None = None  # of all their devices
     answers: dict[str, str] = {}  # to the parity questions, by their keys
+    search_end: SearchEnd | None = None
     warnings: tuple[str, ...] = ()
 
 

@@ -48,6 +48,11 @@ class Trial:
         return self.summary.verdict == "fail" or (self.complete and not self.holds)
 
     @property
+    def missed_as_expected(self) -> bool:
+        """Whether it was too slow where a model, from other stages, had said that it would be. That is no blip."""
+        return self.stage.expected_to_miss and self.is_bound and not self.summary.requests.failed
+
+    @property
     def is_glimpse(self) -> bool:
         """Whether it is too short to be the last word, since its few misses may be chance."""
         return self.summary.purpose == "narrow" and self.summary.verdict == "unproven"

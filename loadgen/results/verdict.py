@@ -66,13 +66,15 @@ def _least_latencies_s(rows: Rows, metric: Metric) -> Floats:
     return np.asarray(rows["ended_s"])
 
 
-def _near_s(values_s: Floats, limit_s: float, *, open_loop: bool) -> float:
+def _near_s(values_s: Floats, rule: Rule, *, open_loop: bool) -> float:
     """Returns the latency above which a request is a near miss."""
+    limit_s = rule.limit_s
     if not len(values_s):
         return limit_s
     halfway_s = (percentile(values_s, 50) + limit_s) / 2
-    if open_loop and values_s.max() > halfway_s:
+    if open_loop and rule.metric != "tpot" and values_s.max() > halfway_s:
         # A queue stays about as long above any high mark, and the many visits to a lower one show how long.
+        # TPOT holds no wait. It follows the size of the batch, which leaves a high mark sooner than a low one.
         return min(percentile(values_s, 90), limit_s)
     return min(max(percentile(values_s, 95), halfway_s), limit_s)
 
@@ -96,7 +98,7 @@ def sample_of(recorded: Recorded, rows: Rows, rule: Rule) -> Sample:
             values_s = np.where(too_quick_to_time(rows, rule), rows["slowest_tpot_s"], values_s)
         samples = ~np.isnan(values_s)
         misses = values_s > rule.limit_s
-        near_s = _near_s(defined(values_s), rule.limit_s, open_loop=recorded.stage.concurrency is None)
+        near_s = _near_s(defined(values_s), rule, open_loop=recorded.stage.concurrency is None)
         near_misses = values_s > near_s
     # An unfinished request counts once it has missed, or once the metric is past changing.
     pending = unfinished & (misses == 0)
@@ -143,11 +145,9 @@ def _independent_spells(means_s: Floats, spread_s: float) -> float:
     return max(count * (1 - memory) / (1 + memory), _LEAST_SPELLS)
 
 
-def _drift_s(rows: Rows, rule: Rule, round_size: int, *, watched: bool) -> float:
+def _drift_s(latencies_s: Floats, rule: Rule, round_size: int, *, watched: bool) -> float:
     """Returns how much higher the rule's percentile could be in a long run, for all that these rounds show."""
-    if rule.metric == "itl":
-        return 0  # its gaps are pooled only once a stage has ended, and each answer is worth one sample at most
-    values_s = np.minimum(defined(rows[f"{rule.metric}_s"]), rule.limit_s)
+    values_s = np.minimum(latencies_s, rule.limit_s)
     size = max(round_size, _MIN_ROUND)
     rounds = len(values_s) // size
     if rounds < _LEAST_SPELLS:
@@ -201,6 +201,12 @@ def samples_to_prove(rule: Rule, *, watched: bool) -> int:
     return count
 
 
+def requests_in_a_swell(rate: float, in_flight: int, batch: int, closed_rate: float) -> int:
+    """Returns how many requests arrive while a queue swells up to the batch limit, which serves `closed_rate`."""
+    idle_share = max(1 - rate / closed_rate, 0.01)
+    return round((batch - in_flight) / idle_share)
+
+
 def least_requests(recorded: Recorded) -> int:
     """Returns the fewest requests for a proof, which is ten rounds.
 
@@ -216,9 +222,7 @@ def least_requests(recorded: Recorded) -> int:
         slowest_s = float((totals_s / np.maximum(counts, 1)).max())
         round_sizes.append(round(slowest_s * len(recorded.judged) / recorded.window_s))
     if stage.beside and stage.rate:
-        batch, closed_rate = stage.beside
-        idle_share = max(1 - stage.rate / closed_rate, 0.01)
-        round_sizes.append(round((batch - recorded.round_size) / idle_share))
+        round_sizes.append(requests_in_a_swell(stage.rate, recorded.round_size, *stage.beside))
     return MIN_ROUNDS * max(round_sizes)
 
 
@@ -270,7 +274,9 @@ def judge(recorded: Recorded, rule: Rule) -> RuleResult:
             reason += f", worth {effective:,.0f} independent samples"
             reason += f"; a proof takes {samples_to_prove(rule, watched=watched):,} with no miss"
         elif verdict == "pass":
-            drift_s = _drift_s(rows, rule, round_size, watched=watched)
+            drift_s = 0.0
+            if rule.metric != "itl":  # whose gaps are pooled only once a stage has ended
+                drift_s = _drift_s(defined(rows[f"{rule.metric}_s"]), rule, round_size, watched=watched)
             if obstacle := _obstacle(recorded, rule, sample, seen_s, drift_s):
                 verdict = "unproven"
                 reason += f", but {obstacle}"
@@ -289,6 +295,20 @@ def judge(recorded: Recorded, rule: Rule) -> RuleResult:
         effective_samples=int(effective),
         reason=reason,
     )
+
+
+def would_pass(latencies_s: Floats, rule: Rule, round_size: int, *, open_loop: bool) -> bool:
+    """Returns whether a search would take these latencies, in the order of their requests, for a proof."""
+    if len(latencies_s) < MIN_ROUNDS * round_size:
+        return False
+    missed = latencies_s > rule.limit_s
+    nearly_missed = latencies_s > _near_s(latencies_s, rule, open_loop=open_loop)
+    sample = Sample(np.ones(len(missed), np.int64), missed.astype(np.int64), nearly_missed.astype(np.int64), 0)
+    effective = _effective_samples(sample, round_size)
+    if decide(effective * missed.mean(), effective, rule.tolerance, watched=True) != "pass":
+        return False
+    drift_s = _drift_s(latencies_s, rule, round_size, watched=True)
+    return percentile(latencies_s, rule.percentile) + drift_s <= rule.limit_s
 
 
 def is_undefined(result: RuleResult) -> bool:

@@ -1,4 +1,4 @@
-"""The search's decisions: which level to try next, and when a stage has seen enough.
+"""The search's decisions where no model leads: which level to try next. Also, when any stage has seen enough.
 
 For the batch it brackets, narrows and confirms. Short stages double the level until one misses, then halve
 the gap. Only the answer gets the hundreds of requests that a proof takes. A level at the very edge can take
@@ -6,7 +6,7 @@ any number, so the first proof is sought a little below it, and the time left th
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokenplan.loadgen.results.limit import Levels
@@ -29,6 +29,7 @@ _NARROW_UNTIL = 0.55  # of the time budget; the rest is for the proof
 _CLOSE_CALL = 0.9  # of a rule's limit
 _MARGIN = 0.08  # below a close call, for the first proof; a plan accepts a proof within 10%
 _RESOLUTION = 0.02
+_FIRST_RATE_STEP = 14
 _PATIENCE = 4  # a level is given up after this many times the requests of a clean proof
 _LONG_PATIENCE = 24  # while nothing has missed, or once a lower level is proven but too far below to plan on
 
@@ -74,7 +75,7 @@ def _repeat_of_stray(trials: Sequence[Trial], levels: Levels) -> NextStage | Non
         return None
     failed = levels.by_level[levels.bound]
     looks = sum(trial.level == failed.level and trial.summary.valid for trial in trials)
-    if failed.is_stray and looks == 1:
+    if failed.is_stray and looks == 1 and not failed.missed_as_expected:
         return NextStage(failed.summary.purpose, failed.level)
     return None
 
@@ -118,7 +119,7 @@ def _climb(levels: Levels, roof: int, top: int, given_up: Sequence[int]) -> Next
     return NextStage("confirm", halfway)
 
 
-def next_rate_step(trials: Sequence[Trial], guess: Callable[[], int]) -> int | None:
+def next_rate_step(trials: Sequence[Trial]) -> int | None:
     """Returns the step of arrival rate to confirm next, or None when the search is over.
 
     A short look at a queue says little, so every stage is a full one.
@@ -137,7 +138,7 @@ def next_rate_step(trials: Sequence[Trial], guess: Callable[[], int]) -> int | N
         return min(levels.proven + 2 ** (passes - 1), (levels.proven + roof) // 2)
     if given_up:
         return max(roof - 2 ** len(given_up), roof // 2, 1)
-    return min(guess(), roof - 1)
+    return min(_FIRST_RATE_STEP, roof - 1)
 
 
 def proof_size(rules: Sequence[Rule]) -> int:

@@ -1,6 +1,6 @@
 """A per-token API's test: open-loop, in a few steps up to the forecast's peak. It has no batch to search for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from tokenplan.loadgen.results.limit import Levels, shortfall
 from tokenplan.loadgen.results.recorded import FAILED, Recorded
 from tokenplan.loadgen.results.trial import Trial
 from tokenplan.loadgen.search.decisions import seen_enough
-from tokenplan.loadgen.search.history import History
+from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.scenarios.records.stages import EvidenceKind
 from tokenplan.scenarios.sla import Rule, Verdict
 from tokenplan.scenarios.study.study import Search
@@ -36,7 +36,7 @@ def _seen_a_quotas_period(rules: Sequence[Rule], recorded: Recorded) -> bool:
     return seen_enough(rules, recorded) and (recorded.window_s >= _QUOTA_PERIOD_S or _over_quota(recorded))
 
 
-class PeakHistory(History):
+class PeakHistory(Searcher):
     def __init__(
         self,
         stages: Sequence[Recorded],
@@ -94,7 +94,7 @@ class PeakHistory(History):
     def _next_share(self) -> Load | None:
         for share in _SHARES:
             if not any(trial.complete for trial in self._at_least(share * self._peak)):
-                enough = partial(seen_enough, self._rules)
+                enough = partial(seen_enough, self.rules)
                 return Load(purpose="confirm" if share == 1 else "bracket", rate=share * self._peak, enough=enough)
         return None
 
@@ -107,10 +107,10 @@ class PeakHistory(History):
         first = look.first
         enough = _seen_a_quotas_period if _over_quota(self._records_of(first)) else seen_enough
         return Load(
-            purpose=first.stage.purpose, rate=_rate(first), rest_s=look.rest_s, enough=partial(enough, self._rules)
+            purpose=first.stage.purpose, rate=_rate(first), rest_s=look.rest_s, enough=partial(enough, self.rules)
         )
 
-    def _wanted(self, guess: Callable[[], int]) -> Load | None:
+    def _wanted(self) -> Load | None:
         if self._is_proven or any(trial.ended_invalid for trial in self._counted):
             return None
         if self._failed:

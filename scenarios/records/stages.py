@@ -41,6 +41,7 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
     closes_s: float
     duration_s: float
     rested_s: float = 0  # the wait before it, which set it apart from an earlier stage at its level
+    expected_to_miss: bool = False  # a model chose its level as one that is too high, so a miss is no surprise
     cut_short: bool = False  # by a time budget, a limit or an interrupt
     sla: tuple[str, ...] = ()  # the rules that decided when to end it
     workers: int = 1
@@ -56,6 +57,18 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True):
     server_cache_share: float | None = None
     kv_cache: KvCache | None = None
     telemetry: Telemetry | None = None
+
+
+class SearchEnd(msgspec.Struct, frozen=True, kw_only=True):
+    """Why a search ended, and what its model predicted then. Loads are of all the replicas under test."""
+
+    reason: str
+    dropped: bool = False  # it lost a race between variants, and was never meant to be proven
+    predicted_concurrency: int | None = None  # the limit itself, which is too near the edge to be proven
+    predicted_rate: float | None = None
+    advice: str | None = None  # what a longer search could still gain
+    sla: tuple[str, ...] = ()  # the rest holds while the rules are these, and the stages so many
+    stages: int = 0
 
 
 class RequestCounts(msgspec.Struct, frozen=True):

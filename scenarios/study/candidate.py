@@ -69,6 +69,7 @@ class Candidate(Settings):
     launch: dict[str, Any] | None = None  # `servers.launch` validates this block
     results: ResultFiles | None = None
     profile: FilePath | None = None
+    start_from: FilePath | None = None  # a profile or a run folder, which tells the search where to look first
     engine: Name | None = None  # the version that will be deployed
     model: Name | None = None
     protocol: Any = None  # a name or a mapping, which `servers` validates
@@ -99,6 +100,8 @@ class Candidate(Settings):
                 raise refuse("a per-token API has no replicas to launch or model", sources[-1])
         elif len(sources) != 1:
             raise ValueError("give exactly one of url, launch, results and profile")
+        if self.start_from and (self.price.per_million or not self.is_live):
+            raise refuse("is for a replica that is load-tested, by url or launch", "start_from")
         self._check_rent(self.devices_per_replica, "price")
         power = self.price.power
         if power and power.busy_kw is None and not (self.is_live or self.results):

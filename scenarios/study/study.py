@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
+from tokenplan.scenarios import units
 from tokenplan.scenarios.files.settings import (
     Duration,
     Name,
@@ -29,6 +30,7 @@ from tokenplan.scenarios.workload.workload import Workload
 
 FORMAT = 1
 MAX_CONCURRENCY = 16_384
+MOST_PRECISION = 0.5
 MAX_CANDIDATES = 100
 MAX_SCENARIOS = 500
 
@@ -47,6 +49,11 @@ class Search(Settings):
     max_concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] = 512
     time_budget_s: Annotated[Duration, Positive] = Field(1800, alias="time_budget")
     request_timeout_s: Annotated[Timeout, Positive] = Field(300, alias="request_timeout")
+    precision: Annotated[float, BeforeValidator(units.share), Field(le=MOST_PRECISION)] = (
+        0.1  # how far below the limit a search may stop
+    )
+    tightest: bool = False  # climb to the limit whatever it costs, and drop no variant
+    at_once: Annotated[int, Field(ge=1, le=64)] = 1  # candidates, each at its own URL
     arrival_rate: bool = True
     prefill_decode: bool = True
     staircase: bool = False  # in a study with a checklist, true by default
@@ -61,6 +68,10 @@ class Search(Settings):
             raise refuse("needs an address to listen at, like 10.0.0.5:5557", "remote_workers")
         if self.listen is not None and not self.remote_workers:
             raise refuse("must be given with an address to listen at, like 10.0.0.5:5557", "remote_workers")
+        if self.at_once > 1 and (self.remote_workers or self.web_port):
+            raise refuse(
+                "needs local workers and no web_port, since each candidate gets a Locust of its own", "at_once"
+            )
         return self
 
     def timeout_s(self, rules: Sequence[Rule]) -> float:

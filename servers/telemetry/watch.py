@@ -74,6 +74,18 @@ class Watch:
         self._began_s = time.monotonic()
         self._ended_s = self._began_s
 
+    @property
+    def counts_requests(self) -> bool:
+        """Whether every engine says how many requests it is running."""
+        return bool(self._pages) and all(
+            page.readings and page.readings[-1].value.running is not None for page in self._pages
+        )
+
+    def is_idle_since(self, moment_s: float) -> bool:
+        """Returns whether every engine has said, after this moment on the monotonic clock, that it has no request."""
+        latest = [page.readings[-1] for page in self._pages]
+        return all(one.asked_s > moment_s and not one.value.running and not one.value.queue for one in latest)
+
     def close(self) -> None:
         self._ended_s = time.monotonic()
         for sampler in (*self._pages, self._devices, self._host):

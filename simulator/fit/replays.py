@@ -92,7 +92,8 @@ class Replay:
             return None
         users = stage.concurrency if stage.purpose in (*STEADY, "counted") and not stage.thinks else None
         outcomes = recorded.rows["outcome"]
-        rows = recorded.rows[outcomes == OK] if users else recorded.rows[outcomes != FAILED]
+        # Answers that were abandoned after the window were a part of the load within it.
+        rows = recorded.rows[outcomes == OK] if users and stage.cut_short else recorded.rows[outcomes != FAILED]
 
         first, end = np.searchsorted(rows["start_s"], [stage.opens_s, stage.closes_s]).tolist()
         most_rows = first + max(_MOST_STAGE_ROWS, 10 * recorded.round_size)

@@ -13,6 +13,7 @@ from tokenplan.simulator.fit.structure import Known
 
 _SEVERAL_TOKENS_ABOVE = 1.15  # tokens an event; a few hold two anyway, where a character spans tokens
 _LEAST_GAPS = 100
+_LEAST_GRID_GAPS = 60  # two answers, which are all that a search has if it never ran one request at a time
 _LEAST_NOISE = 0.02
 
 
@@ -51,9 +52,11 @@ def _tokens_per_step(stages: Sequence[Recorded]) -> float | None:
 
 def _step_noise(stages: Sequence[Recorded]) -> float | None:
     """This reads only the gaps of one request at a time, where no other's prompt lengthens a step."""
-    alone = [recorded for recorded in stages if recorded.stage.concurrency == 1 and recorded.stage.lengths is None]
-    gaps = Gaps.pooled(np.zeros(0, np.int64), *(recorded.gaps_of(None) for recorded in alone))
-    if len(gaps) < _LEAST_GAPS or not gaps.percentile_s(16):
+    alone = [recorded for recorded in stages if recorded.stage.concurrency == 1]
+    of_the_workload = [recorded for recorded in alone if recorded.stage.lengths is None]
+    of_the_grid = [recorded for recorded in alone if recorded.stage.purpose == "decode"]
+    gaps = Gaps.pooled(np.zeros(0, np.int64), *(recorded.gaps_of(None) for recorded in of_the_workload or of_the_grid))
+    if len(gaps) < (_LEAST_GAPS if of_the_workload else _LEAST_GRID_GAPS) or not gaps.percentile_s(16):
         return None
     # P16 and P84 lie a standard deviation either side of the median, and a few stalls do not move them.
     noise = (gaps.percentile_s(84) - gaps.percentile_s(16)) / 2 / gaps.percentile_s(50)

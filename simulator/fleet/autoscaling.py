@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.records.projections import MissShare
 from tokenplan.scenarios.study.fleet import Autoscaler
 from tokenplan.scenarios.units import HOUR_S
@@ -18,7 +19,6 @@ from tokenplan.simulator.fleet.pooling import Replications, holds, pooled_attain
 from tokenplan.simulator.fleet.representatives import Representative, representatives
 from tokenplan.simulator.fleet.sizing import Service, worst_of
 from tokenplan.simulator.kernel.arrays import Floats
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Slots, Tally
 from tokenplan.simulator.runtime.operation import Operation
 from tokenplan.simulator.runtime.policies import SYNC_S, HorizontalScaler

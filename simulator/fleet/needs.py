@@ -15,9 +15,9 @@ from functools import partial
 
 import numpy as np
 
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.simulator.fleet.pooling import holds
 from tokenplan.simulator.fleet.sizing import Service
-from tokenplan.simulator.replica.bisection import smallest
 
 Needs = dict[float, float]  # by the factor on the demand
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.records.projections import Availability, MissShare, Recovery
 from tokenplan.scenarios.study.failures import UNITS, Incident, Loss, Unit
@@ -15,7 +16,6 @@ from tokenplan.scenarios.study.fleet import MAX_REPLICAS, Fleet
 from tokenplan.simulator.fleet.availability import Need, availability
 from tokenplan.simulator.fleet.provision import Provider, Provision
 from tokenplan.simulator.fleet.sizing import worst_of
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Slots, Tally
 from tokenplan.simulator.runtime import outages
 from tokenplan.simulator.runtime.layout import Siting

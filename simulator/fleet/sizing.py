@@ -12,13 +12,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.records.projections import CacheUse, MissShare, Range
 from tokenplan.scenarios.study.fleet import Fleet
 from tokenplan.simulator.fleet.pooling import MOST_REPLICATIONS, POOLED_REQUESTS
 from tokenplan.simulator.fleet.trial import WindowTrial, first_that_holds
 from tokenplan.simulator.kernel.simulation import open_loop
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Model, Play
 from tokenplan.simulator.runtime.operation import Operation, router_of
 from tokenplan.simulator.runtime.policies import Fixed, Policy

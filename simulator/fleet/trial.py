@@ -18,11 +18,11 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.records.projections import MissShare
 from tokenplan.simulator.fleet.pooling import MOST_REPLICATIONS, Replications, holds, pooled_attainment
 from tokenplan.simulator.kernel.arrays import Floats
 from tokenplan.simulator.kernel.simulation import Simulated
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Model, Play, Slots
 from tokenplan.simulator.traffic.curve import Curve
 

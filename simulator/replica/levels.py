@@ -8,6 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from tokenplan.loadgen.results.recorded import percentile
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.records.projections import MissShare
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.traces.sessions import Sessions
@@ -18,16 +19,12 @@ from tokenplan.simulator.kernel.simulation import (
     closed_loop,
     collect,
     joined,
-    open_loop,
     starts_a_batch,
     stream_users,
 )
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.tally import Model
 
 _LEVEL_TOKENS = 15_000_000
-_SELDOM = 0.2  # of the tolerance; more would take too long to prove
-_LEAST_GUESS = 5
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ def _attainment(model: Model, run: Callable[[float], Simulated]) -> list[MissSha
     return model.shares(tally.misses[:, 0], tally.samples[:, 0])
 
 
-def _level_requests(model: Model) -> int:
+def level_requests(model: Model) -> int:
     """Returns enough requests that the seed barely moves a P99, unless long answers make that slow."""
     return int(np.clip(_LEVEL_TOKENS / model.lengths.output_tokens.mean(), 3000, 60_000))
 
@@ -57,9 +54,9 @@ def _observed_ms(model: Model, rule: Rule, run: Simulated) -> float | None:
     return percentile(latencies_s, rule.percentile) * 1000 if len(latencies_s) else None
 
 
-def _steady_sessions(model: Model, sessions: Sessions, concurrency: int, stall_s: float) -> Simulated:
+def _steady_sessions(model: Model, sessions: Sessions, concurrency: int, requests: int, stall_s: float) -> Simulated:
     """Runs users who never pause. In the first half, which is left out, the cache fills and they drift apart."""
-    count = max(_level_requests(model), math.ceil(6 * concurrency * sessions.mean_turns))
+    count = max(requests, math.ceil(6 * concurrency * sessions.mean_turns))
     stream = SessionStream(sessions.without_thinking(), None, np.random.default_rng(model.seed))
     size = starts_a_batch(sessions)
     cluster = Cluster(model.profile.engine, 1, stall_s=stall_s)
@@ -68,12 +65,12 @@ def _steady_sessions(model: Model, sessions: Sessions, concurrency: int, stall_s
     return collect(stream_users(cluster, np.zeros(concurrency), batches))[count // 2 : -concurrency]
 
 
-def _steady_requests(model: Model, concurrency: int) -> Callable[[float], Simulated]:
+def _steady_requests(model: Model, concurrency: int, requests: int) -> Callable[[float], Simulated]:
     """Pools many runs as short as a load test's stage: in one long run, users with equal lengths fall into lockstep."""
     engine = model.profile.engine
     steady = slice(3 * concurrency, -concurrency)
     per_run = max(400, 14 * concurrency)
-    runs = math.ceil(_level_requests(model) / per_run)
+    runs = math.ceil(requests / per_run)
     drawn = model.lengths.draw(runs * per_run, np.random.default_rng(model.seed))
     lengths_by_run = [drawn[first : first + per_run] for first in range(0, len(drawn), per_run)]
     # As in a load test, users start evenly over the time of one request.
@@ -86,11 +83,16 @@ def _steady_requests(model: Model, concurrency: int) -> Callable[[float], Simula
     return pooled
 
 
-def simulate_level(model: Model, concurrency: int) -> Level:
+def steady_run(model: Model, concurrency: int, most_requests: float = math.inf) -> Callable[[float], Simulated]:
+    """Returns the run of a closed loop, given the gap that counts as a stall."""
+    requests = int(min(level_requests(model), most_requests))
     if model.sessions is None:
-        pooled = cache(_steady_requests(model, concurrency))
-    else:
-        pooled = cache(partial(_steady_sessions, model, model.sessions, concurrency))
+        return _steady_requests(model, concurrency, requests)
+    return partial(_steady_sessions, model, model.sessions, concurrency, requests)
+
+
+def simulate_level(model: Model, concurrency: int) -> Level:
+    pooled = cache(steady_run(model, concurrency))
     run = pooled(math.inf)
     return Level(
         concurrency,
@@ -111,18 +113,3 @@ def simulate_limit(model: Model, top: int) -> tuple[Level | None, list[Level]]:
     first_miss = smallest(misses, 1, top)
     limit = top if first_miss is None else first_miss - 1
     return tried.get(limit), [tried[level] for level in sorted(tried)]
-
-
-def provable_rate_step(model: Model, step_rate: float, top: int) -> int:
-    """Returns a guess for the load test: the most steps of Poisson rate at which one replica seldom misses."""
-    rng = np.random.default_rng(model.seed)
-    lengths = model.lengths.draw(_level_requests(model) // 3, rng)
-    points = np.cumsum(rng.exponential(size=len(lengths)))
-
-    def misses_often(steps: int) -> bool:
-        run = partial(open_loop, model.profile.engine, points / (steps * step_rate), lengths)
-        attainment = _attainment(model, lambda stall_s: run(stall_s=stall_s))
-        return any((rule.miss_share or 0) > _SELDOM * rule.tolerance for rule in attainment)
-
-    first = smallest(misses_often, _LEAST_GUESS, top)
-    return top if first is None else first - 1

@@ -117,6 +117,15 @@ def search(
     arrival_rate: Annotated[
         bool, Option("--arrival-rate", help="Also find the highest rate of random (Poisson) arrivals.")
     ] = False,
+    precision: Annotated[
+        str, Option(metavar="SHARE", help="Stop once the proof is this near the predicted limit.")
+    ] = "10%",
+    tightest: Annotated[
+        bool, Option("--tightest", help="Climb until the next level up misses, however long that takes.")
+    ] = False,
+    start_from: Annotated[
+        Path | None, Option(metavar="PATH", help="A profile or a run folder, which says where to look first.")
+    ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
@@ -125,18 +134,32 @@ def search(
     from tokenplan.cli.progress import TerminalProgress
     from tokenplan.commands.endpoints import search_endpoint
     from tokenplan.commands.flags.shared import duration_s
+    from tokenplan.inputs.starts import starting_profile
     from tokenplan.measure.estimates import search_estimate
     from tokenplan.report.terminal.bench import show_bench
+    from tokenplan.scenarios import units
+    from tokenplan.scenarios.files.settings import parse_option
+    from tokenplan.scenarios.study.study import MOST_PRECISION
 
     if not subject.rules:
         raise InputError('give --sla, like --sla "ttft p99 <= 500ms"')
     budget_s = duration_s("--time-budget", time_budget)
-    changes = {"max_concurrency": max_concurrency, "time_budget_s": budget_s, "arrival_rate": arrival_rate}
+    share = parse_option("--precision", units.share, precision)
+    if share > MOST_PRECISION:
+        raise InputError(f"--precision: must be at most {MOST_PRECISION:.0%}")
+    start = starting_profile(start_from) if start_from else None
+    changes = {
+        "max_concurrency": max_concurrency,
+        "time_budget_s": budget_s,
+        "arrival_rate": arrival_rate,
+        "precision": share,
+        "tightest": tightest,
+    }
     subject = dataclasses.replace(subject, settings=subject.settings.model_copy(update=changes))
     if dry_run:
         return _show_estimate(search_estimate(subject.workload, subject.rules, subject.settings, None), as_json)
     with TerminalProgress() as progress:
-        result = search_endpoint(subject, progress)
+        result = search_endpoint(subject, progress, start)
     show(result, as_json, show_bench)
     return result.exit_status
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from tokenplan.cli import compare, cost, load_tests, profiles, results, studies, trace
-from tokenplan.scenarios.errors import Exit, TokenplanError
+from tokenplan.scenarios.errors import Exit, Terminated, TokenplanError
 from tokenplan.scenarios.secrets import redact, without_keys, without_likely_keys
 from tokenplan.version import __version__
 
@@ -92,10 +92,14 @@ def execute(arguments: list[str]) -> int:
     return status
 
 
+def _terminate(*_: object) -> None:
+    raise Terminated
+
+
 def main() -> None:
     for stop_signal in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop_signal) != signal.SIG_IGN:  # nohup's wish stands
-            signal.signal(stop_signal, signal.default_int_handler)
+            signal.signal(stop_signal, _terminate)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Most objects come from imports and live to the end. Collecting them, then and at exit, costs a short command

@@ -11,10 +11,11 @@ from typer import Argument, Option
 
 from tokenplan.cli.options import Json, OptionalOut, Out, StudyPath, Texts, whole
 from tokenplan.commands.flags import bounds
-from tokenplan.scenarios.errors import Exit, InputError
+from tokenplan.scenarios.errors import Exit, InputError, MeasuringInterrupted
 
 if TYPE_CHECKING:
     from tokenplan.loadgen.progress import Progress
+    from tokenplan.plan.effort import Effort
     from tokenplan.schema.documents import Plan
 
 Jobs = Annotated[int | None, whole(bounds.JOBS, "Processes to plan with. Default: one for each core.")]
@@ -97,6 +98,18 @@ def check(study: StudyPath, as_json: Json = False) -> int:
     return result.exit_status
 
 
+def _show_plan_so_far(study: Path, out: Path, effort: "Effort", *, details: bool, as_json: bool) -> None:
+    """With --json, stdout is kept for the one document that tells of the interrupt."""
+    from tokenplan.cli.progress import TerminalProgress
+    from tokenplan.pipeline import run_study
+
+    with TerminalProgress() as progress:
+        progress.say(f"Planning on what is measured so far, into {out}. Press Ctrl-C again to skip that.")
+        result = run_study(study, out, progress, [], effort)
+    if not as_json:
+        _show_plan(result, study, out, details=details, as_json=False)
+
+
 def _run(
     study: Path,
     out: Path,
@@ -113,8 +126,13 @@ def _run(
     from tokenplan.pipeline import run_study
     from tokenplan.plan.effort import Effort
 
-    with TerminalProgress() as progress:
-        result = run_study(study, out, progress, only, Effort(jobs=jobs, dask=dask, replay=replay))
+    effort = Effort(jobs=jobs, dask=dask, replay=replay)
+    try:
+        with TerminalProgress() as progress:
+            result = run_study(study, out, progress, only, effort)
+    except MeasuringInterrupted:
+        _show_plan_so_far(study, out, effort, details=details, as_json=as_json)
+        return Exit.INTERRUPTED
     _show_plan(result, study, out, details=details, as_json=as_json)
     return result.exit_status
 

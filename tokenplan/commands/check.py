@@ -10,8 +10,9 @@ from tokenplan.inputs.study_file import StudyFile, load_study
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.search.decisions import proof_size
-from tokenplan.measure.job import estimate_for
+from tokenplan.measure.job import estimate_for, start_of
 from tokenplan.measure.memory import memory_of
+from tokenplan.measure.outlay import outlay_of
 from tokenplan.measure.servers import reach, recipes_of
 from tokenplan.plan.review.gates import Screening, ruled_out
 from tokenplan.scenarios.errors import Exit, ServerError
@@ -69,6 +70,7 @@ def _probed(file: StudyFile, name: str) -> CandidateCheck:
 def _checked(file: StudyFile, name: str) -> CandidateCheck:
     candidate = file.study.candidates[name]
     source = file.source(name)
+    start_of(file, name)
     if candidate.url:
         return _probed(file, name)
     if candidate.launch:
@@ -114,6 +116,7 @@ def check_study(path: Path, progress: Progress) -> Check:
         progress.begin(name)
         progress.tick("checking")
         checks.append(_screened(file, name))
+    to_measure = [check.name for check in checks if check.estimate]
     return Check(
         study=study.name,
         model=study.model,
@@ -123,4 +126,6 @@ def check_study(path: Path, progress: Progress) -> Check:
         exit_status=_status(checks),
         warnings=file.warnings(),
         candidates=checks,
+        currency=study.currency,
+        outlay=outlay_of(file, to_measure) if to_measure else None,
     )

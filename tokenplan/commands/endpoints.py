@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, replace
 
+from tokenplan.inputs.case import requirements_of
 from tokenplan.inputs.setups import setup_of_workload
 from tokenplan.loadgen.client.allowance import Allowance
 from tokenplan.loadgen.load import Load, Rig
@@ -21,11 +22,15 @@ from tokenplan.loadgen.results.folder import open_run, write_json
 from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.loadgen.results.summary import summarize
 from tokenplan.loadgen.results.verdict import overall
-from tokenplan.loadgen.search.history import History, run_load, search, settled
+from tokenplan.loadgen.search.history import History, run_load, settled
+from tokenplan.loadgen.search.running import end_of, search
+from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.loadgen.swarm import Swarm
 from tokenplan.measure.estimates import bench_estimate, describe_estimate, search_estimate
+from tokenplan.measure.guide import ProfileGuide
 from tokenplan.scenarios.errors import Exit, InputError
 from tokenplan.scenarios.prefixes.reading import Traced
+from tokenplan.scenarios.profile import Profile
 from tokenplan.scenarios.records.stages import Stage, StageSummary
 from tokenplan.scenarios.sla import Rule, Verdict
 from tokenplan.scenarios.study.candidate import Limits
@@ -191,7 +196,8 @@ def bench(subject: Subject, loads: Sequence[Load], progress: Progress) -> Bench:
     return result
 
 
-def _search_document(rig: Rig, history: History, *, wants_rate: bool) -> SearchResult:
+def _search_document(rig: Rig, history: Searcher, *, wants_rate: bool) -> SearchResult:
+    end = end_of(history) if history.is_over else None
     limit = history.limit
     rate = history.rate_limit
     status = EXIT_OF[limit.verdict]
@@ -199,7 +205,11 @@ def _search_document(rig: Rig, history: History, *, wants_rate: bool) -> SearchR
     if limit.verdict == "pass" and wants_rate and not rate_is_proven:
         status = Exit.UNPROVEN
     common = _bench_document(rig, history.summaries)
-    warnings = common.warnings + history.blip_warnings + history.warnings("--time-budget", "--max-concurrency")
+    warnings = (
+        common.warnings
+        + history.blip_warnings
+        + history.warnings("--time-budget", "--max-concurrency", has_ended=bool(end))
+    )
     common = replace(common, verdict=limit.verdict, exit_status=status, warnings=warnings)
     return SearchResult(
         **asdict(common),
@@ -211,12 +221,21 @@ def _search_document(rig: Rig, history: History, *, wants_rate: bool) -> SearchR
         max_rate=rate.rate if rate and rate.stage else None,
         rate_verdict=rate.verdict if rate else None,
         rate_reason=rate.reason if rate else None,
+        precision=None if history.settings.tightest else history.settings.precision,
+        search_end=end,
+        time_to_prove_s=history.time_to_prove_s,
     )
 
 
-def search_endpoint(subject: Subject, progress: Progress) -> SearchResult:
+def search_endpoint(subject: Subject, progress: Progress, start: Profile | None = None) -> SearchResult:
     estimate = partial(search_estimate, subject.workload, subject.rules, subject.settings)
-    with _new_measurement(subject, progress, estimate, exact=False) as (rig, history):
+    with _new_measurement(subject, progress, estimate, exact=False) as (rig, _):
+        facts = rig.measurement.facts()
+        assert facts
+        guide = ProfileGuide(requirements_of(subject.workload, subject.rules, subject.seed), facts, start)
+        history = Searcher(
+            (), subject.rules, subject.settings, facts.evidence, subject.workload.lengths, guide, rig.target.e2e_s
+        )
         search(rig, history)
         result = _search_document(rig, history, wants_rate=subject.settings.arrival_rate)
         if subject.out:

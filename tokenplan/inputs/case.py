@@ -21,6 +21,7 @@ from tokenplan.scenarios.study.fleet import Fleet, Routing
 from tokenplan.scenarios.traces.sessions import Sessions
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.scenarios.workload.api_cache import ApiCacheUse, CacheRules
+from tokenplan.scenarios.workload.workload import Workload
 from tokenplan.simulator.cost.accounting import PriceTerms
 from tokenplan.simulator.replica.tally import Model
 from tokenplan.simulator.runtime.layout import Siting
@@ -96,6 +97,19 @@ class Requirements:
             return False
         lengths = self.lengths if counted_lengths is None else counted_lengths
         return profile.has_hits and lengths.has_history(self.prefix_tokens)
+
+
+def requirements_of(workload: Workload, rules: Sequence[Rule], seed: int) -> Requirements:
+    return Requirements(
+        lengths=workload.lengths,
+        kinds=workload.population.names,
+        prefix_tokens=tuple(part.prefix_tokens for part in workload.classes),
+        own_prompts=bool(workload.population.texts),
+        has_tokenizer=bool(workload.tokenizer),
+        rules=tuple(rules),
+        seed=seed,
+        sessions=workload.population.sessions,
+    )
 
 
 @dataclass(frozen=True)
@@ -189,20 +203,12 @@ def _api_cache(file: StudyFile, name: str, scenario: str | None) -> ApiCacheUse 
 def case_of(file: StudyFile, name: str, scenario: str | None = None) -> Case:
     study = file.study
     candidate = study.candidates[name]
-    workload = study.workload
     return Case(
         name=name,
         scenario=scenario,
-        requirements=Requirements(
-            lengths=workload.lengths,
-            kinds=workload.population.names,
-            prefix_tokens=tuple(part.prefix_tokens for part in workload.classes),
-            own_prompts=bool(workload.population.texts),
-            has_tokenizer=bool(workload.tokenizer),
-            rules=study.sla_of(scenario),
-            seed=study.seed,
+        requirements=replace(
+            requirements_of(study.workload, study.sla_of(scenario), study.seed),
             session_affinity=study.fleet_of(name, scenario).keeps_sessions,
-            sessions=workload.population.sessions,
         ),
         deployment=Deployment(study.model_of(name), candidate.engine, candidate.devices_per_replica),
         demand=file.demands[scenario],

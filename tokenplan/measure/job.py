@@ -1,13 +1,13 @@
-"""Measuring a study's candidates: reach or launch each, probe it, and search it."""
+"""Measuring one of a study's candidates: reach or launch it, probe it, and search it."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from threading import Event
 
 from msgspec.structs import replace
 
-from tokenplan.inputs.case import Requirements, case_of
+from tokenplan.inputs.case import case_of
+from tokenplan.inputs.starts import starting_profile
 from tokenplan.inputs.stored import current_stages
 from tokenplan.inputs.study_file import StudyFile
 from tokenplan.loadgen.client.allowance import Allowance
@@ -15,22 +15,21 @@ from tokenplan.loadgen.load import Rig
 from tokenplan.loadgen.probe.questions import ask_all
 from tokenplan.loadgen.progress import Progress
 from tokenplan.loadgen.results.folder import Facts, Measurement, RunFolder
-from tokenplan.loadgen.results.rate_limit import STEPS
-from tokenplan.loadgen.search.history import History, search, without_blips
 from tokenplan.loadgen.search.peak import PeakHistory
+from tokenplan.loadgen.search.running import end_of, search
+from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.loadgen.swarm import Swarm
 from tokenplan.measure.estimates import describe_estimate, peak_estimate, search_estimate
 from tokenplan.measure.fingerprints import audit_of, facts_seen
+from tokenplan.measure.guide import ProfileGuide
+from tokenplan.measure.race import Promise, Wants, promise_of
 from tokenplan.measure.servers import Served, launch, reach, recipes_of, sources_of
-from tokenplan.scenarios.errors import InputError, MeasurementError, ServerError, TokenplanError
+from tokenplan.scenarios.errors import InputError
+from tokenplan.scenarios.profile import Profile
+from tokenplan.scenarios.records.stages import SearchEnd
 from tokenplan.scenarios.study.parity import Question, of_replica, stored_key
 from tokenplan.schema.documents import Estimate
 from tokenplan.servers.launch.engines import check_installed
-from tokenplan.simulator.fit.fitting import fit_profile
-from tokenplan.simulator.fit.stages import known_from, origin_of, replays_of
-from tokenplan.simulator.fit.structure import Known
-from tokenplan.simulator.fit.tail import with_tail_gap
-from tokenplan.simulator.replica.levels import provable_rate_step
 
 
 def estimate_for(file: StudyFile, name: str, alone_s: float | None) -> Estimate:
@@ -40,15 +39,19 @@ def estimate_for(file: StudyFile, name: str, alone_s: float | None) -> Estimate:
     return search_estimate(study.workload, study.sla, study.search, alone_s)
 
 
-def guess_rate_step(requirements: Requirements, history: History, facts: Facts) -> int:
-    """Fits a profile to the stages so far, and simulates it to choose the first arrival rate to try."""
-    replays = replays_of(without_blips(history.stages))
-    if not (replays and history.operating and history.closed_rate):
-        return STEPS // 2
-    profile = fit_profile(replays, [], known_from(history.stages, facts, Known()), origin_of(facts), checked=False)
-    profile = with_tail_gap(profile, history.operating, requirements.rules)
-    model = requirements.on_one_replica.model_of(profile, requirements.counted_lengths(history.stages))
-    return provable_rate_step(model, history.closed_rate / STEPS, STEPS - 1)
+def start_of(file: StudyFile, name: str) -> Profile | None:
+    """Reads the profile that a candidate's search starts from."""
+    path = file.study.candidates[name].start_from
+    try:
+        return starting_profile(path, name) if path else None
+    except InputError as error:
+        raise file.document.error((*file.study.written(name), "start_from"), str(error)) from None
+
+
+def guide_for(file: StudyFile, name: str, facts: Facts) -> ProfileGuide:
+    study = file.study
+    cases = [case_of(file, name, scenario) for scenario in (None, *study.scenarios)]
+    return ProfileGuide(cases[0].requirements, facts, start_of(file, name), cases, study.currency)
 
 
 def rig_for(
@@ -82,21 +85,22 @@ class Job:
     def __init__(self, file: StudyFile, name: str, folder: RunFolder, progress: Progress) -> None:
         self.name = name
         self._file = file
-        self._progress = progress
+        self.progress = progress
         self._measurement: Measurement = file.measurement_of(file.study.workload.signature, folder, name)
         stored = self._measurement.stages(file.study.sla)
         self._stages = current_stages(file, stored)
         self._outdated = len(stored) - len(self._stages)
         self._earlier = self._measurement.facts() if stored else None
         self._served: Served | None = None
+        self.interrupted = Event()
         self.allowance = Allowance(file.study.candidates[name].limits)
 
-    def _history(self, facts: Facts) -> History:
+    def _searcher(self, facts: Facts, alone_s: float = 0) -> Searcher:
         study = self._file.study
+        terms = (self._stages, study.sla, study.search, facts.evidence, study.workload.lengths)
         if self._file.is_api(self.name):
-            peak = case_of(self._file, self.name).peak_rate
-            return PeakHistory(self._stages, study.sla, study.search, facts.evidence, study.workload.lengths, peak)
-        return History(self._stages, study.sla, study.search, facts.evidence, study.workload.lengths)
+            return PeakHistory(*terms, case_of(self._file, self.name).peak_rate)
+        return Searcher(*terms, guide_for(self._file, self.name, facts), alone_s)
 
     def _unanswered(self, replica: int) -> list[Question]:
         parity = self._file.study.parity
@@ -111,18 +115,26 @@ class Job:
         candidate = self._file.study.candidates[self.name]
         return range(candidate.under_test if candidate.urls else 1)
 
+    def _wants_any(self, wants: Wants) -> bool:
+        """Returns whether there is a question to ask or a wanted load to send, which can be told with no server."""
+        if self._earlier is None or any(map(self._unanswered, self._asked)):
+            return True
+        load = self._searcher(self._earlier).next_load()
+        return load is not None and wants(load)
+
     def prepare(self) -> bool:
         """Find in seconds whatever can be found without launching. Returns whether there is anything to measure."""
+        start_of(self._file, self.name)  # so that a wrong path stops the run before any load
         if self._outdated:
-            self._progress.say(f"leaving out {self._outdated} stages that another request_timeout decided")
+            self.progress.say(f"leaving out {self._outdated} stages that another request_timeout decided")
         if self._earlier:
-            self._progress.say(f"reusing {len(self._stages)} stages measured from {self._earlier.started}")
-            if self._history(self._earlier).is_over and not any(map(self._unanswered, self._asked)):
+            self.progress.say(f"reusing {len(self._stages)} stages measured from {self._earlier.started}")
+            if not self._wants_any(lambda _: True):
                 return False
         if self.name in self._file.launches:
             check_installed(self._file.launches[self.name], recipes_of(self._file, self.name)[0])
         else:
-            self._progress.tick("probing")
+            self.progress.tick("probing")
             self._served = reach(self._file, self.name, self.allowance)
             sources_of(self._file, self.name, self._served)  # so that a wrong block stops the run before any load
         return True
@@ -148,10 +160,10 @@ class Job:
         study = self._file.study
         replies = ask_all(served.endpoints[replica], questions, study.search.timeout_s(study.sla), self.allowance)
         for number, (question, answer, error) in enumerate(replies, 1):
-            self._progress.tick(f"parity: {number} of {len(questions)} questions")
+            self.progress.tick(f"parity: {number} of {len(questions)} questions")
             if answer is None:
                 served.check()
-                self._progress.say(f"a parity question failed: {error}")
+                self.progress.say(f"a parity question failed: {error}")
             else:
                 facts = replace(facts, answers=facts.answers | {stored_key(question, replica): answer})
                 self._measurement.save_facts(facts)
@@ -164,47 +176,60 @@ class Job:
         if settings and facts:
             self._measurement.save_facts(replace(facts, audit=audit_of(settings, self._measurement.path)))
 
-    def measure(self, swarm: Swarm) -> None:
+    def _save_end(self, end: SearchEnd) -> None:
+        facts = self._measurement.facts()
+        assert facts
+        self._measurement.save_facts(replace(facts, search_end=end))
+
+    def promise(self) -> Promise | None:
+        facts = self._measurement.facts()
+        if facts is None:
+            return None
+        self.progress.tick("predicting its limit")
+        return promise_of(case_of(self._file, self.name), self._searcher(facts), facts)
+
+    def is_proven(self) -> bool:
+        facts = self._measurement.facts()
+        return facts is not None and self._searcher(facts).limit.verdict == "pass"
+
+    @property
+    def was_dropped(self) -> bool:
+        facts = self._earlier
+        end = facts.search_end if facts else None
+        return bool(facts and end and end.dropped and self._searcher(facts).is_as_it_ended(end))
+
+    def drop(self, reason: str) -> None:
+        self.progress.say(f"dropped, since {reason}")
+        sla = tuple(map(str, self._file.study.sla))
+        self._save_end(SearchEnd(reason=reason, dropped=True, sla=sla, stages=len(self._stages)))
+
+    def _search(self, rig: Rig, facts: Facts, wants: Wants) -> None:
+        searcher = self._searcher(facts, rig.target.e2e_s)
+        self._stages = searcher.stages
+        search(rig, searcher, wants)
+        if searcher.is_over and not self._file.is_api(self.name):
+            end = end_of(searcher)
+            self.progress.say(f"the search ends, since {end.reason}")
+            self._save_end(end)
+
+    def measure(self, swarm: Swarm, wants: Wants | None = None) -> None:
+        """Goes on until the search is over, or comes to a load that it is not meant to send yet."""
         file = self._file
         name = self.name
+        self._earlier = self._measurement.facts() if self._stages else None
+        if wants and not self._wants_any(wants):
+            return
         swarm.start()
         self._measurement.create()
         with ExitStack() as stack:
             stacks = [stack] * file.study.candidates[name].under_test
-            served = self._served or launch(file, name, self._measurement.path, stacks, self._progress, self.allowance)
+            served = self._served or launch(file, name, self._measurement.path, stacks, self.progress, self.allowance)
             facts = self._facts(served)
             stack.callback(self._audit)
             for replica in self._asked:
                 facts = self._ask(served, replica, facts)
-            self._progress.say(describe_estimate(estimate_for(file, name, served.target.e2e_s), self.allowance))
-            rig = rig_for(file, served, swarm, self._measurement, self._progress, self.allowance)
-            rig = dataclasses.replace(rig, check_server=served.check, sources=sources_of(file, name, served))
-            history = self._history(facts)
-            search(rig, history, partial(guess_rate_step, case_of(file, name).requirements, history, facts))
-
-
-def measure_all(
-    file: StudyFile, names: Sequence[str], folder: RunFolder, progress: Progress
-) -> dict[str, TokenplanError]:
-    """A server that fails costs its own candidate alone. Returns those failures."""
-    failures: dict[str, TokenplanError] = {}
-
-    def attempt(job: Job, action: Callable[[], bool | None]) -> bool | None:
-        progress.begin(job.name)
-        try:
-            return action()
-        except (ServerError, MeasurementError) as error:
-            if len(file.study.candidates) == 1 and not file.measurement(folder, job.name).stage_logs():
-                raise
-            progress.say(f"error: {error}")
-            failures[job.name] = error
-            return False
-
-    jobs = [Job(file, name, folder, progress) for name in names]
-    with Swarm(file.study.search, progress) as swarm:
-        prepared = [job for job in jobs if attempt(job, job.prepare)]
-        for job in prepared:
-            attempt(job, partial(job.measure, swarm))
-            if job.allowance.is_spent:
-                failures.setdefault(job.name, MeasurementError(job.allowance.warnings[0]))
-    return failures
+            self.progress.say(describe_estimate(estimate_for(file, name, served.target.e2e_s), self.allowance))
+            rig = rig_for(file, served, swarm, self._measurement, self.progress, self.allowance)
+            sources = sources_of(file, name, served)
+            rig = dataclasses.replace(rig, check_server=served.check, sources=sources, interrupted=self.interrupted)
+            self._search(rig, facts, wants or (lambda _: True))

@@ -45,7 +45,7 @@ from tokenplan.scenarios.records.projections import (
 )
 from tokenplan.scenarios.records.rehearsals import Rehearsal
 from tokenplan.scenarios.records.setups import Fingerprint, MemoryFit, Startup
-from tokenplan.scenarios.records.stages import EvidenceKind, StageSummary
+from tokenplan.scenarios.records.stages import EvidenceKind, SearchEnd, StageSummary
 from tokenplan.scenarios.records.what_ifs import AtDemand, RunnerUp
 from tokenplan.scenarios.sla import Verdict
 from tokenplan.scenarios.study.gates import GateResult, Standing
@@ -90,6 +90,9 @@ class SearchResult(Bench, frozen=True, kw_only=True):
     max_rate: float | None  # with --arrival-rate
     rate_verdict: Verdict | None
     rate_reason: str | None
+    precision: float | None = None  # how far below the predicted limit the search was free to stop
+    search_end: SearchEnd | None = None
+    time_to_prove_s: float | None = None
 
 
 class CostResult(Priced, frozen=True, kw_only=True):
@@ -126,6 +129,8 @@ class CandidatePlan(Priced, frozen=True, kw_only=True):
     max_proven_concurrency: int | None = None
     max_observed_concurrency: int | None = None
     limit_found: bool | None = None
+    search_end: SearchEnd | None = None
+    time_to_prove_s: float | None = None  # for the proofs that are missing, as predicted from their stages
     engine_batch: int | None = None
     variant_of: str | None = None
     settings: dict[str, int] = {}  # that make it a variant
@@ -364,6 +369,15 @@ class Estimate(msgspec.Struct, frozen=True, kw_only=True):
     most_s: float | None
 
 
+class Outlay(msgspec.Struct, frozen=True, kw_only=True):
+    """What measuring a study takes. Each figure is a pair: what is assumed to be usual, and the most."""
+
+    candidates: int
+    time_s: tuple[float, float]  # with the candidates in turn
+    device_hours: tuple[float, float]
+    price: tuple[float, float]  # of those, and of any API's tokens
+
+
 class DryRun(Versioned, frozen=True, kw_only=True):
     estimate: Estimate
 
@@ -390,3 +404,5 @@ class Check(Versioned, frozen=True, kw_only=True):
     exit_status: int
     warnings: list[str]
     candidates: list[CandidateCheck]
+    currency: str | None = None
+    outlay: Outlay | None = None  # None where nothing is load-tested

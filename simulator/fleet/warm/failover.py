@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.study.failures import Loss
 from tokenplan.simulator.fleet.sizing import Service
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.runtime import outages
 from tokenplan.simulator.runtime.layout import Siting
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from tokenplan.simulator.replica.bisection import smallest
+from tokenplan.scenarios.bisection import smallest
 
 _RUNG = 1.25  # times the last size
 _MOST_OVER_GUESS = 100

@@ -12,6 +12,7 @@ from functools import cache, lru_cache, partial
 
 import msgspec
 
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.profile import Engine
 from tokenplan.scenarios.records.projections import CacheUse
@@ -23,7 +24,6 @@ from tokenplan.simulator.fleet.trial import PAD_S, WindowTrial
 from tokenplan.simulator.fleet.warm.search import fewest_that_work
 from tokenplan.simulator.fleet.warm.trial import Condensed, Span, WarmTrial, peak_span
 from tokenplan.simulator.kernel.simulation import Simulated, joined
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.cache_use import CacheCounts
 from tokenplan.simulator.replica.tally import Play
 from tokenplan.simulator.runtime.operation import Operation

@@ -6,8 +6,9 @@ import random
 import pytest
 
 from tests.synthetic import lengths_of, record, recorded
-from tokenplan.loadgen.search.history import History, without_blips
+from tokenplan.loadgen.search.history import without_blips
 from tokenplan.loadgen.search.peak import PeakHistory
+from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.scenarios.study.study import Search
 
@@ -54,7 +55,7 @@ class Server:
     def history(self, peak=None, **settings):
         search = Search.model_validate({"arrival_rate": False, "prefill_decode": False} | settings)
         terms = (self.stages, RULES, search, "emulated", lengths_of(10, 5))
-        return PeakHistory(*terms, peak) if peak else History(*terms)
+        return PeakHistory(*terms, peak) if peak else Searcher(*terms)
 
     def searched(self, **settings):
         history = self.history(**settings)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.synthetic import lengths_of, record, recorded
 from tokenplan.loadgen.search.decisions import next_step, typical_requests
-from tokenplan.loadgen.search.history import History
+from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.scenarios.sla import parse_rule
 from tokenplan.scenarios.study.study import Search
 
@@ -16,7 +16,7 @@ def search(ttft_s, stages=None, rules=RULES, **settings):
     """`ttft_s(level, purpose, n)` is the latency of a stage's nth request. A round of requests takes a second."""
     stages = [] if stages is None else stages
     plain = {"time_budget": "10h", "arrival_rate": False, "prefill_decode": False}
-    history = History(stages, rules, Search.model_validate(plain | settings), "emulated", lengths_of(10, 5))
+    history = Searcher(stages, rules, Search.model_validate(plain | settings), "emulated", lengths_of(10, 5))
     while load := history.next_load():
         level = load.concurrency or load.rate
         records = []
@@ -122,7 +122,7 @@ def test_a_stricter_sla_that_no_stored_level_meets_sends_the_search_lower(level_
     stages = [stored_stage(8, requests=200, slow_requests=200)]
     if level_1 == "undecided":
         stages.append(stored_stage(1, requests=20, slow_requests=1))
-    history = History(stages, RULES, Search(), "emulated", lengths_of(10, 5))
+    history = Searcher(stages, RULES, Search(), "emulated", lengths_of(10, 5))
     assert history.warnings("BUDGET", "TOP") == ["The search stopped before it was over."]
     assert history.next_load().concurrency == 4
 
@@ -131,7 +131,7 @@ def test_a_stricter_sla_that_no_stored_level_meets_sends_the_search_lower(level_
 
 
 def test_with_no_time_left_to_narrow_a_search_that_saw_nothing_hold_confirms_a_lower_level():
-    history = History([stored_stage(8, 200, 200)], RULES, Search(), "emulated", lengths_of(10, 5))
+    history = Searcher([stored_stage(8, 200, 200)], RULES, Search(), "emulated", lengths_of(10, 5))
     assert next_step(history.trials, top=64, time_used=0.9) == ("confirm", 4)
 
 

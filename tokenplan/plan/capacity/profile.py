@@ -29,13 +29,13 @@ from tokenplan.plan.capacity.value import (
 )
 from tokenplan.plan.evidence import ImportedPoints
 from tokenplan.plan.findings import Finding, HoldsInSimulation, MissesInSimulation, Unsupported, caveats
+from tokenplan.scenarios.bisection import smallest
 from tokenplan.scenarios.profile import Profile, Sweep, percentiles_bearing_on, tail_name
 from tokenplan.scenarios.sla import Rule
 from tokenplan.simulator.fit.imports import point_of
 from tokenplan.simulator.fit.observation import Guess
 from tokenplan.simulator.fit.points import PointLoad
 from tokenplan.simulator.fit.seen import points_of
-from tokenplan.simulator.replica.bisection import smallest
 from tokenplan.simulator.replica.levels import Level, simulate_level
 from tokenplan.simulator.replica.tally import Model
 

@@ -14,6 +14,7 @@ from tokenplan.loadgen.results.limit import Levels
 from tokenplan.loadgen.results.rate_limit import RateLimit
 from tokenplan.loadgen.results.summary import LENGTH_TOLERANCE
 from tokenplan.loadgen.search.history import History
+from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.plan.capacity.affinity import as_routed
 from tokenplan.plan.capacity.mismatches import other_engine, poor_fit
 from tokenplan.plan.capacity.value import (
@@ -27,9 +28,9 @@ from tokenplan.plan.capacity.value import (
     mean_tokens,
 )
 from tokenplan.plan.evidence import MeasuredStages
-from tokenplan.plan.findings import Concluded, Finding, NoSafeRate, Unsupported, caveats
+from tokenplan.plan.findings import CannotBeJudged, Concluded, Finding, NoSafeRate, Unsupported, caveats
 from tokenplan.scenarios.profile import Profile
-from tokenplan.scenarios.records.stages import StageSummary
+from tokenplan.scenarios.records.stages import SearchEnd, StageSummary
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.study import Search
 from tokenplan.schema.documents import LoadPoint
@@ -64,6 +65,10 @@ def _levels(history: History, profile: Profile | None, rules: tuple[Rule, ...]) 
     ]
 
 
+def _search_end(history: History, facts: Facts) -> SearchEnd | None:
+    return facts.search_end if history.is_as_it_ended(facts.search_end) else None
+
+
 def _observed(history: History, facts: Facts, levels: list[LoadPoint]) -> Observed:
     return Observed(
         levels=levels,
@@ -71,6 +76,8 @@ def _observed(history: History, facts: Facts, levels: list[LoadPoint]) -> Observ
         prefill=history.prefill,
         decode=history.decode,
         cold_start=facts.cold_start,
+        search_end=_search_end(history, facts),
+        time_to_prove_s=history.time_to_prove_s,
     )
 
 
@@ -137,14 +144,17 @@ def _rate_warnings(rate: RateLimit | None, delivered: float, replicas: int) -> l
     return warnings
 
 
-def _search_warnings(measured: MeasuredStages, history: History, deployment: Deployment) -> list[str]:
+def _search_warnings(measured: MeasuredStages, history: Searcher, deployment: Deployment) -> list[str]:
     facts = measured.stored.facts
     operating = history.limit.operating
     warnings = list(operating.warnings) if operating else []
     warnings += [*measured.stored.warnings, *other_engine(deployment, facts.engine)]
     warnings += history.blip_warnings
+    end = _search_end(history, facts)
     if measured.can_go_on:
-        warnings += history.warnings("search.time_budget", "search.max_concurrency")
+        warnings += history.warnings("search.time_budget", "search.max_concurrency", has_ended=end is not None)
+    if end and end.advice:
+        warnings.append(end.advice)
     if not history.closed_rate and history.summaries:
         warnings += history.summaries[-1].warnings
     return warnings
@@ -155,12 +165,17 @@ def capacity_from_stages(
 ) -> Capacity:
     facts = measured.stored.facts
     rules = requirements.rules
-    history = History(measured.stored.stages, rules, search, facts.evidence, requirements.lengths)
+    history = Searcher(measured.stored.stages, rules, search, facts.evidence, requirements.lengths)
     limit = history.limit
     operating = limit.operating
+    batch = BatchLimit(proven=limit.max_concurrency, observed=limit.max_observed_concurrency, found=limit.limit_found)
+    end = _search_end(history, facts)
+    if end and end.dropped:
+        dropped = CannotBeJudged(f"its load test was cut short, since {end.reason}; --only with its name finishes it")
+        return Capacity([dropped], batch=batch, observed=_observed(history, facts, _levels(history, None, rules)))
+
     warnings = caveats(_search_warnings(measured, history, deployment))
     findings: list[Finding] = [Concluded(limit.verdict, limit.reason), *warnings]
-    batch = BatchLimit(proven=limit.max_concurrency, observed=limit.max_observed_concurrency, found=limit.limit_found)
     if operating is None or not operating.requests_per_s:
         return Capacity(findings, batch=batch, observed=_observed(history, facts, _levels(history, None, rules)))
 

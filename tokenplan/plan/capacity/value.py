@@ -8,7 +8,7 @@ from tokenplan.loadgen.results.folder import ColdStart
 from tokenplan.loadgen.search.grid import DecodePoint, PrefillPoint
 from tokenplan.plan.findings import Finding
 from tokenplan.scenarios.profile import Profile
-from tokenplan.scenarios.records.stages import EvidenceKind, StageSummary
+from tokenplan.scenarios.records.stages import EvidenceKind, SearchEnd, StageSummary
 from tokenplan.scenarios.sla import Verdict
 from tokenplan.scenarios.traces.trace import Lengths
 from tokenplan.schema.documents import LoadPoint
@@ -70,6 +70,8 @@ class Observed:
     prefill: list[PrefillPoint] = field(default_factory=list)
     decode: list[DecodePoint] = field(default_factory=list)
     cold_start: ColdStart | None = None
+    search_end: SearchEnd | None = None
+    time_to_prove_s: float | None = None
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ def _capacity(projection: Projection) -> Entries:
         "max_observed_concurrency": batch.observed,
         "engine_batch": batch.engine_batch,
         "limit_found": batch.found,
+        "search_end": projection.capacity.observed.search_end,
+        "time_to_prove_s": projection.capacity.observed.time_to_prove_s,
         "max_rate": throughput.max_rate,
         "rate_verdict": throughput.rate_verdict,
         "rate_reason": throughput.rate_reason,

@@ -2,7 +2,7 @@
 
 from tokenplan.report.brief.headline import is_proven
 from tokenplan.report.brief.rivals import can_lead
-from tokenplan.report.sections import decision, wording
+from tokenplan.report.sections import decision, searches, wording
 from tokenplan.report.sections.finance import anything_varies, chance, p10_to_p90
 from tokenplan.report.sections.wording import counted
 from tokenplan.scenarios.errors import Exit
@@ -19,6 +19,11 @@ def _what_was_proven(leader: CandidatePlan) -> str:
     return f"A load test proved that one replica meets the SLA with {at_once} at once; the fleet is simulated{doubt}."
 
 
+def _proven_short_of_the_plan(leader: CandidatePlan) -> list[str]:
+    proven = leader.max_proven_concurrency
+    return [f"Concurrency {proven:,} is proven."] if proven and proven != leader.max_concurrency else []
+
+
 def _proof(leader: CandidatePlan) -> str:
     if is_proven(leader):
         return _what_was_proven(leader)
@@ -30,7 +35,8 @@ def _proof(leader: CandidatePlan) -> str:
         return "It is priced, but its load test could not be run."
     has_a_doubt = leader.exit_status == Exit.UNPROVEN and not leader.is_api
     if leader.stages or has_a_doubt or any(gate.verdict == "unknown" for gate in leader.gates):
-        return f"Not proven ({wording.evidence(leader)}): {wording.sentence(leader.reason, capital=False)}"
+        doubt = f"Not proven ({wording.evidence(leader)}): {wording.sentence(leader.reason, capital=False)}"
+        return " ".join([doubt, *_proven_short_of_the_plan(leader), *searches.time_to_prove(leader.time_to_prove_s)])
     if leader.is_api:
         return "It is priced, but not load-tested."
     return f"Not load-tested: it meets the SLA in simulation ({wording.evidence(leader)})."

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from tokenplan.report.sections import telemetry, wording
+from tokenplan.report.sections import searches, telemetry, wording
 from tokenplan.report.sections.wording import figure, percent
 from tokenplan.report.terminal.console import COLOURS, say, table, warn
 from tokenplan.report.terminal.stages import show_rule_verdicts, show_stages, stage_warnings
@@ -38,6 +38,7 @@ def _show_search_verdict(console: Console, result: SearchResult) -> None:
     say(console, text, f"bold {COLOURS[result.verdict or 'unproven']}")
     if result.rate_reason:
         say(console, wording.sentence(result.rate_reason), "bold")
+    say(console, " ".join(searches.sentences(result.search_end, result.time_to_prove_s)))
 
 
 def _show_stage_verdicts(console: Console, stages: Sequence[StageSummary]) -> None:

@@ -3,6 +3,7 @@
 from rich.console import Console
 
 from tokenplan.measure.estimates import describe_estimate
+from tokenplan.measure.outlay import describe_outlay
 from tokenplan.report.sections import readiness
 from tokenplan.report.terminal.console import say, warn
 from tokenplan.report.terminal.plan import show_study
@@ -34,3 +35,6 @@ def show_check(console: Console, check: Check) -> None:
     console.print()
     for candidate in check.candidates:
         _show_candidate(console, candidate)
+    if check.outlay:
+        console.print()
+        say(console, describe_outlay(check.outlay, check.currency))
