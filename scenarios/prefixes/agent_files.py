@@ -16,7 +16,7 @@ import numpy as np
 
 from tokenplan.scenarios.errors import InputError
 from tokenplan.scenarios.files.text import joined, line_blocks, read_pieces
-from tokenplan.scenarios.prefixes.block_ids import BlockIds, checked_block_tokens, runs_of_blocks
+from tokenplan.scenarios.prefixes.block_ids import BlockIds, checked_block_tokens, runs_of_blocks, without_ids
 from tokenplan.scenarios.prefixes.shared_log import SharedBlocks, SharedLog
 from tokenplan.scenarios.tables.builder import listed, shown
 from tokenplan.scenarios.tables.cells import MAX_TOKENS, Floats
@@ -189,6 +189,7 @@ class _Gathered:
         self._blocks: list[tuple[SharedBlocks, int]] = []
         self._with_global_ids: list[_ReadSession] = []
         self._global_ids = 0
+        self._lacking_ids = 0  # requests
 
     def _keep(self, sessions: list[_ReadSession]) -> None:
         self._starts_s += [session.starts_s for session in sessions]
@@ -202,6 +203,8 @@ class _Gathered:
                 f"{self._path}: has more than the limit of {MAX_IDS_AT_ONCE:,} block ids in one session, "
                 "or in those with global ids together; take fewer sessions"
             )
+        fills_a_block = session.lengths.input_tokens >= session.block_tokens
+        self._lacking_ids += int(np.count_nonzero(fills_a_block & (session.ids.counts == 0)))
         if session.is_global:
             self._with_global_ids.append(session)
             self._global_ids += len(session.ids.ids)
@@ -218,7 +221,7 @@ class _Gathered:
         block_tokens = parts[int(np.argmax(id_counts))].block_tokens
         return SharedBlocks(runs, last_runs, block_tokens, seen_share, across_sessions=bool(self._with_global_ids))
 
-    def log(self) -> SharedLog:
+    def log(self, notes: list[str]) -> SharedLog:
         if self._with_global_ids:
             self._keep(self._with_global_ids)
         if not self._lengths:
@@ -226,7 +229,10 @@ class _Gathered:
         starts_s = np.concatenate(self._starts_s)
         numbers: Integers = np.repeat(np.arange(len(self._lengths)), [len(lengths) for lengths in self._lengths])
         think_s = np.concatenate(self._think_s)
-        log = SharedLog(joined_lengths(self._lengths), starts_s, self._all_blocks(), numbers, think_s, True)
+        blocks = self._all_blocks()
+        if blocks and self._lacking_ids:
+            notes.append(without_ids(self._lacking_ids, self._path))
+        log = SharedLog(joined_lengths(self._lengths), starts_s, blocks, numbers, think_s, True)
         return log[np.argsort(starts_s, kind="stable")]
 
 
@@ -237,4 +243,4 @@ def read_agent_sessions(source: TableFile, notes: list[str]) -> SharedLog:
         for place, session in _sessions_in(path):
             if read := _read_session(place, session, source):
                 gathered.add(read)
-    return gathered.log()
+    return gathered.log(notes)

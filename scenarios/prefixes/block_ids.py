@@ -7,6 +7,7 @@ id or not, and is shared only with one of the same length.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -95,6 +96,13 @@ def checked_block_tokens(
         f"{block_tokens:,} tokens ({size}) make {expected}{others}; correct the file, check {setting('block_tokens')}, "
         f"or leave the ids out with {setting('prefixes', 'ignore')}"
     )
+
+
+def without_ids(requests: int, path: Path) -> str:
+    """Returns the warning for requests that have no ids, in a trace whose other requests do."""
+    if requests == 1:
+        return f"1 request of {path.name} has no block ids, and so shares nothing."
+    return f"{requests:,} requests of {path.name} have no block ids, and so share nothing."
 
 
 def _scrambled(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

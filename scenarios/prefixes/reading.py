@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenplan.scenarios.prefixes.agent_files import holds_agent_sessions, read_agent_sessions
-from tokenplan.scenarios.prefixes.block_ids import BlockIds, checked_block_tokens, runs_of_blocks
+from tokenplan.scenarios.prefixes.block_ids import BlockIds, checked_block_tokens, runs_of_blocks, without_ids
 from tokenplan.scenarios.prefixes.shared_log import SharedBlocks, SharedLog, carried_tokens
 from tokenplan.scenarios.tables.builder import place, shown
 from tokenplan.scenarios.tables.cells import BLANKS, Floats
@@ -49,13 +49,14 @@ def _blocks(table: Table, source: TableFile, rows: Integers, input_tokens: Integ
         return None
     ids = BlockIds.in_cells(_cells_at(table, "hash_ids", rows))
     if not len(ids.ids):
+        table.doubts.append(f"hash_ids of {table.path.name} holds no lists of block ids, so it is left out.")
         return None
     block_tokens = checked_block_tokens(
         input_tokens, ids.counts, source.block_tokens, lambda at: place(table.path, table.unit, table.lines[rows[at]])
     )
     lacking = np.count_nonzero((rows < _rows_read(table)) & (ids.counts == 0) & (input_tokens >= block_tokens))
     if lacking:
-        table.doubts.append(f"{lacking:,} requests of {table.path.name} have no block ids, and so share nothing.")
+        table.doubts.append(without_ids(int(lacking), table.path))
     return SharedBlocks(*runs_of_blocks(ids, input_tokens, block_tokens), block_tokens, ids.seen_share)
 
 

@@ -134,6 +134,26 @@ def test_a_fault_in_an_agents_session_is_named(tmp_path, change, message):
         read(saved([agent([[1]]), broken], tmp_path))
 
 
+def test_an_agents_requests_without_ids_share_nothing_and_are_counted(tmp_path):
+    with_ids = agent([[1], [1, 2]])
+    without = agent([[1], [1, 2], [1, 2, 3]])
+    for request in without["requests"]:
+        del request["hash_ids"]
+    notes = []
+    sessions = read(saved([with_ids, without], tmp_path), notes).sessions()
+    assert sessions.lengths.shared_tokens.tolist() == [0, 64, 0, 0, 0]
+    assert notes == ["3 requests of t.jsonl have no block ids, and so share nothing."]
+    notes = []
+    read(saved([without], tmp_path), notes)  # with no ids at all, a turn repeats the last
+    assert notes == []
+
+
+def test_an_empty_column_of_ids_is_not_dropped_in_silence(tmp_path):
+    notes = []
+    assert read(saved([row | {"hash_ids": []} for row in branching_rows(5)], tmp_path), notes) is None
+    assert notes == ["hash_ids of t.jsonl holds no lists of block ids, so it is left out."]
+
+
 def test_a_scaled_trace_shares_the_same_part_of_its_prompts(tmp_path):
     path = saved(branching_rows(), tmp_path)
     lengths = [Workload(trace=path, scale=scale).lengths for scale in (1, 0.3, 0.01)]
