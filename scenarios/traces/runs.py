@@ -71,6 +71,18 @@ class Runs:
         parents = at_runs(renumbered, self.parents[kept], NO_RUN)
         return Runs(parents, self.ends[kept], self.common[kept]), at_runs(renumbered, last_runs, NO_RUN)
 
+    def regrouped(self, last_runs: Integers, shifts: Integers) -> tuple["Runs", Integers]:
+        """Returns the tree and the last runs, with the common text of each path taken from so many runs further on.
+
+        The groups of a class have their runs in the same order, so that is the same text of another group.
+        """
+        common = np.append(self.common, False)  # which makes NO_RUN an index
+        follows_common = ~common[last_runs] & common[at_runs(self.parents, last_runs, NO_RUN)]
+        own_runs = last_runs[follows_common]
+        parents = self.parents.copy()
+        parents[own_runs] = self.parents[own_runs] + shifts[follows_common]
+        return Runs(parents, self.ends, self.common), np.where(common[last_runs], last_runs + shifts, last_runs)
+
     def seen_tokens(self, last_runs: Integers, copies: Integers) -> Integers:
         """Returns how many tokens at the start of each path an earlier path of the same copy has too."""
         parents = self.parents.tolist()

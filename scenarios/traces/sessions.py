@@ -80,17 +80,21 @@ class Sessions:
         return at_runs(np.where(self.runs.common[roots], roots, NO_RUN), self.last_runs[first_rows], NO_RUN)
 
     def part(self, share: float) -> "Sessions":
-        """Returns the sessions of this share of each class's prefix groups, and of one group at least.
+        """Returns the same sessions in this share of each class's prefix groups, and in one group at least.
 
-        A part of the sessions needs no choosing: it is what a lower rate draws.
+        Those of the other groups are dealt out to these. Leaving them out would leave a small sample, with lengths of
+        its own. A part of the sessions needs no choosing: it is what a lower rate draws.
         """
-        classes = []
+        shifts = np.zeros(len(self), np.int64)  # at each first row, from its group's first run to its new group's
         for one in self.classes:
             groups = self._groups(one.first_rows)
             named = np.unique(groups[groups != NO_RUN])
-            dropped = named[max(round(share * len(named)), 1) :]
-            classes.append(replace(one, first_rows=one.first_rows[~np.isin(groups, dropped)]))
-        return replace(self, stated_classes=tuple(classes))
+            kept = named[: max(round(share * len(named)), 1)]
+            moved = np.flatnonzero((groups != NO_RUN) & ~np.isin(groups, kept))
+            shifts[one.first_rows[moved]] = np.resize(kept, len(moved)) - groups[moved]
+        row_shifts = np.repeat(shifts[self.first_rows], self.turns_left[self.first_rows])
+        runs, last_runs = self.runs.regrouped(self.last_runs, row_shifts)
+        return replace(self, runs=runs, last_runs=last_runs)
 
 
 def single_turns(lengths: Lengths, think_s: float = 0) -> Sessions:

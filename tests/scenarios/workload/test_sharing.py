@@ -56,6 +56,20 @@ def test_a_part_of_a_fleet_has_its_part_of_the_groups():
     assert sizes == [30 * 600, 600]
 
 
+@pytest.mark.parametrize("tokens", [600, "80%"])
+def test_a_part_of_the_groups_has_the_lengths_of_the_whole_and_equally_busy_groups(tokens):
+    sharing = {"shared_prefix": {"tokens": tokens, "groups": 20}, "turns": {"median": 4, "p99": 30}}
+    whole = sessions_of(SPREAD | sharing)
+    part = whole.part(0.15)
+    assert part.mean_turns == whole.mean_turns
+    assert np.array_equal(part.runs.ends_of(part.last_runs), whole.runs.ends_of(whole.last_runs))
+    assert np.array_equal(part.runs.tokens, whole.runs.tokens)
+    groups = part.runs.roots[part.last_runs]
+    assert np.array_equal(groups, groups[part.first_rows][part.numbers])  # a session stays in its group
+    _, sizes = np.unique(groups[part.classes[0].first_rows], return_counts=True)
+    assert sizes == pytest.approx([len(whole.first_rows) / 3] * 3, abs=2)
+
+
 @pytest.mark.parametrize("prefix", ["80%", {"tokens": "80%", "groups": 7}])
 def test_a_share_is_of_each_prompt_and_leaves_the_lengths_alone(prefix):
     sessions = sessions_of(SPREAD | {"shared_prefix": prefix})
