@@ -51,6 +51,11 @@ def _blocks(table: Table, source: TableFile, rows: Integers, input_tokens: Integ
     if not len(ids.ids):
         table.doubts.append(f"hash_ids of {table.path.name} holds no lists of block ids, so it is left out.")
         return None
+    if ids.counts.max() == 1 and not source.block_tokens:
+        table.doubts.append(
+            f"hash_ids of {table.path.name} has one id for each request, so at most whole prompts are shared. "
+            "If an id names a conversation, call its column session."
+        )
     block_tokens = checked_block_tokens(
         input_tokens, ids.counts, source.block_tokens, lambda at: place(table.path, table.unit, table.lines[rows[at]])
     )

@@ -154,6 +154,12 @@ def test_an_empty_column_of_ids_is_not_dropped_in_silence(tmp_path):
     assert notes == ["hash_ids of t.jsonl holds no lists of block ids, so it is left out."]
 
 
+def test_one_id_for_each_request_is_doubted(tmp_path):
+    notes = []
+    read(saved([row | {"hash_ids": [7]} for row in branching_rows(5)], tmp_path), notes)
+    assert "has one id for each request" in notes[0]
+
+
 def test_a_scaled_trace_shares_the_same_part_of_its_prompts(tmp_path):
     path = saved(branching_rows(), tmp_path)
     lengths = [Workload(trace=path, scale=scale).lengths for scale in (1, 0.3, 0.01)]

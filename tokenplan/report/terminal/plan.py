@@ -38,6 +38,8 @@ def show_study(console: Console, study: Plan | Check) -> None:
 def _throughput(candidate: CandidatePlan) -> str | None:
     if candidate.output_tokens_per_s is None:
         return None
+    if candidate.cache:
+        return f"In this fleet a replica gives {figure(candidate.output_tokens_per_s)} output tokens/s, in simulation."
     at_once = f", at a concurrency of {wording.batch(candidate)}" if candidate.max_concurrency else ""
     return f"One replica gives {figure(candidate.output_tokens_per_s)} output tokens/s within the SLA{at_once}."
 
