@@ -126,6 +126,7 @@ def hold(profile: Profile, lengths: Lengths, load: Load, rules: list[Rule], rng:
             opens_s=opens_s,
             closes_s=closes_s,
             duration_s=now_s,
+            expected_to_miss=load.expected_to_miss,
             cut_short=now_s > load.time_limit_s,
             sla=tuple(map(str, rules)),
         )

@@ -104,7 +104,7 @@ class Lead:
 
     @property
     def is_precise(self) -> bool:
-        return self.levels.proven >= (1 - _AIM * self.precision) * self.limit
+        return self.levels.proven >= (1 - self.precision) * self.limit
 
     def _aim(self, purpose: Purpose, level: int | None) -> Aim | None:
         return Aim(purpose, level, self.predict(level)) if level else None
@@ -151,7 +151,7 @@ class Lead:
 
     def _higher_levels(self, highest: int) -> list[int]:
         """Returns the levels that a climb could aim for, highest first."""
-        if self.is_precise:
+        if self.levels.proven >= (1 - _AIM * self.precision) * self.limit:
             return []
         worth_a_stage = max(self.levels.proven + 1, math.ceil(self.levels.proven / (1 - self.precision / 3)))
         return list(_rungs(min(self._precise_enough, highest), worth_a_stage))

@@ -293,7 +293,8 @@ class Searcher(History):
         operating = limit.operating if limit.operating and limit.operating.requests_per_s else None
         if self._is_slow and not any(trial.level for trial in self.trials):
             yield self._grid_load(1)  # in seconds, these tell a fit the cost of a step from that of its batch
-        if operating and not self._open_loop and self.spent_s(_is_batch_stage) >= self._batch_budget_s():
+        is_overdue = limit.verdict != "pass" and self.spent_s(_is_batch_stage) >= self._batch_budget_s()
+        if operating and is_overdue and not self._open_loop:
             yield self._rate_load(operating)  # which sizes the fleet, so it waits no longer for the batch's proof
         yield self._batch_load(limit)
         if operating is None:

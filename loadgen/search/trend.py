@@ -103,7 +103,8 @@ class Trend:
             for level, trial in sorted(levels.by_level.items())
             if levels.observed / _NEARBY <= level <= highest and trial.summary.requests_per_s
         ]
-        if len(nearby) < 2 or not levels.observed or any(trial.summary.requests.failed for trial in nearby):
+        least = 3 if levels.bound else 2  # any two lie on a line, even with a cliff between them
+        if len(nearby) < least or not levels.observed or any(trial.summary.requests.failed for trial in nearby):
             return None
         anchor = max(nearby, key=lambda trial: trial.summary.requests.ok)
         by_rule = [_rule_trend(rule, nearby, anchor, records) for rule in rules]

@@ -340,7 +340,8 @@ class Shift:
             records=records,
             answers=answers,
             now_s=now - self._epoch if started else 0,
-            settled_s=self._settled_until(now) - self._epoch if started else 0,
+            # Rounded as a record's start is, or the request that marks this moment could fall before it.
+            settled_s=round(self._settled_until(now) - self._epoch, 6) if started else 0,
             in_flight=len(self._in_flight),
             health=self._health.beat(REPORT_EVERY_S, kernel_timestamps) if started else None,
             exhausted=self._refused_at < math.inf,

@@ -8,7 +8,8 @@ fleet. That is asked again once its batch is proven, when its profile is better.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from tokenplan.inputs.case import Case
@@ -26,7 +27,7 @@ from tokenplan.simulator.replica.tally import Model
 _LEAST_VARIANTS = 3  # with two, a second start of the engine costs about what a race would save
 _CLEARLY = 1.03
 _RATE_STEPS = 200
-_UNKNOWN_ERROR = 0.3
+_BEYOND_WHAT_WAS_SEEN = 0.1  # a further error in speed, which is assumed until a load has missed
 
 Wants = Callable[[Load], bool]
 
@@ -48,15 +49,15 @@ class Form:
     rate_per_device: float
     cost_per_month: float
 
+    def beats(self, other: "Form") -> bool:
+        serves_more = self.rate_per_device > _CLEARLY * other.rate_per_device
+        return serves_more or _CLEARLY * self.cost_per_month < other.cost_per_month
+
 
 @dataclass(frozen=True)
 class Promise:
     likely: Form
     at_best: Form
-
-    def could_beat(self, leader: Form) -> bool:
-        serves_more = self.at_best.rate_per_device > _CLEARLY * leader.rate_per_device
-        return serves_more or _CLEARLY * self.at_best.cost_per_month < leader.cost_per_month
 
 
 def _limit_rate(model: Model, top: int, *, random_arrivals: bool) -> float:
@@ -76,11 +77,11 @@ def _limit_rate(model: Model, top: int, *, random_arrivals: bool) -> float:
 def promise_of(case: Case, history: History, facts: Facts) -> Promise | None:
     """Returns None where the stages say too little for the variant to be dropped."""
     profile = fitted(history, history.stages, facts, checked=True)
-    if profile is None or profile.fit is None or profile.fit.flaw or not history.limit.limit_found:
+    if profile is None or profile.fit is None or profile.fit.flaw or profile.fit.speed_error is None:
         return None
     requirements = case.requirements
     counted_lengths = requirements.counted_lengths(history.stages)
-    error = _UNKNOWN_ERROR if profile.fit.speed_error is None else profile.fit.speed_error
+    error = profile.fit.speed_error + (0 if history.limit.limit_found else _BEYOND_WHAT_WAS_SEEN)
     forms = []
     for slowed in (profile, profile.slowed(1 / (1 + error))):
         model = under_test(requirements, slowed, counted_lengths)
@@ -115,7 +116,7 @@ class _Leader:
     form: Form
 
     def why_it_drops(self, promise: Promise | None) -> str | None:
-        if promise is None or promise.could_beat(self.form):
+        if promise is None or promise.at_best.beats(self.form):
             return None
         return (
             f"it could not beat {self.name} by {_CLEARLY - 1:.0%}: it is predicted to serve "
@@ -124,8 +125,26 @@ class _Leader:
         )
 
 
-def _is_a_short_look(load: Load) -> bool:
-    return load.purpose != "confirm"
+def _is_worth_a_look(runner: Runner, best: Form | None, load: Load) -> bool:
+    """A variant that is far behind after its first stage needs no second."""
+    if load.purpose == "confirm":
+        return False
+    promise = runner.promise() if best and load.purpose not in GRID else None
+    return best is None or promise is None or promise.at_best.beats(best)
+
+
+def _looked_at(runners: Sequence[Runner]) -> list[tuple[Runner, Promise | None]]:
+    """Returns those whose servers work, with what a short look predicts of each."""
+    promises = []
+    best = None
+    for runner in runners:
+        if not runner.go_on(partial(_is_worth_a_look, runner, best)):
+            continue
+        promise = runner.promise()
+        promises.append((runner, promise))
+        if promise and (best is None or promise.likely.beats(best)):
+            best = promise.likely
+    return promises
 
 
 def _challenge(runner: Runner, promise: Promise | None, leader: _Leader | None) -> bool:
@@ -148,8 +167,6 @@ def _challenge(runner: Runner, promise: Promise | None, leader: _Leader | None) 
 
 
 def race(runners: Sequence[Runner]) -> None:
-    promises = [(runner, runner.promise()) for runner in runners if runner.go_on(_is_a_short_look)]
-
     def most_promising_first(entry: tuple[Runner, Promise | None]) -> tuple[float, float]:
         runner, promise = entry
         if promise is None:
@@ -158,9 +175,9 @@ def race(runners: Sequence[Runner]) -> None:
         return 0 if runner.is_proven() else promise.likely.cost_per_month, -promise.likely.rate_per_device
 
     leader = None
-    for runner, promise in sorted(promises, key=most_promising_first):
+    for runner, promise in sorted(_looked_at(runners), key=most_promising_first):
         if not (_challenge(runner, promise, leader) and runner.is_proven()):
             continue
         final = runner.promise()
-        if final and (leader is None or replace(final, at_best=final.likely).could_beat(leader.form)):
+        if final and (leader is None or final.likely.beats(leader.form)):
             leader = _Leader(runner.name, final.likely)

@@ -12,21 +12,25 @@ from tokenplan.scenarios.study.study import Search
 RULES = [parse_rule("ttft p99 <= 500ms")]
 
 
-def search(ttft_s, stages=None, rules=RULES, **settings):
-    """`ttft_s(level, purpose, n)` is the latency of a stage's nth request. A round of requests takes a second."""
+def search(ttft_s, stages=None, rules=RULES, guide=None, alone_s=0, round_s=1, **settings):
+    """`ttft_s(level, purpose, n)` is the latency of a stage's nth request. A round of requests takes `round_s`."""
     stages = [] if stages is None else stages
+    gap_s = alone_s / 4 or 0.01
     plain = {"time_budget": "10h", "arrival_rate": False, "prefill_decode": False}
-    history = Searcher(stages, rules, Search.model_validate(plain | settings), "emulated", lengths_of(10, 5))
+    history = Searcher(
+        stages, rules, Search.model_validate(plain | settings), "emulated", lengths_of(10, 5), guide, alone_s
+    )
     while load := history.next_load():
         level = load.concurrency or load.rate
+        rate = load.rate or load.concurrency / round_s
         records = []
         while True:
             more = range(len(records), len(records) + max(len(records) // 10, 4))
-            records += [record(start_s=n / level, ttft_s=ttft_s(level, load.purpose, n)) for n in more]
-            late = len(records) / level > load.time_limit_s
+            records += [record(n / rate, ttft_s(level, load.purpose, n), gap_s) for n in more]
+            late = len(records) / rate > load.time_limit_s
             terms = {"purpose": load.purpose, "concurrency": load.concurrency, "rate": load.rate, "cut_short": late}
-            terms["rested_s"] = load.rest_s
-            stage = recorded(records, closes_s=len(records) / level, sla=tuple(map(str, rules)), **terms)
+            terms |= {"rested_s": load.rest_s, "expected_to_miss": load.expected_to_miss}
+            stage = recorded(records, closes_s=len(records) / rate, sla=tuple(map(str, rules)), **terms)
             if late or load.enough(stage):
                 break
         stages.append(stage)

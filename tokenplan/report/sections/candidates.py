@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokenplan.report.sections import telemetry, wording
+from tokenplan.report.sections import searches, telemetry, wording
 from tokenplan.report.sections.wording import UNKNOWN, Sheet, count, figure
 from tokenplan.scenarios.records.setups import ASPECTS, Startup
 from tokenplan.scenarios.study.parity import ParityResult
@@ -110,7 +110,7 @@ def _parity(parity: ParityResult) -> list[str]:
 
 def sentences(plan: CandidatePlan) -> list[str]:
     """Says what ran, and what was seen of it."""
-    texts = []
+    texts = [*searches.why_it_ended(plan.search_end), *searches.time_to_prove(plan.time_to_prove_s)]
     replicas = plan.replicas_under_test or 1
     if replicas > 1:
         texts.append(
