@@ -135,11 +135,13 @@ class Lead:
         higher = range(min(self.limit, self._ceiling), level, -1)
         return next((one for one in higher if self.predict(one).proof_s <= as_quick_s), level)
 
-    def first_proof(self) -> Aim | None:
-        """A proof counts only if it is close to every level that was seen to hold."""
+    def first_proof(self, within_s: float) -> Aim | None:
+        """A pass takes a proof close to every level that was seen to hold. If that is slow, a lower one comes first."""
         observed = self.levels.observed
         close_enough = math.ceil(observed - max(1, CLOSE_ENOUGH * observed))
-        lowest = max(close_enough, math.ceil(_LOWEST * self.limit), self.levels.proven + 1)
+        lowest = max(math.ceil(_LOWEST * self.limit), self.levels.proven + 1)
+        if close_enough > lowest and (self.levels.proven or self.predict(close_enough).proof_s <= within_s):
+            lowest = close_enough
         if lowest > self._ceiling:
             return None
         highest = max(self._precise_enough, lowest)

@@ -147,7 +147,7 @@ class Searcher(History):
                 return look
             if is_proven:
                 return None
-            if proof := lead.first_proof():
+            if proof := lead.first_proof(self.left_s / 2):
                 return proof
         if self._is_slow and not any(trial.level for trial in self.trials):
             return NextStage("bracket", min(_SCOUTS, settings.max_concurrency))

@@ -39,6 +39,7 @@ fleet:
 search:
   max_concurrency: 512
   time_budget: 30min        # of load, for each candidate
+  # tightest: true          # climb to the limit, even where that changes no fleet
 
 candidates:
   my-server:

@@ -77,11 +77,15 @@ def _limit_rate(model: Model, top: int, *, random_arrivals: bool) -> float:
 def promise_of(case: Case, history: History, facts: Facts) -> Promise | None:
     """Returns None where the stages say too little for the variant to be dropped."""
     profile = fitted(history, history.stages, facts, checked=True)
-    if profile is None or profile.fit is None or profile.fit.flaw or profile.fit.speed_error is None:
+    if profile is None or profile.fit is None:
+        return None
+    if profile.fit.flaw and profile.fit.speed_error is not None:  # an error that is unknown is assumed to be large
         return None
     requirements = case.requirements
     counted_lengths = requirements.counted_lengths(history.stages)
-    error = profile.fit.speed_error + (0 if history.limit.limit_found else _BEYOND_WHAT_WAS_SEEN)
+    error = profile.fit.error_to_plan_on(*requirements.mean_lengths).share
+    if not history.limit.limit_found:
+        error += _BEYOND_WHAT_WAS_SEEN
     forms = []
     for slowed in (profile, profile.slowed(1 / (1 + error))):
         model = under_test(requirements, slowed, counted_lengths)
