@@ -21,7 +21,7 @@ _LOOSE_BOUND = 1.5  # times the first plain miss
 _AIM = 0.7  # of the precision, so that a small error in the model does not call for another proof
 _NEARLY_AS_QUICK = 1.5
 _RUNG = 0.96  # between the levels that are considered for a proof
-_LOWEST = 0.4  # of the limit
+_LOWEST = 0.55  # of the limit
 _BELOW_GIVEN_UP = 0.96
 _MOST_GIVEN_UP = 3
 # In misses over those allowed: what a model may predict of a short look that held, and of a level that missed.

@@ -30,7 +30,8 @@ SLOW_S = 1.0  # a request alone, above which stages take longer than a fit, and 
 _SCOUTS = 8  # users in a slow server's first stage, who give its few requests sooner than one user would
 _LEAST_STAGE_S = 1.0
 _WORTH_A_REST = 0.25  # of the time of a proof, which a blip above its level would waste
-_TOO_NEAR = 0.97  # of a rule's limit
+_TOO_NEAR = 0.7  # of a rule's limit; a stage that passed was short or lucky, and so shows too little of the tail
+_BUSY_STEP = 15
 _OVERRUN = 3  # times its predicted length, after which a proof is given up
 # Shares of the time budget.
 _BATCH_SHARE = 0.5
@@ -242,9 +243,12 @@ class Searcher(History):
         size = self.size_at_step(levels.proven)
         if size is not None and size == self.size_at_step(min(levels.bound or STEPS, STEPS) - 1):
             return None
-        proven = next(one for one in self.stages if one.stage is levels.by_level[levels.proven].stage)
-        for lower in range(step, levels.proven, -1):
-            if pressure_at(closed_rate * lower / STEPS, proven, closed_rate, self.rules) <= _TOO_NEAR:
+        passed = [trial.stage for trial in levels.by_level.values() if trial.summary.verdict == "pass"]
+        proofs = [one for one in self.stages if any(one.stage is stage for stage in passed)]
+        # Near saturation one step can double the wait, so none is skipped there.
+        for lower in range(min(step, max(levels.proven + 1, _BUSY_STEP)), levels.proven, -1):
+            rate = closed_rate * lower / STEPS
+            if all(pressure_at(rate, proof, closed_rate, self.rules) <= _TOO_NEAR for proof in proofs):
                 return lower
         return None
 
