@@ -11,7 +11,7 @@ from tokenplan.loadgen.search.searcher import Searcher
 from tokenplan.scenarios.records.stages import GRID, SearchEnd
 from tokenplan.scenarios.units import rough_duration
 
-_BUDGET_FOR_A_CLIMB = 2.5  # times the proof, since the search starts one only with time to spare
+_BUDGET_FOR_A_CLIMB = 1.5  # times the proof, since the search starts one only with time to spare
 
 
 def _step_of(searcher: Searcher, load: Load) -> str:

@@ -15,29 +15,28 @@ from tokenplan.loadgen.results.limit import CLOSE_ENOUGH, Levels, Limit
 from tokenplan.loadgen.results.rate_limit import STEPS, rate_trials
 from tokenplan.loadgen.results.recorded import Recorded
 from tokenplan.loadgen.search.aims import Aim, Lead, Predict
+from tokenplan.loadgen.search.caution import highest_safe_step
 from tokenplan.loadgen.search.decisions import NextStage, next_rate_step, next_step, proof_size, seen_enough
 from tokenplan.loadgen.search.grid import cells
 from tokenplan.loadgen.search.guide import Guide
 from tokenplan.loadgen.search.history import History, look_needed, rate_search
 from tokenplan.loadgen.search.staircase import next_round
-from tokenplan.loadgen.search.trend import Trend, pressure_at
+from tokenplan.loadgen.search.trend import Trend
 from tokenplan.scenarios.records.stages import GRID, EvidenceKind, Stage, StageSummary
 from tokenplan.scenarios.sla import Rule
 from tokenplan.scenarios.study.study import Search
 from tokenplan.scenarios.traces.trace import Lengths
 
-SLOW_S = 1.0  # a request alone, above which stages take longer than a fit, and their drain is worth skipping
+_SLOW_S = 1.0  # a request alone, above which stages take longer than a fit, and their drain is worth skipping
 _SCOUTS = 8  # users in a slow server's first stage, who give its few requests sooner than one user would
 _LEAST_STAGE_S = 1.0
 _WORTH_A_REST = 0.25  # of the time of a proof, which a blip above its level would waste
-_TOO_NEAR = 0.7  # of a rule's limit; a stage that passed was short or lucky, and so shows too little of the tail
-_BUSY_STEP = 15
 _OVERRUN = 3  # times its predicted length, after which a proof is given up
 # Shares of the time budget.
 _BATCH_SHARE = 0.5
 _GRID_SHARE = 0.1  # and as much again for the staircase
 _QUICK_RATE = 0.13
-_CLIMB = 0.7  # of the time left, within which a climb's proof should fit
+_CLIMB = 0.7  # of the time left, within which a larger batch's proof should fit
 
 
 def _is_batch_stage(stage: Stage) -> bool:
@@ -68,7 +67,7 @@ class Searcher(History):
     def _is_slow(self) -> bool:
         lightest = min((trial for trial in self.trials if trial.level), key=lambda trial: trial.level, default=None)
         e2e_ms = lightest.summary.e2e_ms.mean if lightest else None
-        return (e2e_ms / 1000 if e2e_ms else self._alone_s) >= SLOW_S
+        return (e2e_ms / 1000 if e2e_ms else self._alone_s) >= _SLOW_S
 
     # The models.
 
@@ -101,7 +100,7 @@ class Searcher(History):
         lead = Lead(levels, lambda step: at_rate(closed_rate * step / STEPS), STEPS - 1, self.settings.precision)
         return lead if lead.agrees else None
 
-    def _led(self, aim: Aim, give_up_s: float = math.inf, *, is_a_climb: bool) -> Load:
+    def _led(self, aim: Aim, give_up_s: float, *, is_a_climb: bool) -> Load:
         """Returns the load of an aim, without its level."""
         if aim.purpose != "confirm":
             enough = partial(seen_enough, self.rules)
@@ -245,19 +244,14 @@ class Searcher(History):
             return None
         passed = [trial.stage for trial in levels.by_level.values() if trial.summary.verdict == "pass"]
         proofs = [one for one in self.stages if any(one.stage is stage for stage in passed)]
-        # Near saturation one step can double the wait, so none is skipped there.
-        for lower in range(min(step, max(levels.proven + 1, _BUSY_STEP)), levels.proven, -1):
-            rate = closed_rate * lower / STEPS
-            if all(pressure_at(rate, proof, closed_rate, self.rules) <= _TOO_NEAR for proof in proofs):
-                return lower
-        return None
+        return highest_safe_step(step, levels.proven, proofs, closed_rate, self.rules)
 
     def _rate_step(self, closed_rate: float) -> Aim | int | None:
         lead = self.rate_lead
         if lead and not lead.levels.proven:
             return lead.first_rate(_QUICK_RATE * self.settings.time_budget_s) or self._unled_rate_step(closed_rate)
         if lead and not self.settings.tightest:
-            return lead.climb(_CLIMB * self.left_s, self.size_at_step)
+            return lead.climb(self.left_s, self.size_at_step)
         return self._unled_rate_step(closed_rate)
 
     def _rate_load(self, operating: StageSummary) -> Load | None:
@@ -272,11 +266,8 @@ class Searcher(History):
             load = dataclasses.replace(load, rest_s=look.rest_s)
             step = look.first.level
         elif isinstance(step, Aim):
-            load = (
-                self._led(step, is_a_climb=True)
-                if self._has_a_rate
-                else self._led(step, self.left_s / 2, is_a_climb=False)
-            )
+            give_up_s = math.inf if self._has_a_rate else self.left_s / 2
+            load = self._led(step, give_up_s, is_a_climb=self._has_a_rate)
             step = step.level
         if not step:
             return None

@@ -121,21 +121,3 @@ class Trend:
     def at_concurrency(self, level: int) -> Prospect:
         requests_per_s = float(np.interp(level, [0, *self.levels], [0, *self.requests_per_s]))
         return Prospect.worst_of(trend.at(level, requests_per_s) for trend in self.rules)
-
-
-def pressure_at(rate: float, lower: Recorded, closed_rate: float, rules: Sequence[Rule]) -> float:
-    """Returns the tightest rule's percentile at a higher arrival rate than a stage's, as a share of its limit.
-
-    What lies above the quickest requests is taken for waiting, which in a queue grows as 1 ÷ the idle share. A short stage
-    shows too little of the tail, so that is taken to be at least an exponential's of the same mean.
-    """
-    growth = (closed_rate - (lower.stage.rate or 0)) / (closed_rate - rate)
-    pressures = [0.0]
-    for rule in rules:
-        latencies_s = latencies_of(lower, rule) if rule.metric in ("ttft", "e2e") else np.zeros(0)
-        if len(latencies_s):
-            quick_s = percentile(latencies_s, 10)
-            by_the_mean_s = (float(latencies_s.mean()) - quick_s) * -math.log(rule.tolerance)
-            waiting_s = max(percentile(latencies_s, rule.percentile) - quick_s, by_the_mean_s)
-            pressures.append((quick_s + growth * waiting_s) / rule.limit_s)
-    return max(pressures)
