@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.release import OUR_TREE, extract_release
+from benchmarks.release import OUR_TREE, extract_release, install_its_charts
 from benchmarks.trial import Cost, run_command
 from benchmarks.week import PROFILE
 
@@ -149,6 +149,7 @@ def main(rows: Sequence[str] = ()) -> None:
         if reason:
             print(f"not measured: {reason}")
             return
+        install_its_charts(released.tree)
         for checkout in (released, ours):
             for package in _PACKAGES:
                 compileall.compile_dir(checkout.tree / package, quiet=1)  # as installing it would

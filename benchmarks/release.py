@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 _RELEASE = "cd025ffa310b815bf6173b5968e43d9e328f8fcc"
@@ -18,3 +19,9 @@ def extract_release(tree: Path) -> str | None:
     tree.mkdir()
     subprocess.run(["tar", "-x"], cwd=tree, input=archive.stdout, check=True)
     return None
+
+
+def install_its_charts(tree: Path) -> None:
+    """The release draws with libraries that this tree no longer needs, so they go beside its source."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(tree)]
+    subprocess.run([*pip, "-c", str(tree / "constraints.txt"), "plotly", "narwhals"], check=True)
