@@ -8,7 +8,7 @@ fleet. That is asked again once its batch is proven, when its profile is better.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -86,6 +86,8 @@ def promise_of(case: Case, history: History, facts: Facts) -> Promise | None:
     error = profile.fit.error_to_plan_on(*requirements.mean_lengths).share
     if not history.limit.limit_found:
         error += _BEYOND_WHAT_WAS_SEEN
+        # A limit that is inferred from loads that all held may be only the most that they happened to use.
+        profile = profile.model_copy(update=dict.fromkeys({"max_batch", "kv_tokens"} & set(profile.fit.inferred)))
     forms = []
     for slowed in (profile, profile.slowed(1 / (1 + error))):
         model = under_test(requirements, slowed, counted_lengths)
@@ -93,7 +95,8 @@ def promise_of(case: Case, history: History, facts: Facts) -> Promise | None:
         rate = _limit_rate(model, settings.max_concurrency, random_arrivals=settings.arrival_rate) / facts.replicas
         if not rate:
             return None
-        in_the_fleet = requirements.model_of(slowed.per_replica(facts.replicas), counted_lengths)
+        one_replica = slowed.per_replica(facts.replicas)
+        in_the_fleet = replace(requirements.model_of(one_replica, counted_lengths), profile=one_replica)
         cost = Stakes([case], in_the_fleet, rate).priced(rate).cost_per_month
         forms.append(Form(rate / case.deployment.devices_per_replica, cost))
     return Promise(*forms)

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.searching.replica import SimulatedReplica
 from tokenplan.inputs.case import case_of
 from tokenplan.inputs.study_file import load_study
+from tokenplan.measure import race as racing
 from tokenplan.measure.race import Form, Promise, promise_of, race, races_among
 from tokenplan.scenarios.profile import Profile
 
@@ -108,3 +109,14 @@ def test_two_short_looks_predict_a_slow_replicas_limit_and_two_stages_then_prove
     assert replica.is_proven
     assert (history.limit.max_concurrency <= true_level, history.rate_limit.rate <= true_rate) == (True, True)
     assert history.spent_s() < 900
+
+
+def test_a_limit_that_is_inferred_before_any_miss_does_not_count_against_a_variant(slow_replica, monkeypatch):
+    replica = slow_replica
+    replica.go_on(lambda load: not replica.history.summaries)
+    profile = racing.fitted(replica.history, replica.history.stages, replica.facts, checked=True)
+    fit = profile.fit.model_copy(update={"inferred": ("kv_tokens",)})
+    cramped = profile.model_copy(update={"kv_tokens": 25_000, "fit": fit})
+    monkeypatch.setattr(racing, "fitted", lambda *_, **__: cramped)
+    promise = promise_of(case_of(replica.search.file, "a"), replica.history, replica.facts)
+    assert promise.at_best.rate_per_device >= replica.true_limits()[1]
