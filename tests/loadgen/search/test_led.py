@@ -95,7 +95,7 @@ def test_the_rate_climbs_only_as_far_as_shrinks_the_fleet():
 
 
 def test_a_climb_that_does_not_fit_in_the_time_is_offered():
-    tried, end = rates_tried(lambda rate: 100 / rate, time_budget="200s")
+    tried, end = rates_tried(lambda rate: 100 / rate, time_budget="150s")
     assert len(tried) == 1
     assert "would shrink the serving fleet by about 29%" in end.advice  # from 7 to 9.8 requests/s
 
