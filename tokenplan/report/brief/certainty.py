@@ -19,9 +19,11 @@ def _what_was_proven(leader: CandidatePlan) -> str:
     return f"A load test proved that one replica meets the SLA with {at_once} at once; the fleet is simulated{doubt}."
 
 
-def _proven_short_of_the_plan(leader: CandidatePlan) -> list[str]:
+def _way_to_a_proof(leader: CandidatePlan) -> str | None:
+    """Names a level that is proven short of the plan's, and the time that the rest would take."""
     proven = leader.max_proven_concurrency
-    return [f"Concurrency {proven:,} is proven."] if proven and proven != leader.max_concurrency else []
+    texts = [f"Concurrency {proven:,} is proven."] if proven and proven != leader.max_concurrency else []
+    return " ".join(texts + searches.time_to_prove(leader.time_to_prove_s)) or None
 
 
 def _proof(leader: CandidatePlan) -> str:
@@ -35,8 +37,7 @@ def _proof(leader: CandidatePlan) -> str:
         return "It is priced, but its load test could not be run."
     has_a_doubt = leader.exit_status == Exit.UNPROVEN and not leader.is_api
     if leader.stages or has_a_doubt or any(gate.verdict == "unknown" for gate in leader.gates):
-        doubt = f"Not proven ({wording.evidence(leader)}): {wording.sentence(leader.reason, capital=False)}"
-        return " ".join([doubt, *_proven_short_of_the_plan(leader), *searches.time_to_prove(leader.time_to_prove_s)])
+        return f"Not proven ({wording.evidence(leader)}): {wording.sentence(leader.reason, capital=False)}"
     if leader.is_api:
         return "It is priced, but not load-tested."
     return f"Not load-tested: it meets the SLA in simulation ({wording.evidence(leader)})."
@@ -78,7 +79,8 @@ def _range(leader: CandidatePlan) -> str | None:
 
 def how_sure(ranking: Ranking) -> str:
     leader = ranking.candidates[0]
-    return " ".join(wording.stated(_proof(leader), _failed_drills(leader), _chance_of_winning(ranking), _range(leader)))
+    proof = wording.stated(_proof(leader), _way_to_a_proof(leader), _failed_drills(leader))
+    return " ".join([*proof, *wording.stated(_chance_of_winning(ranking), _range(leader))])
 
 
 def ruled_out_by_growth(plan: Plan) -> str | None:
