@@ -318,7 +318,7 @@ class Searcher(History):
             return None
         rest_s = min(load.rest_s, self.left_s / 2)
         time_limit_s = min(load.time_limit_s, self.left_s - rest_s)
-        skips_drain = self._is_slow and load.enough is not None
+        skips_drain = self._is_slow and load.enough is not None and load.concurrency != 1
         return dataclasses.replace(load, rest_s=rest_s, time_limit_s=time_limit_s, skips_drain=skips_drain)
 
     @property

@@ -108,7 +108,10 @@ def test_vllms_batch_limit_is_searched_under_a_real_trace_and_parity_catches_ano
         assert (plan["parity"]["verdict"], plan["fingerprint"]["precision"]) == ("pass", "float32")
         assert [finding["kind"] for finding in plan["audit"]["findings"]] == ["eager mode"]
         for stage in plan["stages"]:
-            assert stage["client_totals"] == stage["server_totals"]
+            # A slow server's last answers are abandoned at higher loads, so there the counts only have to fit.
+            assert stage["client_totals"] == stage["server_totals"] or stage["concurrency"] > 1
+            assert stage["server_totals"]
+            assert not any("The server counted" in text for text in stage["warnings"])
             assert stage["delivered_share"] == pytest.approx(1, abs=0.02)
     assert (one["engine_batch"], 2 <= many["engine_batch"] <= 4, many["variant_rank"]) == (1, True, 1)
     assert (plans["base"]["verdict"], plans["base"]["parity"]["verdict"]) == ("fail", "fail")
